@@ -1,0 +1,32 @@
+# How the targets of this source tree are declared.
+
+function(weft_configure_target target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                       PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
+    # GCC 12 reports these inside the standard library's own string and vector code.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
+    $<$<BOOL:${WEFT_WARNINGS_AS_ERRORS}>:-Werror>)
+endfunction()
+
+# weft_add_library(NAME SOURCES...) declares weft_NAME, the one target of a source folder.
+function(weft_add_library name)
+  add_library(weft_${name} STATIC ${ARGN})
+  add_library(Weft::${name} ALIAS weft_${name})
+  set_target_properties(weft_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ${name})
+  weft_configure_target(weft_${name})
+endfunction()
+
+# weft_add_test(NAME SOURCES ... LIBRARIES ...) declares the GoogleTest program NAME_test. It is one CTest entry, so
+# that its cases share a process, and with it an OpenCL context.
+function(weft_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_test ${arg_SOURCES})
+  weft_configure_target(${name}_test)
+  # Optimising test bodies costs more time than it saves.
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()

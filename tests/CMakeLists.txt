@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+
+foreach(folder runtime worker dsl schedules codegen autoscheduler models tools)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
