@@ -1,0 +1,119 @@
+// A thin C++17 wrapper of weft/runtime.h, which documents each call: handles own their object, and failures throw.
+#pragma once
+
+#include <weft/runtime.h>
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace weft::rt {
+
+/// A status other than WEFT_OK, with its message.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(weft_status status) : std::runtime_error(weft_last_error()), status_(status) {}
+  weft_status status() const { return status_; }
+
+ private:
+  weft_status status_;
+};
+
+/// Throws unless the status is WEFT_OK. Wrap a kernel library's functions in it.
+inline void check(weft_status status) {
+  if (status != WEFT_OK) throw Error(status);
+}
+
+/// Describes dense host memory as that input or output of a model.
+inline DLTensor host_tensor(const weft_parameter& parameter, const void* data) {
+  return {const_cast<void*>(data),
+          {kDLCPU, 0},
+          parameter.ndim,
+          parameter.dtype,
+          const_cast<int64_t*>(parameter.shape),
+          nullptr,
+          0};
+}
+
+/// Describes a cl_mem likewise.
+inline DLTensor device_tensor(const weft_parameter& parameter, void* buffer) {
+  DLTensor tensor = host_tensor(parameter, buffer);
+  tensor.device.device_type = kDLOpenCL;
+  return tensor;
+}
+
+/// Owns a weft_context.
+class Context {
+ public:
+  explicit Context(const std::string& device = {}) {
+    weft_context* context = nullptr;
+    check(weft_context_create(device.c_str(), &context));
+    handle_.reset(context);
+  }
+  explicit Context(_cl_command_queue* queue) {
+    weft_context* context = nullptr;
+    check(weft_context_adopt(queue, &context));
+    handle_.reset(context);
+  }
+
+  void set_cache_dir(const std::string& dir) { check(weft_context_set_cache_dir(get(), dir.c_str())); }
+  void set_log(weft_log_callback callback, void* user) { check(weft_context_set_log(get(), callback, user)); }
+  void finish() { check(weft_context_finish(get())); }
+
+  std::string device_name() const { return weft_context_device_name(get()); }
+  _cl_context* cl_context() const { return weft_context_cl_context(get()); }
+  _cl_command_queue* cl_queue() const { return weft_context_cl_queue(get()); }
+  weft_context* get() const { return handle_.get(); }
+
+ private:
+  std::unique_ptr<weft_context, void (*)(weft_context*)> handle_{nullptr, weft_context_destroy};
+};
+
+/// Owns a weft_model.
+class Model {
+ public:
+  Model(const Context& context, const std::string& path) {
+    weft_model* model = nullptr;
+    check(weft_model_load_file(context.get(), path.c_str(), &model));
+    handle_.reset(model);
+  }
+  Model(const Context& context, const void* plan, size_t size) {
+    weft_model* model = nullptr;
+    check(weft_model_load_memory(context.get(), plan, size, &model));
+    handle_.reset(model);
+  }
+
+  std::vector<weft_parameter> inputs() const { return list(weft_model_input); }
+  std::vector<weft_parameter> outputs() const { return list(weft_model_output); }
+  std::vector<weft_parameter> scalars() const { return list(weft_model_scalar); }
+
+  void run(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs,
+           const std::vector<weft_scalar>& scalars = {}) {
+    call(weft_model_run, inputs, outputs, scalars);
+  }
+  void enqueue(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs,
+               const std::vector<weft_scalar>& scalars = {}) {
+    call(weft_model_enqueue, inputs, outputs, scalars);
+  }
+
+  weft_model* get() const { return handle_.get(); }
+
+ private:
+  std::vector<weft_parameter> list(const weft_parameter* (*at)(const weft_model*, size_t)) const {
+    std::vector<weft_parameter> parameters;
+    while (const weft_parameter* next = at(get(), parameters.size())) parameters.push_back(*next);
+    return parameters;
+  }
+
+  void call(weft_status (*function)(weft_model*, const weft_arguments*), const std::vector<DLTensor>& inputs,
+            const std::vector<DLTensor>& outputs, const std::vector<weft_scalar>& scalars) {
+    const weft_arguments arguments{inputs.data(),  inputs.size(),  outputs.data(),
+                                   outputs.size(), scalars.data(), scalars.size()};
+    check(function(get(), &arguments));
+  }
+
+  std::unique_ptr<weft_model, void (*)(weft_model*)> handle_{nullptr, weft_model_destroy};
+};
+
+}  // namespace weft::rt

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "runtime/device.h"
+#include "weft/runtime.h"
+
+namespace weft::runtime {
+
+struct Driver;
+using Log = std::function<void(weft_log_level, const std::string&)>;
+
+/// An OpenCL context with one in-order queue. Threads may share it, once the setters have been called.
+class Context {
+ public:
+  /// On the device that select_device(selector) gives. This takes seconds on some drivers, so share the result.
+  static std::shared_ptr<Context> create(std::string_view selector = {});
+  /// On the caller's in-order queue, and so on its context and device. The queue is retained.
+  static std::shared_ptr<Context> adopt(_cl_command_queue* queue);
+
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  const DeviceInfo& device() const { return device_; }
+  /// Waits for all that was queued.
+  void finish() const;
+
+  /// Where compiled binaries are kept: at first WEFT_CACHE_DIR, else the XDG cache folder. Empty means nowhere.
+  const std::string& cache_dir() const { return cache_dir_; }
+  void set_cache_dir(std::string dir) { cache_dir_ = std::move(dir); }
+
+  void set_log(Log log) { log_ = std::move(log); }
+  void log(weft_log_level level, const std::string& message) const;
+
+  /// The OpenCL objects, for the rest of the runtime (runtime/opencl.h).
+  const Driver& driver() const { return *driver_; }
+
+ private:
+  Context(std::unique_ptr<Driver> driver, DeviceInfo device);
+
+  std::unique_ptr<Driver> driver_;
+  DeviceInfo device_;
+  std::string cache_dir_;
+  Log log_;
+};
+
+}  // namespace weft::runtime

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/context.h"
+#include "runtime/error.h"
+#include "runtime/plan.h"
+
+struct _cl_event;
+
+namespace weft::runtime {
+
+struct LoadOptions {
+  bool use_cache = true;  // false for tuning candidates, which would only fill it
+};
+
+/// The arguments of a run, each list in the plan's order. A tensor is in host memory (kDLCPU, see host_tensor) or in a
+/// cl_mem of the same context (kDLOpenCL).
+struct Arguments {
+  std::span<const DLTensor> inputs;
+  std::span<const DLTensor> outputs;
+  std::span<const Number> scalars;
+};
+
+/// A plan loaded on a device. One thread may use it at a time. Every member throws Error on failure; the constructor
+/// and any member that launches throw GroupSizeError if the device refuses a kernel's group size.
+class Executable {
+ public:
+  Executable(std::shared_ptr<Context> context, Plan plan, const LoadOptions& options = {});
+  Executable(Executable&&) noexcept;
+  Executable& operator=(Executable&&) noexcept;
+  ~Executable();
+
+  /// The plan, less its constants, which now live on the device.
+  const Plan& plan() const;
+  const Context& context() const;
+
+  /// Checks the arguments, runs, and waits for the outputs.
+  void run(const Arguments& arguments);
+  /// The same without waiting. Host memory must stay as it is until Context::finish().
+  void enqueue(const Arguments& arguments);
+
+  // The steps of enqueue(), for those who time or check plans. None of them waits.
+
+  /// Checks the arguments, queues the copies of the inputs, and points the kernels at them.
+  void bind(const Arguments& arguments);
+  /// Queues every launch on the bound arguments.
+  void launch_all();
+  /// Queues the copies to the outputs that were bound.
+  void fetch_outputs();
+
+  /// Queues one launch on a queue of the same context. `event`, if not null, receives the launch's event.
+  void launch(size_t index, _cl_command_queue* queue, _cl_event** event);
+  /// Fills the arena and the bound outputs' device memory with NaNs or an odd pattern, and waits.
+  void poison();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace weft::runtime

@@ -1,0 +1,132 @@
+// A plan is everything needed to run one pipeline: kernels, constants, one arena layout and a list of launches.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace weft::runtime {
+
+using Bytes = std::vector<std::byte>;
+using Blob = std::shared_ptr<const Bytes>;
+
+/// Kernels may assume that every buffer argument starts at a multiple of this many bytes.
+inline constexpr uint64_t buffer_alignment = 128;
+/// Arena slices start at multiples of this, the largest sub-buffer alignment among the devices we know.
+inline constexpr uint64_t arena_alignment = 512;
+/// One byte holding 0 or 1. The code is kDLBool, which DLPack names only from version 0.8.
+inline constexpr DLDataType bool_type{6, 8, 1};
+
+/// A device that lacks any of these refuses the plan when it is loaded.
+struct Requirements {
+  uint32_t opencl_c_version = 110;  // 120 for OpenCL C 1.2
+  std::vector<std::string> extensions;
+};
+
+/// Padded rows. The stride of `axis`, in elements, is read from the DLTensor at each run: at least the dense stride and
+/// at most `max`. Inner axes are dense, and each outer axis has the stride of the next times the extent of the next.
+struct Pitch {
+  uint32_t axis = 0;
+  int32_t max = 0;
+};
+
+/// real = scale * (stored - zero_point). It is there for the caller; the runtime does not apply it.
+struct Quantization {
+  float scale = 1;
+  int32_t zero_point = 0;
+};
+
+/// An input or an output, dense and row-major but for its pitch.
+struct TensorInfo {
+  std::string name;
+  DLDataType type{};
+  std::vector<int64_t> shape;
+  std::optional<Pitch> pitch;  // inputs only
+  std::optional<Quantization> quantization;
+};
+
+/// A double for a float type, else an int64_t (for uint64, its bits).
+using Number = std::variant<int64_t, double>;
+
+/// A parameter passed by value. Its kernel argument has its type, except that bool is a uchar and float16 a float.
+struct ScalarInfo {
+  std::string name;
+  DLDataType type{};
+  Number min;
+  Number max;  // inclusive
+};
+
+struct Kernel {
+  std::string name;    // of the __kernel function; unique in the plan
+  std::string source;  // builds alone, and also when joined with the plan's other sources in any order
+  uint64_t groups = 1;
+  uint32_t threads = 1;  // in each group
+  uint32_t local_bytes = 0;
+};
+
+struct Argument {
+  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch };
+
+  Kind kind = Kind::input;
+  uint32_t index = 0;   // into the plan's list of that kind; for a pitch, which is an int, into the inputs
+  uint64_t offset = 0;  // arena only, in bytes
+  uint64_t size = 0;    // arena only, in bytes
+
+  static Argument input(uint32_t index) { return {Kind::input, index}; }
+  static Argument output(uint32_t index) { return {Kind::output, index}; }
+  static Argument constant(uint32_t index) { return {Kind::constant, index}; }
+  static Argument arena(uint64_t offset, uint64_t size) { return {Kind::arena, 0, offset, size}; }
+  static Argument scalar(uint32_t index) { return {Kind::scalar, index}; }
+  static Argument pitch(uint32_t input) { return {Kind::pitch, input}; }
+};
+
+struct Launch {
+  uint32_t kernel = 0;
+  std::string label;
+  uint64_t flops = 0;
+  uint64_t bytes_moved = 0;
+  std::vector<Argument> arguments;
+};
+
+struct Plan {
+  std::string name;
+  std::string target;
+  Requirements requirements;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::vector<ScalarInfo> scalars;
+  std::vector<Blob> constants;
+  uint64_t arena_bytes = 0;
+  std::vector<Kernel> kernels;
+  std::vector<Launch> launches;  // run in this order
+};
+
+/// Throws Error (WEFT_INVALID_PLAN) if an index, slice, type or shape in the plan makes no sense.
+void validate(const Plan& plan);
+
+/// The .weft form: versioned, checksummed, with fixed-width little-endian fields.
+Bytes serialize_plan(const Plan& plan);
+/// Throws Error (WEFT_INVALID_PLAN) for foreign, damaged or newer data. The plan it returns is valid.
+Plan parse_plan(std::span<const std::byte> data);
+/// As parse_plan, with the file's name in any error.
+Plan read_plan(const std::string& path);
+/// Replaces the file in one step, so that a failure leaves the old one whole.
+void write_plan(const Plan& plan, const std::string& path);
+
+/// "float32", "uint8", "bool".
+std::string type_name(DLDataType type);
+/// "1x224x224x3", or "scalar".
+std::string shape_text(std::span<const int64_t> shape);
+/// The size of the tensor without padding.
+uint64_t dense_bytes(const TensorInfo& tensor);
+/// Describes dense host memory as that tensor. The result points into `tensor`.
+DLTensor host_tensor(const TensorInfo& tensor, const void* data);
+
+}  // namespace weft::runtime

@@ -1,0 +1,33 @@
+// Timing of an Executable whose arguments are bound, by bind() or an earlier run. Times are in microseconds.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/executable.h"
+
+namespace weft::runtime {
+
+struct RunTiming {
+  uint32_t warmups = 3;
+  uint32_t runs = 50;
+  double budget_seconds = 10;  // stops early once this is spent, but after one timed run at least
+};
+
+/// The latency of each run by the host's clock, from the first launch to the finish, with the data on the device.
+std::vector<double> time_runs(Executable& executable, const RunTiming& options = {});
+
+struct LaunchTiming {
+  uint32_t repeats = 30;    // launches in one sample, at most
+  uint32_t samples = 3;     // the median is reported
+  double budget_us = 3000;  // for each launch; a slow kernel gets fewer repeats and samples, down to one of each
+};
+
+/// The device's time for each launch of the plan, with its own cost of launching. An event around one short kernel
+/// reads several microseconds too much, so the launch is queued many times behind a slow kernel, and the span divided.
+/// The plan runs once first, and its outputs are those of a plain run afterwards.
+std::vector<double> time_launches(Executable& executable, const LaunchTiming& options = {});
+
+double median(std::vector<double> values);
+
+}  // namespace weft::runtime

@@ -1,0 +1,44 @@
+// How messages travel between a client and a worker.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/error.h"
+#include "runtime/plan.h"
+
+namespace weft::worker {
+
+/// The worker is gone, with all that it had loaded. The message has its exit status and its last words on stderr.
+class WorkerLost : public runtime::Error {
+ public:
+  enum class Cause : uint8_t { crash, hang, disconnect };
+
+  WorkerLost(Cause cause, const std::string& message) : Error(WEFT_DRIVER_ERROR, message), cause(cause) {}
+
+  Cause cause;
+};
+
+/// A connection to one worker. Destroying it ends the worker's session.
+class Carrier {
+ public:
+  virtual ~Carrier() = default;
+  /// Sends a request and returns the reply. Throws WorkerLost, at the latest after `timeout_seconds`.
+  virtual runtime::Bytes exchange(std::span<const std::byte> request, double timeout_seconds) = 0;
+};
+
+/// Makes a fresh connection each time it is called.
+using Connector = std::function<std::unique_ptr<Carrier>()>;
+
+/// Runs that program, found on PATH unless it has a slash, and speaks over its stdin and stdout.
+Connector child_process(std::vector<std::string> arguments);
+/// The weft-worker beside this program, else the one on PATH.
+Connector local_worker();
+/// A shell command that ends in a worker, such as "ssh board weft-worker".
+Connector remote_command(const std::string& command);
+
+}  // namespace weft::worker
