@@ -1,0 +1,278 @@
+// weft/runtime.h in terms of Context and Executable.
+#include <algorithm>
+#include <cstring>
+#include <list>
+#include <mutex>
+#include <new>
+
+#include "runtime/archive.h"
+#include "runtime/argument_checks.h"
+#include "runtime/executable.h"
+#include "runtime/opencl.h"
+#include "weft/runtime.h"
+
+using namespace weft::runtime;
+
+namespace {
+
+weft_parameter describe(const TensorInfo& tensor) {
+  const Quantization quantization = tensor.quantization.value_or(Quantization{0, 0});
+  return {.name = tensor.name.c_str(),
+          .dtype = tensor.type,
+          .ndim = static_cast<int32_t>(tensor.shape.size()),
+          .shape = tensor.shape.data(),
+          .pitch_axis = tensor.pitch ? static_cast<int32_t>(tensor.pitch->axis) : -1,
+          .max_pitch = tensor.pitch ? tensor.pitch->max : 0,
+          .scale = quantization.scale,
+          .zero_point = quantization.zero_point};
+}
+
+}  // namespace
+
+struct weft_model {
+  weft_model(std::shared_ptr<Context> context, Plan whole_plan)
+      : executable(std::move(context), std::move(whole_plan)) {
+    const Plan& plan = executable.plan();
+    for (const TensorInfo& input : plan.inputs) inputs.push_back(describe(input));
+    for (const TensorInfo& output : plan.outputs) outputs.push_back(describe(output));
+    for (const ScalarInfo& scalar : plan.scalars) {
+      scalars.push_back({.name = scalar.name.c_str(), .dtype = scalar.type, .pitch_axis = -1});
+    }
+    numbers.resize(scalars.size());
+  }
+
+  std::span<const Number> read_scalars(const weft_scalar* values) {
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      numbers[i] = scalars[i].dtype.code == kDLFloat ? Number{values[i].real} : Number{values[i].integer};
+    }
+    return numbers;
+  }
+
+  Executable executable;
+  std::vector<weft_parameter> inputs;
+  std::vector<weft_parameter> outputs;
+  std::vector<weft_parameter> scalars;
+  std::vector<Number> numbers;  // here, so that a run allocates nothing
+};
+
+namespace {
+
+/// The model behind a host stub. Threads take turns at it.
+struct StubModel {
+  // The header holds the plan's checksum. An address would not do, as libraries come and go.
+  std::byte header[Format::header_bytes];
+  std::mutex mutex;
+  std::unique_ptr<weft_model> model;
+  std::vector<DLTensor> tensors;
+};
+
+}  // namespace
+
+struct weft_context {
+  std::shared_ptr<Context> context;
+  std::mutex mutex;
+  std::list<StubModel> stubs;
+};
+
+namespace {
+
+struct LastError {
+  std::string text;
+  const char* message = "";
+};
+
+LastError& last_error() {
+  thread_local LastError error;
+  return error;
+}
+
+weft_status fail(weft_status status, const char* message) noexcept {
+  LastError& error = last_error();
+  try {
+    error.text = message;
+    error.message = error.text.c_str();
+  } catch (const std::bad_alloc&) {
+    error.message = "out of host memory";
+  }
+  return status;
+}
+
+template <class Body>
+weft_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return WEFT_OK;
+  } catch (const Error& error) {
+    return fail(error.status(), error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(WEFT_OUT_OF_MEMORY, "out of host memory");
+  } catch (const std::exception& error) {
+    return fail(WEFT_DRIVER_ERROR, error.what());
+  } catch (...) {
+    return fail(WEFT_DRIVER_ERROR, "the driver or the log callback threw an exception");
+  }
+}
+
+template <class T>
+T* non_null(T* pointer, const char* name) {
+  if (!pointer) throw Error(WEFT_INVALID_ARGUMENT, std::string("'") + name + "' is null");
+  return pointer;
+}
+
+template <class T>
+std::span<const T> array(const T* first, size_t count, const char* name) {
+  return {count == 0 ? first : non_null(first, name), count};
+}
+
+std::span<const std::byte> plan_bytes(const void* plan, size_t size) {
+  return array(static_cast<const std::byte*>(plan), size, "plan");
+}
+
+/// Stores what `make` returns in `*result`, which is null after a failure.
+template <class T, class Make>
+weft_status create(T** result, const char* name, const Make& make) {
+  return guarded([&] {
+    *non_null(result, name) = nullptr;
+    *result = make();
+  });
+}
+
+weft_status call(weft_model* model, const weft_arguments* arguments, void (Executable::*how)(const Arguments&)) {
+  return guarded([&] {
+    Executable& executable = non_null(model, "model")->executable;
+    check_count(executable.plan(), "scalar", model->scalars.size(), non_null(arguments, "arguments")->scalar_count);
+    (executable.*how)({array(arguments->inputs, arguments->input_count, "inputs"),
+                       array(arguments->outputs, arguments->output_count, "outputs"),
+                       model->read_scalars(array(arguments->scalars, arguments->scalar_count, "scalars").data())});
+  });
+}
+
+const weft_parameter* element(const std::vector<weft_parameter>& parameters, size_t index) {
+  return index < parameters.size() ? &parameters[index] : nullptr;
+}
+
+StubModel& find_stub(weft_context& context, std::span<const std::byte> plan) {
+  if (plan.size() < Format::header_bytes) throw Error(WEFT_INVALID_PLAN, "this is not a Weft plan");
+  const std::lock_guard lock(context.mutex);
+  for (StubModel& stub : context.stubs) {
+    if (std::memcmp(stub.header, plan.data(), sizeof stub.header) == 0) return stub;
+  }
+  StubModel& stub = context.stubs.emplace_back();
+  std::memcpy(stub.header, plan.data(), sizeof stub.header);
+  return stub;
+}
+
+/// Loads the stub's model if need be, and gives it to `use` for as long as that runs.
+template <class Use>
+weft_status with_stub(weft_context* context, const void* plan, size_t size, const Use& use) {
+  return guarded([&] {
+    StubModel& stub = find_stub(*non_null(context, "context"), plan_bytes(plan, size));
+    const std::lock_guard lock(stub.mutex);
+    if (!stub.model) stub.model = std::make_unique<weft_model>(context->context, parse_plan(plan_bytes(plan, size)));
+    stub.tensors.resize(stub.model->inputs.size() + stub.model->outputs.size());
+    use(*stub.model, std::span(stub.tensors));
+  });
+}
+
+}  // namespace
+
+const char* weft_last_error() { return last_error().message; }
+
+weft_status weft_context_create(const char* device, weft_context** context) {
+  return create(context, "context", [&] { return new weft_context{Context::create(device ? device : "")}; });
+}
+
+weft_status weft_context_adopt(cl_command_queue queue, weft_context** context) {
+  return create(context, "context", [&] { return new weft_context{Context::adopt(non_null(queue, "queue"))}; });
+}
+
+void weft_context_destroy(weft_context* context) { delete context; }
+
+weft_status weft_context_set_cache_dir(weft_context* context, const char* dir) {
+  return guarded([&] { non_null(context, "context")->context->set_cache_dir(dir ? dir : ""); });
+}
+
+weft_status weft_context_set_log(weft_context* context, weft_log_callback callback, void* user) {
+  return guarded([&] {
+    non_null(context, "context")->context->set_log([=](weft_log_level level, const std::string& message) {
+      if (callback) callback(user, level, message.c_str());
+    });
+  });
+}
+
+const char* weft_context_device_name(const weft_context* context) {
+  return context ? context->context->device().name.c_str() : "";
+}
+
+cl_context weft_context_cl_context(const weft_context* context) {
+  return context ? context->context->driver().context.get() : nullptr;
+}
+
+cl_command_queue weft_context_cl_queue(const weft_context* context) {
+  return context ? context->context->driver().queue.get() : nullptr;
+}
+
+weft_status weft_context_finish(weft_context* context) {
+  return guarded([&] { non_null(context, "context")->context->finish(); });
+}
+
+weft_status weft_model_load_file(weft_context* context, const char* path, weft_model** model) {
+  return create(model, "model", [&] {
+    return new weft_model(non_null(context, "context")->context, read_plan(non_null(path, "path")));
+  });
+}
+
+weft_status weft_model_load_memory(weft_context* context, const void* plan, size_t size, weft_model** model) {
+  return create(model, "model", [&] {
+    return new weft_model(non_null(context, "context")->context, parse_plan(plan_bytes(plan, size)));
+  });
+}
+
+void weft_model_destroy(weft_model* model) { delete model; }
+
+size_t weft_model_input_count(const weft_model* model) { return model ? model->inputs.size() : 0; }
+size_t weft_model_output_count(const weft_model* model) { return model ? model->outputs.size() : 0; }
+size_t weft_model_scalar_count(const weft_model* model) { return model ? model->scalars.size() : 0; }
+
+const weft_parameter* weft_model_input(const weft_model* model, size_t index) {
+  return model ? element(model->inputs, index) : nullptr;
+}
+
+const weft_parameter* weft_model_output(const weft_model* model, size_t index) {
+  return model ? element(model->outputs, index) : nullptr;
+}
+
+const weft_parameter* weft_model_scalar(const weft_model* model, size_t index) {
+  return model ? element(model->scalars, index) : nullptr;
+}
+
+weft_status weft_model_run(weft_model* model, const weft_arguments* arguments) {
+  return call(model, arguments, &Executable::run);
+}
+
+weft_status weft_model_enqueue(weft_model* model, const weft_arguments* arguments) {
+  return call(model, arguments, &Executable::enqueue);
+}
+
+weft_status weft_stub_load(weft_context* context, const void* plan, size_t size) {
+  return with_stub(context, plan, size, [](weft_model&, std::span<DLTensor>) {});
+}
+
+weft_status weft_stub_call(weft_context* context, const void* plan, size_t size, const DLTensor* const* tensors,
+                           const weft_scalar* scalars) {
+  return with_stub(context, plan, size, [&](weft_model& model, std::span<DLTensor> copies) {
+    const Plan& loaded = model.executable.plan();
+    const size_t inputs = loaded.inputs.size();
+    bool on_host = false;
+    for (size_t i = 0; i < copies.size(); ++i) {
+      if (!tensors[i]) {
+        (i < inputs ? Port{loaded, "input", loaded.inputs[i]} : Port{loaded, "output", loaded.outputs[i - inputs]})
+            .reject("is null");
+      }
+      copies[i] = *tensors[i];
+      on_host |= copies[i].device.device_type != kDLOpenCL;
+    }
+    const Arguments arguments{copies.first(inputs), copies.subspan(inputs), model.read_scalars(scalars)};
+    on_host ? model.executable.run(arguments) : model.executable.enqueue(arguments);
+  });
+}

@@ -1,0 +1,379 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "runtime/argument_checks.h"
+#include "runtime/opencl.h"
+#include "runtime/program.h"
+
+namespace weft::runtime {
+namespace {
+
+/// One argument of one launch.
+struct Use {
+  size_t launch;
+  cl_uint index;
+};
+
+/// An input or an output, and where the kernels find it.
+struct TensorSlot {
+  Port port;
+  std::vector<Use> uses;
+  std::vector<Use> pitch_uses;
+  Handle<cl_mem> own;  // for data that the kernels cannot use where it lies
+  uint64_t own_bytes = 0;
+
+  // The caller's tensor, as last checked.
+  void* data = nullptr;
+  uint64_t offset = 0;
+  Layout layout;
+  bool on_device = false;
+  bool in_place = false;
+
+  // What the kernels' arguments now hold.
+  bool own_is_set = false;
+  int32_t pitch_set = -1;
+
+  cl_mem callers_buffer() const { return static_cast<cl_mem>(data); }
+  cl_mem buffer() const { return in_place ? callers_buffer() : own.get(); }
+  std::byte* host_address() const { return static_cast<std::byte*>(data) + offset; }
+  void check(cl_int status, const char* call) const {
+    if (status != CL_SUCCESS) throw_driver_error(status, call, port.name());
+  }
+};
+
+struct ScalarSlot {
+  std::vector<Use> uses;
+  ScalarBits checked;
+  ScalarBits set;
+};
+
+/// A launch with a kernel object of its own, so that its arguments are set once.
+struct ReadyLaunch {
+  Handle<cl_kernel> kernel;
+  size_t global_size;
+  size_t local_size;
+};
+
+void check_device(const Context& context, const Plan& plan) {
+  const DeviceInfo& device = context.device();
+  const auto refuse = [&](const std::string& need) {
+    throw Error(WEFT_UNSUPPORTED_DEVICE, "'" + plan.name + "' was compiled for target '" + plan.target +
+                                             "' and needs " + need + ", which " + device.name +
+                                             " lacks. Compile it for this device, or for the target 'opencl'");
+  };
+  // An OpenCL 3.0 device takes OpenCL C 3.0, though it reports the newest version of which it has every feature.
+  const uint32_t version = plan.requirements.opencl_c_version;
+  if (version > device.opencl_c_version && !(version == 300 && device.opencl_version >= 300)) {
+    refuse("OpenCL C " + std::to_string(version / 100) + "." + std::to_string(version / 10 % 10));
+  }
+  for (const std::string& extension : plan.requirements.extensions) {
+    if (!device.has_extension(extension)) refuse(extension);
+  }
+  for (const Kernel& kernel : plan.kernels) {
+    if (kernel.threads > device.max_threads) {
+      throw_group_size_error(context, plan, kernel, device.max_threads,
+                             "its limit is " + std::to_string(device.max_threads));
+    }
+    if (kernel.local_bytes > device.local_bytes) {
+      refuse(std::to_string(kernel.local_bytes) + " bytes of local memory for " + describe(kernel));
+    }
+    if (kernel.groups * kernel.threads > std::numeric_limits<size_t>::max()) {
+      refuse("64-bit sizes for " + describe(kernel));
+    }
+  }
+}
+
+/// Checks a caller's cl_mem, and says whether kernels can use it where it lies.
+bool check_buffer(const Driver& driver, const TensorSlot& slot, bool is_output) {
+  cl_mem buffer = slot.callers_buffer();
+  cl_mem_object_type type = 0;
+  if (opencl().clGetMemObjectInfo(buffer, CL_MEM_TYPE, sizeof type, &type, nullptr) != CL_SUCCESS ||
+      type != CL_MEM_OBJECT_BUFFER) {
+    slot.port.reject("is on kDLOpenCL, but its data is not an OpenCL buffer");
+  }
+  if (WEFT_QUERY(cl_context, clGetMemObjectInfo, buffer, CL_MEM_CONTEXT) != driver.context.get()) {
+    slot.port.reject("is a buffer of another OpenCL context");
+  }
+  const uint64_t size = WEFT_QUERY(size_t, clGetMemObjectInfo, buffer, CL_MEM_SIZE);
+  if (slot.offset > size || slot.layout.bytes > size - slot.offset) {
+    slot.port.reject("needs " + std::to_string(slot.layout.bytes) + " bytes from offset " +
+                     std::to_string(slot.offset) + ", but its buffer holds " + std::to_string(size));
+  }
+  // Kernels may read an output as well as write it, and a driver may use the caller's memory however it is aligned.
+  const auto flags = WEFT_QUERY(cl_mem_flags, clGetMemObjectInfo, buffer, CL_MEM_FLAGS);
+  if (slot.offset != 0 || (flags & CL_MEM_WRITE_ONLY) || (is_output && (flags & CL_MEM_READ_ONLY))) return false;
+  return !(flags & CL_MEM_USE_HOST_PTR) ||
+         WEFT_QUERY(uintptr_t, clGetMemObjectInfo, buffer, CL_MEM_HOST_PTR) % buffer_alignment == 0;
+}
+
+}  // namespace
+
+struct Executable::State {
+  const OpenCl& cl = opencl();
+  std::shared_ptr<Context> context;
+  const Driver& driver;
+  cl_command_queue queue;
+  Plan plan;
+
+  std::vector<Handle<cl_mem>> constants;
+  Handle<cl_mem> arena;
+  std::map<std::pair<uint64_t, uint64_t>, Handle<cl_mem>> slices;  // by offset and size
+  std::vector<TensorSlot> tensors;                                 // the inputs, then the outputs
+  std::vector<ScalarSlot> scalars;
+  std::vector<ReadyLaunch> launches;
+  bool is_bound = false;
+
+  State(std::shared_ptr<Context> shared_context, Plan whole_plan, const LoadOptions& options)
+      : context(std::move(shared_context)),
+        driver(context->driver()),
+        queue(driver.queue.get()),
+        plan(std::move(whole_plan)) {
+    validate(plan);
+    check_device(*context, plan);
+    allocate();
+    if (plan.launches.empty()) return;
+    const Handle<cl_program> program = build_program(*context, plan, options.use_cache);
+    for (const Launch& launch : plan.launches) prepare(program.get(), launch);
+  }
+
+  std::span<TensorSlot> inputs() { return std::span(tensors).first(plan.inputs.size()); }
+  std::span<TensorSlot> outputs() { return std::span(tensors).last(plan.outputs.size()); }
+  const Kernel& kernel_of(size_t launch) const { return plan.kernels[plan.launches[launch].kernel]; }
+
+  void allocate() {
+    for (Blob& constant : plan.constants) {
+      constants.push_back(create_buffer(driver, constant->size(), "a constant", constant->data()));
+      constant.reset();
+    }
+    plan.constants.clear();
+    if (plan.arena_bytes > 0) arena = create_buffer(driver, plan.arena_bytes, "the arena");
+    for (const TensorInfo& input : plan.inputs) tensors.push_back({{plan, "input", input}});
+    for (const TensorInfo& output : plan.outputs) tensors.push_back({{plan, "output", output}});
+    for (TensorSlot& slot : tensors) resize(slot, dense_bytes(slot.port.info));
+    scalars.resize(plan.scalars.size());
+  }
+
+  void resize(TensorSlot& slot, uint64_t bytes) const {
+    slot.own = create_buffer(driver, bytes, slot.port.name());
+    slot.own_bytes = bytes;
+    slot.own_is_set = false;
+  }
+
+  cl_mem slice(const Argument& argument) {
+    Handle<cl_mem>& handle = slices[{argument.offset, argument.size}];
+    if (!handle && argument.size == 0) handle = create_buffer(driver, 0, "an empty tensor");
+    if (!handle) {
+      const cl_buffer_region region{static_cast<size_t>(argument.offset), static_cast<size_t>(argument.size)};
+      cl_int status = CL_SUCCESS;
+      handle.reset(
+          cl.clCreateSubBuffer(arena.get(), CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &region, &status));
+      check(status, "clCreateSubBuffer", "the arena");
+    }
+    return handle.get();
+  }
+
+  void prepare(cl_program program, const Launch& launch) {
+    const Kernel& kernel = plan.kernels[launch.kernel];
+    launches.push_back(
+        {create_kernel(program, kernel), static_cast<size_t>(kernel.groups * kernel.threads), kernel.threads});
+    Use use{launches.size() - 1, 0};
+    for (const Argument& argument : launch.arguments) {
+      switch (argument.kind) {
+        case Argument::Kind::input: inputs()[argument.index].uses.push_back(use); break;
+        case Argument::Kind::output: outputs()[argument.index].uses.push_back(use); break;
+        case Argument::Kind::pitch: inputs()[argument.index].pitch_uses.push_back(use); break;
+        case Argument::Kind::scalar: scalars[argument.index].uses.push_back(use); break;
+        case Argument::Kind::constant: set_buffer({&use, 1}, constants[argument.index].get()); break;
+        case Argument::Kind::arena: set_buffer({&use, 1}, slice(argument)); break;
+      }
+      ++use.index;
+    }
+  }
+
+  void set_value(std::span<const Use> uses, size_t size, const void* value) const {
+    for (const Use& use : uses) {
+      const cl_int status = cl.clSetKernelArg(launches[use.launch].kernel.get(), use.index, size, value);
+      if (status == CL_SUCCESS) continue;
+      throw_driver_error(status, "clSetKernelArg",
+                         "argument " + std::to_string(use.index) + " of " + describe(kernel_of(use.launch)));
+    }
+  }
+  void set_buffer(std::span<const Use> uses, cl_mem buffer) const { set_value(uses, sizeof(cl_mem), &buffer); }
+
+  /// Queues nothing, so that a call with a bad argument has no effect.
+  void check_arguments(const Arguments& arguments) {
+    check_count(plan, "input", plan.inputs.size(), arguments.inputs.size());
+    check_count(plan, "output", plan.outputs.size(), arguments.outputs.size());
+    check_count(plan, "scalar", plan.scalars.size(), arguments.scalars.size());
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const bool is_output = i >= plan.inputs.size();
+      const DLTensor& tensor = is_output ? arguments.outputs[i - plan.inputs.size()] : arguments.inputs[i];
+      TensorSlot& slot = tensors[i];
+      slot.layout = check_tensor(slot.port, tensor);
+      slot.data = tensor.data;
+      slot.offset = tensor.byte_offset;
+      slot.on_device = tensor.device.device_type == kDLOpenCL;
+      slot.in_place = slot.on_device && slot.layout.bytes > 0 && check_buffer(driver, slot, is_output);
+    }
+    // Kernels assume that an output overlaps nothing, so one that shares its buffer is copied there afterwards.
+    for (TensorSlot& output : outputs()) {
+      for (const TensorSlot& other : tensors) {
+        if (&other != &output && other.data == output.data) output.in_place = false;
+      }
+    }
+    for (size_t i = 0; i < scalars.size(); ++i) {
+      scalars[i].checked = check_scalar(plan, plan.scalars[i], arguments.scalars[i]);
+    }
+  }
+
+  void point_kernels_at(TensorSlot& slot) const {
+    // Only rows that are padded more than ever before get here.
+    if (!slot.in_place && slot.layout.bytes > slot.own_bytes) resize(slot, slot.layout.bytes);
+    // A caller's buffer is set every time: a new one may have the handle of one that was released.
+    if (slot.in_place || !slot.own_is_set) {
+      slot.own_is_set = false;
+      set_buffer(slot.uses, slot.buffer());
+      slot.own_is_set = !slot.in_place;
+    }
+    if (slot.layout.pitch != slot.pitch_set) {
+      slot.pitch_set = -1;
+      set_value(slot.pitch_uses, sizeof slot.layout.pitch, &slot.layout.pitch);
+      slot.pitch_set = slot.layout.pitch;
+    }
+  }
+
+  void copy_in(const TensorSlot& slot) const {
+    if (slot.in_place || slot.layout.bytes == 0) return;
+    if (slot.on_device) {
+      slot.check(cl.clEnqueueCopyBuffer(queue, slot.callers_buffer(), slot.own.get(), slot.offset, 0, slot.layout.bytes,
+                                        0, nullptr, nullptr),
+                 "clEnqueueCopyBuffer");
+    } else {
+      slot.check(cl.clEnqueueWriteBuffer(queue, slot.own.get(), CL_FALSE, 0, slot.layout.bytes, slot.host_address(), 0,
+                                         nullptr, nullptr),
+                 "clEnqueueWriteBuffer");
+    }
+  }
+
+  void copy_out(const TensorSlot& slot) const {
+    if (slot.in_place || slot.layout.bytes == 0) return;
+    if (slot.on_device) {
+      slot.check(cl.clEnqueueCopyBuffer(queue, slot.own.get(), slot.callers_buffer(), 0, slot.offset, slot.layout.bytes,
+                                        0, nullptr, nullptr),
+                 "clEnqueueCopyBuffer");
+    } else {
+      slot.check(cl.clEnqueueReadBuffer(queue, slot.own.get(), CL_FALSE, 0, slot.layout.bytes, slot.host_address(), 0,
+                                        nullptr, nullptr),
+                 "clEnqueueReadBuffer");
+    }
+  }
+
+  void require_bound() const {
+    if (!is_bound) throw Error(WEFT_INVALID_ARGUMENT, "'" + plan.name + "' has no arguments bound");
+  }
+
+  void launch(size_t index, cl_command_queue on, cl_event* event) const {
+    const ReadyLaunch& ready = launches[index];
+    const cl_int status = cl.clEnqueueNDRangeKernel(on, ready.kernel.get(), 1, nullptr, &ready.global_size,
+                                                    &ready.local_size, 0, nullptr, event);
+    if (status != CL_SUCCESS) throw_launch_error(index, on, status);
+  }
+
+  [[noreturn]] void throw_launch_error(size_t index, cl_command_queue on, cl_int status) const {
+    const Kernel& kernel = kernel_of(index);
+    // A kernel's own limit is only a hint, as drivers run more than it says. It counts once a launch has failed.
+    size_t limit = kernel.threads;
+    cl.clGetKernelWorkGroupInfo(launches[index].kernel.get(), driver.device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit,
+                                &limit, nullptr);
+    // CL_OUT_OF_RESOURCES is also how an earlier kernel's fault shows, but then the queue is dead too.
+    const bool refused = status == CL_INVALID_WORK_GROUP_SIZE || status == CL_INVALID_WORK_ITEM_SIZE ||
+                         (status == CL_OUT_OF_RESOURCES && limit < kernel.threads && cl.clFinish(on) == CL_SUCCESS);
+    if (!refused || kernel.threads == 1) throw_driver_error(status, "clEnqueueNDRangeKernel", describe(kernel));
+    throw_group_size_error(*context, plan, kernel, limit, "clEnqueueNDRangeKernel failed with " + error_symbol(status));
+  }
+
+  void fill(cl_mem buffer, uint64_t size, std::byte value) const {
+    const Bytes chunk(std::min<uint64_t>(size, 4 << 20), value);
+    for (uint64_t at = 0; at < size; at += chunk.size()) {
+      check(cl.clEnqueueWriteBuffer(queue, buffer, CL_TRUE, at, std::min<uint64_t>(chunk.size(), size - at),
+                                    chunk.data(), 0, nullptr, nullptr),
+            "clEnqueueWriteBuffer");
+    }
+  }
+};
+
+Executable::Executable(std::shared_ptr<Context> context, Plan plan, const LoadOptions& options)
+    : state_(std::make_unique<State>(std::move(context), std::move(plan), options)) {}
+Executable::Executable(Executable&&) noexcept = default;
+Executable& Executable::operator=(Executable&&) noexcept = default;
+Executable::~Executable() = default;
+
+const Plan& Executable::plan() const { return state_->plan; }
+const Context& Executable::context() const { return *state_->context; }
+
+void Executable::run(const Arguments& arguments) {
+  enqueue(arguments);
+  const cl_int status = state_->cl.clFinish(state_->queue);
+  if (status != CL_SUCCESS) throw_driver_error(status, "clFinish", "'" + plan().name + "'");
+}
+
+void Executable::enqueue(const Arguments& arguments) {
+  try {
+    bind(arguments);
+    launch_all();
+    fetch_outputs();
+    check(state_->cl.clFlush(state_->queue), "clFlush");
+  } catch (const Error& error) {
+    // After a failure the caller may free its memory, so no copy may be left in the queue.
+    if (error.is_device_failure()) state_->cl.clFinish(state_->queue);
+    throw;
+  }
+}
+
+void Executable::bind(const Arguments& arguments) {
+  State& state = *state_;
+  state.is_bound = false;
+  state.check_arguments(arguments);
+  for (TensorSlot& slot : state.tensors) state.point_kernels_at(slot);
+  for (ScalarSlot& slot : state.scalars) {
+    if (slot.checked == slot.set) continue;
+    slot.set = {};
+    state.set_value(slot.uses, slot.checked.size, &slot.checked.bits);
+    slot.set = slot.checked;
+  }
+  for (const TensorSlot& input : state.inputs()) state.copy_in(input);
+  state.is_bound = true;
+}
+
+void Executable::launch_all() {
+  const State& state = *state_;
+  state.require_bound();
+  for (size_t i = 0; i < state.launches.size(); ++i) state.launch(i, state.queue, nullptr);
+}
+
+void Executable::fetch_outputs() {
+  state_->require_bound();
+  for (const TensorSlot& output : state_->outputs()) state_->copy_out(output);
+}
+
+void Executable::launch(size_t index, cl_command_queue queue, cl_event* event) {
+  state_->require_bound();
+  state_->launch(index, queue, event);
+}
+
+void Executable::poison() {
+  // All ones is a NaN in both float types. As an integer it is -1 or a saturated byte, which are too often right.
+  constexpr std::byte nan{0xff};
+  constexpr std::byte odd{0xa5};
+  state_->require_bound();
+  state_->fill(state_->arena.get(), plan().arena_bytes, nan);
+  for (const TensorSlot& output : state_->outputs()) {
+    state_->fill(output.buffer(), output.layout.bytes, output.port.info.type.code == kDLFloat ? nan : odd);
+  }
+  state_->context->finish();
+}
+
+}  // namespace weft::runtime

@@ -1,0 +1,105 @@
+// OpenCL as the runtime sees it: functions found at run time, errors as exceptions, and owning handles.
+#pragma once
+
+// For the names of newer constants. Only the OpenCL 1.1 functions listed below are ever called.
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "runtime/device.h"
+
+// clang-format off
+#define WEFT_OPENCL_FUNCTIONS(X) \
+  X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo) \
+  X(clCreateContext) X(clRetainContext) X(clReleaseContext) \
+  X(clCreateCommandQueue) X(clRetainCommandQueue) X(clReleaseCommandQueue) X(clGetCommandQueueInfo) \
+  X(clCreateBuffer) X(clCreateSubBuffer) X(clReleaseMemObject) X(clGetMemObjectInfo) \
+  X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram) X(clReleaseProgram) \
+  X(clGetProgramInfo) X(clGetProgramBuildInfo) \
+  X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clGetKernelWorkGroupInfo) \
+  X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueCopyBuffer) \
+  X(clFlush) X(clFinish) X(clGetEventInfo) X(clGetEventProfilingInfo) X(clReleaseEvent)
+// clang-format on
+
+namespace weft::runtime {
+
+struct OpenCl {
+#define WEFT_DECLARE(name) decltype(&::name) name;
+  WEFT_OPENCL_FUNCTIONS(WEFT_DECLARE)
+#undef WEFT_DECLARE
+};
+
+/// The functions of the first library that has a device: the one that WEFT_OPENCL_LIBRARY names if it is set, else one
+/// already in the process, the ICD loader, or an Android vendor's. Throws Error (WEFT_NO_DEVICE) if there is none.
+const OpenCl& opencl();
+
+/// Throws an Error like "clFinish failed with CL_OUT_OF_RESOURCES for kernel 'conv'". `subject` may be empty.
+[[noreturn]] void throw_driver_error(cl_int status, const char* call, std::string_view subject = {},
+                                     std::string_view details = {});
+inline void check(cl_int status, const char* call, std::string_view subject = {}) {
+  if (status != CL_SUCCESS) throw_driver_error(status, call, subject);
+}
+std::string error_symbol(cl_int status);
+
+/// Releases an object, unless the process is exiting: the driver may by then have shut itself down.
+struct Release {
+  void operator()(cl_context context) const;
+  void operator()(cl_command_queue queue) const;
+  void operator()(cl_mem memory) const;
+  void operator()(cl_program program) const;
+  void operator()(cl_kernel kernel) const;
+  void operator()(cl_event event) const;
+};
+template <class T>
+using Handle = std::unique_ptr<std::remove_pointer_t<T>, Release>;
+
+/// The answer of a clGet...Info function whose leading arguments are `keys`.
+template <class T, class Function, class... Keys>
+T query(Function function, const char* call, Keys... keys) {
+  T value{};
+  if constexpr (std::is_same_v<T, std::string>) {
+    size_t size = 0;
+    check(function(keys..., 0, nullptr, &size), call);
+    value.resize(size);
+    if (size > 0) check(function(keys..., size, value.data(), nullptr), call);
+    value.erase(value.find_last_not_of(std::string_view(" \n\0", 3)) + 1);
+  } else {
+    check(function(keys..., sizeof(T), &value, nullptr),
+          call);  // NOLINT(bugprone-sizeof-expression): T may be a handle
+  }
+  return value;
+}
+#define WEFT_QUERY(Type, function, ...) query<Type>(opencl().function, #function, __VA_ARGS__)
+
+/// Every device of every platform, in the order of list_devices().
+std::vector<cl_device_id> device_ids(const OpenCl& cl);
+DeviceInfo describe_device(cl_device_id device);
+
+/// What time_launches() keeps from one call to the next.
+struct Stopwatch {
+  std::mutex mutex;
+  Handle<cl_command_queue> queue;  // with profiling, which would slow the context's own queue
+  Handle<cl_mem> sink;
+  Handle<cl_kernel> spin;
+  double spins_per_us = 0;
+};
+
+/// The OpenCL objects of a Context.
+struct Driver {
+  cl_device_id device = nullptr;
+  Handle<cl_context> context;
+  Handle<cl_command_queue> queue;
+  mutable Stopwatch stopwatch;
+};
+
+/// A buffer of at least one byte. With `contents` it is a read-only copy of them.
+Handle<cl_mem> create_buffer(const Driver& driver, uint64_t size, std::string_view subject,
+                             const void* contents = nullptr);
+
+}  // namespace weft::runtime

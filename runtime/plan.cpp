@@ -1,0 +1,160 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "runtime/archive.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+
+namespace weft::runtime {
+
+void fields(auto& archive, DLDataType& type) { archive(type.code, type.bits, type.lanes); }
+void fields(auto& archive, Requirements& needs) { archive(needs.opencl_c_version, needs.extensions); }
+void fields(auto& archive, Pitch& pitch) { archive(pitch.axis, pitch.max); }
+void fields(auto& archive, Quantization& quantization) { archive(quantization.scale, quantization.zero_point); }
+void fields(auto& archive, TensorInfo& tensor) {
+  archive(tensor.name, tensor.type, tensor.shape, tensor.pitch, tensor.quantization);
+}
+void fields(auto& archive, ScalarInfo& scalar) { archive(scalar.name, scalar.type, scalar.min, scalar.max); }
+void fields(auto& archive, Kernel& kernel) {
+  archive(kernel.name, kernel.source, kernel.groups, kernel.threads, kernel.local_bytes);
+}
+void fields(auto& archive, Argument& argument) {
+  archive(argument.kind, argument.index, argument.offset, argument.size);
+}
+void fields(auto& archive, Launch& launch) {
+  archive(launch.kernel, launch.label, launch.flops, launch.bytes_moved, launch.arguments);
+}
+void fields(auto& archive, Plan& plan) {
+  archive(plan.name, plan.target, plan.requirements, plan.inputs, plan.outputs, plan.scalars, plan.arena_bytes,
+          plan.kernels, plan.launches, plan.constants);
+}
+
+namespace {
+
+constexpr Format plan_format{"WEFTPLAN", 1, "Weft plan"};
+
+void require(bool holds, const char* kind, const std::string& name, const char* fault) {
+  if (!holds) throw Error(WEFT_INVALID_PLAN, std::string("the plan is invalid: ") + kind + " '" + name + "' " + fault);
+}
+
+bool is_known(DLDataType type) {
+  if (type.lanes != 1) return false;
+  if (type.code == kDLFloat) return type.bits == 16 || type.bits == 32;
+  if (type.code == kDLInt || type.code == kDLUInt)
+    return type.bits >= 8 && type.bits <= 64 && std::has_single_bit(type.bits);
+  return type.code == bool_type.code && type.bits == bool_type.bits;
+}
+
+void validate_tensor(const TensorInfo& tensor, const char* kind) {
+  require(is_known(tensor.type), kind, tensor.name, "has an unknown type");
+  int64_t bytes = tensor.type.bits / 8;
+  for (const int64_t extent : tensor.shape) {
+    require(extent >= 0 && !__builtin_mul_overflow(bytes, extent, &bytes), kind, tensor.name,
+            "has an impossible shape");
+  }
+  if (!tensor.pitch) return;
+  require(tensor.pitch->axis < tensor.shape.size(), kind, tensor.name, "has a pitch on an axis that it lacks");
+  int64_t row = 1;
+  for (size_t axis = tensor.pitch->axis + 1; axis < tensor.shape.size(); ++axis) row *= tensor.shape[axis];
+  require(row <= tensor.pitch->max, kind, tensor.name, "has a largest pitch below the length of a row");
+}
+
+bool is_valid(const Argument& argument, const Plan& plan) {
+  switch (argument.kind) {
+    case Argument::Kind::input: return argument.index < plan.inputs.size();
+    case Argument::Kind::output: return argument.index < plan.outputs.size();
+    case Argument::Kind::constant: return argument.index < plan.constants.size();
+    case Argument::Kind::scalar: return argument.index < plan.scalars.size();
+    case Argument::Kind::pitch: return argument.index < plan.inputs.size() && plan.inputs[argument.index].pitch;
+    case Argument::Kind::arena:
+      return argument.offset % arena_alignment == 0 && argument.size <= plan.arena_bytes &&
+             argument.offset <= plan.arena_bytes - argument.size;
+  }
+  return false;
+}
+
+}  // namespace
+
+void validate(const Plan& plan) {
+  for (const TensorInfo& input : plan.inputs) validate_tensor(input, "input");
+  for (const TensorInfo& output : plan.outputs) {
+    validate_tensor(output, "output");
+    require(!output.pitch, "output", output.name, "has a pitch");
+  }
+  for (const ScalarInfo& scalar : plan.scalars) {
+    require(is_known(scalar.type), "scalar", scalar.name, "has an unknown type");
+    const bool real = scalar.type.code == kDLFloat;
+    require(std::holds_alternative<double>(scalar.min) == real && std::holds_alternative<double>(scalar.max) == real,
+            "scalar", scalar.name, "has a range of another type");
+  }
+  for (const Blob& constant : plan.constants) require(constant != nullptr, "pipeline", plan.name, "lacks a constant");
+  for (const Kernel& kernel : plan.kernels) {
+    require(kernel.threads > 0 && kernel.groups > 0 &&
+                kernel.groups <= std::numeric_limits<uint64_t>::max() / kernel.threads,
+            "kernel", kernel.name, "has an impossible number of threads");
+  }
+  for (const Launch& launch : plan.launches) {
+    require(launch.kernel < plan.kernels.size(), "launch", launch.label, "names no kernel");
+    for (const Argument& argument : launch.arguments) {
+      require(is_valid(argument, plan), "launch", launch.label, "has an argument that is out of range or misaligned");
+    }
+  }
+}
+
+Bytes serialize_plan(const Plan& plan) {
+  validate(plan);
+  Writer writer = Format::begin();
+  writer(plan);
+  return plan_format.seal(std::move(writer));
+}
+
+Plan parse_plan(std::span<const std::byte> data) {
+  Plan plan = plan_format.open(data).read<Plan>();
+  validate(plan);
+  return plan;
+}
+
+Plan read_plan(const std::string& path) {
+  const Bytes data = read_file(path);
+  try {
+    return parse_plan(data);
+  } catch (const Error& error) {
+    throw Error(error.status(), path + ": " + error.what());
+  }
+}
+
+void write_plan(const Plan& plan, const std::string& path) { replace_file(path, serialize_plan(plan)); }
+
+std::string type_name(DLDataType type) {
+  const std::string size = std::to_string(type.bits) + (type.lanes == 1 ? "" : "x" + std::to_string(type.lanes));
+  if (type.code == kDLInt) return "int" + size;
+  if (type.code == kDLUInt) return "uint" + size;
+  if (type.code == kDLFloat) return "float" + size;
+  if (type.code == kDLBfloat) return "bfloat" + size;
+  if (type.code == bool_type.code) return size == "8" ? "bool" : "bool" + size;
+  return "type code " + std::to_string(type.code) + " of " + size + " bits";
+}
+
+std::string shape_text(std::span<const int64_t> shape) {
+  std::string text;
+  for (const int64_t extent : shape) text += (text.empty() ? "" : "x") + std::to_string(extent);
+  return shape.empty() ? "scalar" : text;
+}
+
+uint64_t dense_bytes(const TensorInfo& tensor) {
+  uint64_t bytes = tensor.type.bits / 8;
+  for (const int64_t extent : tensor.shape) bytes *= extent;
+  return bytes;
+}
+
+DLTensor host_tensor(const TensorInfo& tensor, const void* data) {
+  return {.data = const_cast<void*>(data),
+          .device = {kDLCPU, 0},
+          .ndim = static_cast<int>(tensor.shape.size()),
+          .dtype = tensor.type,
+          .shape = const_cast<int64_t*>(tensor.shape.data())};
+}
+
+}  // namespace weft::runtime
