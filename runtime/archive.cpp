@@ -70,6 +70,10 @@ uint64_t checksum(std::span<const std::byte> data) {
   return scramble(state);
 }
 
+uint64_t Format::payload_bytes(std::span<const std::byte> header) {
+  return Reader(header.subspan(header_bytes - 2 * sizeof(uint64_t))).read<uint64_t>();
+}
+
 Writer Format::begin() {
   Writer writer;
   writer.bytes.resize(header_bytes);

@@ -109,6 +109,8 @@ struct Format {
 
   static constexpr size_t header_bytes = 28;
 
+  /// The size that a whole header gives for its payload.
+  static uint64_t payload_bytes(std::span<const std::byte> header);
   /// A writer for the payload, with room left for the header.
   static Writer begin();
   Bytes seal(Writer payload) const;
