@@ -29,4 +29,6 @@ function(weft_add_test name)
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   add_test(NAME ${name} COMMAND ${name}_test)
+  # Tests leave the user's binary cache alone. Filling it would also make PoCL compile each kernel twice.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT WEFT_CACHE_DIR=)
 endfunction()

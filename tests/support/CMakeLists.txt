@@ -1,0 +1,6 @@
+add_library(weft_test_system STATIC system.cpp)
+weft_configure_target(weft_test_system)
+
+add_library(weft_opencl_shim SHARED opencl_shim.cpp)
+weft_configure_target(weft_opencl_shim)
+target_link_libraries(weft_opencl_shim PRIVATE ${CMAKE_DL_LIBS})

@@ -1,0 +1,46 @@
+#include "tests/support/system.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+
+namespace weft::testing {
+
+TemporaryFolder::TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "weft-test-XXXXXX") {
+  if (!mkdtemp(path_.data())) throw std::runtime_error("cannot make " + path_);
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  std::vector<std::string> paths;
+  std::error_code missing;
+  for (const auto& entry : std::filesystem::directory_iterator(path, missing)) paths.push_back(entry.path());
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+ShellResult shell(const std::string& command) {
+  std::FILE* pipe = popen(("exec 2>&1\n" + command).c_str(), "re");
+  if (!pipe) throw std::runtime_error("cannot run " + command);
+  ShellResult result;
+  for (int c = 0; (c = std::fgetc(pipe)) != EOF;) result.output += static_cast<char>(c);
+  const int status = pclose(pipe);
+  result.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return result;
+}
+
+std::string shell_word(const std::string& text) {
+  std::string word = "'";
+  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return word + "'";
+}
+
+}  // namespace weft::testing

@@ -1,0 +1,175 @@
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <cmath>
+
+#include "tests/runtime/sample_plan.h"
+#include "tests/support/system.h"
+#include "worker/client.h"
+
+namespace weft::worker {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::Gt;
+using ::testing::HasSubstr;
+using ::testing::SizeIs;
+using ::testing::ThrowsMessage;
+using namespace weft::testing;
+
+constexpr double patience = 120;
+constexpr DLDataType f32{kDLFloat, 32, 1};
+
+struct Traffic {
+  int connections = 0;
+  size_t last_request_bytes = 0;
+};
+
+class CountingCarrier : public Carrier {
+ public:
+  explicit CountingCarrier(Traffic& traffic) : traffic_(traffic) { ++traffic.connections; }
+
+  runtime::Bytes exchange(std::span<const std::byte> request, double timeout_seconds) override {
+    traffic_.last_request_bytes = request.size();
+    return inner_->exchange(request, timeout_seconds);
+  }
+
+ private:
+  Traffic& traffic_;
+  std::unique_ptr<Carrier> inner_ = child_process({WEFT_WORKER})();
+};
+
+WorkerLost loss_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const WorkerLost& lost) {
+    return lost;
+  }
+  throw std::logic_error("the worker was not lost");
+}
+
+class Worker : public ::testing::Test {
+ protected:
+  Traffic traffic;
+  Client client{[this] { return std::make_unique<CountingCarrier>(traffic); }};
+  runtime::Plan plan = sample_plan();
+  Job job{.inputs = {{blob_of(ramp(0, 1))}}, .scalars = {2.0}};
+  std::vector<runtime::Blob> expected{blob_of(sample_result(2))};
+};
+
+TEST_F(Worker, RunsTimesAndCompares) {
+  EXPECT_EQ(client.device().extensions, runtime::select_device().extensions);
+  const PlanId id = client.load(plan, job, patience);
+  EXPECT_EQ(client.compare(id, expected, patience)[0].unequal, sample_size) << "outputs start poisoned";
+  EXPECT_THAT(client.time_launches(id, {}, patience), AllOf(SizeIs(2), Each(Gt(0))));
+  EXPECT_THAT(client.time_runs(id, {.runs = 4}, patience), AllOf(SizeIs(4), Each(Gt(0))));
+  EXPECT_EQ(client.compare(id, expected, patience)[0].unequal, 0);
+  EXPECT_EQ(*client.outputs(id, patience)[0], *expected[0]);
+  client.unload(id);
+  EXPECT_THAT([&] { client.run(id, patience); }, ThrowsMessage<runtime::Error>(HasSubstr("unloaded")));
+
+  plan.kernels[1].groups = 1;
+  const PlanId skipper = client.load(plan, job, patience);
+  client.run(skipper, patience);
+  const Difference difference = client.compare(skipper, expected, patience)[0];
+  EXPECT_EQ(std::tuple(difference.unequal, difference.worst_index, difference.max_error), std::tuple(64, 64, INFINITY));
+}
+
+TEST_F(Worker, SendsEachBlobOnceAndMakesSeededInputsItself) {
+  plan.constants[0] = blob_of(ramp(0, 0, 1 << 20));
+  job = {.inputs = {{.seed = 7}}, .scalars = {1.0}};
+  client.load(plan, job, patience);
+  EXPECT_GT(traffic.last_request_bytes, 4 << 20);
+  plan.constants[0] = blob_of(ramp(0, 0, 1 << 20));
+  const PlanId id = client.load(plan, job, patience);
+  EXPECT_LT(traffic.last_request_bytes, 4096);
+  client.run(id, patience);
+  EXPECT_EQ(*client.outputs(id, patience)[0], seeded_data(plan.inputs[0], 7));
+}
+
+TEST_F(Worker, PassesErrorsOnAndGoesOn) {
+  runtime::Plan wide = plan;
+  wide.kernels[0].threads = 1 << 20;
+  EXPECT_THROW(client.load(wide, job, patience), runtime::GroupSizeError);
+  runtime::Plan broken = plan;
+  broken.kernels[0].source = "nonsense";
+  EXPECT_THAT([&] { client.load(broken, job, patience); }, ThrowsMessage<runtime::Error>(HasSubstr("kernel 'scale'")));
+  EXPECT_THAT([&] { client.load(plan, {.inputs = {{blob_of({1})}}}, patience); },
+              ThrowsMessage<runtime::Error>(HasSubstr("input 'image' of 'sample' takes 512 bytes, but was given 4")));
+  EXPECT_GT(client.run(client.load(plan, job, patience), patience), 0);
+  EXPECT_EQ(traffic.connections, 1);
+}
+
+TEST_F(Worker, IsStoppedAtItsDeadlineAndReplaced) {
+  if (client.device().kind != runtime::DeviceKind::cpu) GTEST_SKIP() << "an endless kernel could freeze a display";
+  runtime::Plan endless = plan;
+  endless.kernels[1].source =
+      "__kernel void shift(__global int* a, __global int* b, __global volatile int* c) { for (;;) *c = 1; }";
+  const PlanId id = client.load(endless, job, patience);
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_EQ(loss_of([&] { client.run(id, 0.5); }).cause, WorkerLost::Cause::hang);
+  EXPECT_LT(std::chrono::steady_clock::now() - start, std::chrono::seconds(10));
+  client.unload(id);
+
+  const PlanId next = client.load(plan, job, patience);
+  client.run(next, patience);
+  EXPECT_EQ(client.compare(next, expected, patience)[0].unequal, 0);
+  EXPECT_EQ(traffic.connections, 2);
+}
+
+TEST(Carrier, TellsACrashFromADisconnect) {
+  const WorkerLost crash =
+      loss_of([] { Client(remote_command("ulimit -c 0; echo farewell >&2; kill -ABRT $$")).device(); });
+  EXPECT_EQ(crash.cause, WorkerLost::Cause::crash);
+  EXPECT_THAT(crash.what(), AllOf(HasSubstr("signal 6"), HasSubstr("farewell")));
+
+  const WorkerLost absent = loss_of([] { Client(remote_command("no-such-worker")).device(); });
+  EXPECT_EQ(absent.cause, WorkerLost::Cause::disconnect);
+  EXPECT_THAT(absent.what(), AllOf(HasSubstr("exit status 127"), HasSubstr("not found")));
+
+  EXPECT_THAT(loss_of([] { Client(child_process({"no-such-worker"})).device(); }).what(), HasSubstr("cannot start"));
+  EXPECT_EQ(loss_of([] { Client(remote_command("exec sleep 60"), "", 0.1).device(); }).cause, WorkerLost::Cause::hang);
+}
+
+TEST(Carrier, SkipsALoginBannerAndReportsAWrongDevice) {
+  const Connector connector = remote_command("echo Welcome to the board; cat | " + shell_word(WEFT_WORKER));
+  EXPECT_EQ(Client(connector).device().name, runtime::select_device().name);
+  EXPECT_THAT([&] { Client(connector, "no such device").device(); },
+              ThrowsMessage<runtime::Error>(HasSubstr("no device matches 'no such device'")));
+}
+
+TEST(Carrier, NamesAWorkerOfAnotherVersion) {
+  const std::string header = R"(WEFTMESG\143\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0)";
+  EXPECT_THAT(loss_of([&] { Client(remote_command("printf '" + header + "'; cat >/dev/null")).device(); }).what(),
+              HasSubstr("format version 99"));
+}
+
+TEST(TensorData, SeededValuesCoverTheirRangeAndDependOnTheSeed) {
+  for (const auto& [type, largest] : {std::pair{f32, 1.0},
+                                      {{kDLFloat, 16, 1}, 1},
+                                      {{kDLInt, 32, 1}, 128},
+                                      {{kDLUInt, 8, 1}, 255},
+                                      {runtime::bool_type, 1}}) {
+    const runtime::TensorInfo tensor{"x", type, {4096}};
+    const Difference difference = compare_data(type, seeded_data(tensor, 1), seeded_data(tensor, 2));
+    EXPECT_GT(difference.unequal, 1900);
+    EXPECT_LE(difference.max_expected, largest);
+    EXPECT_GT(difference.max_expected, 0.99 * largest);
+  }
+}
+
+TEST(TensorData, ComparisonSeesEveryDifference) {
+  const Difference floats =
+      compare_data(f32, *blob_of({3, 5, NAN, INFINITY, -0.0F}), *blob_of({3, 4, NAN, INFINITY, 0}));
+  EXPECT_EQ(std::tuple(floats.unequal, floats.max_error, floats.worst_index, floats.max_expected),
+            std::tuple(1, 1, 1, 4));
+  EXPECT_DOUBLE_EQ(floats.relative_l2_error, 0.2);
+  EXPECT_EQ(compare_data(f32, *blob_of({NAN}), *blob_of({1})).relative_l2_error, INFINITY);
+  const int64_t large[] = {INT64_MAX, INT64_MAX - 1};
+  const auto bytes = std::as_bytes(std::span(large));
+  EXPECT_EQ(compare_data({kDLInt, 64, 1}, bytes.first(8), bytes.last(8)).max_error, 1);
+}
+
+}  // namespace
+}  // namespace weft::worker
