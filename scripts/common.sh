@@ -1,0 +1,53 @@
+# Set-up shared by the scripts in this folder. Source it from bash.
+#
+#   WEFT_BUILD_DIR    the build folder (default: build)
+#   WEFT_CMAKE_FLAGS  more flags for cmake
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$(realpath -m "${WEFT_BUILD_DIR:-$root/build}")
+
+say() { printf '\n== %s\n' "$*" >&2; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 2
+}
+
+# install_packages GROUP...: installs what is missing from those groups of packages.txt.
+install_packages() {
+  local wanted package missing=() sudo=()
+  wanted=$(awk -v groups=" $* " 'NF && index(groups, " " $1 " ") { $1 = ""; print }' "$root/scripts/packages.txt" | xargs)
+  if ! command -v apt-get >/dev/null; then
+    say "There is no apt-get here. Going on, as you may have the equivalents of: $wanted"
+    return
+  fi
+  for package in $wanted; do
+    [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "as root, run: apt-get install ${missing[*]}"
+    sudo=(sudo)
+  fi
+  "${sudo[@]}" apt-get update -qq || say "Some package lists could not be updated; going on with the rest"
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# configure FLAG...: configures the build folder. One that exists keeps its generator and its other settings.
+configure() {
+  local first_time=() more
+  if [[ ! -f $build/CMakeCache.txt ]]; then
+    first_time=(-G Ninja)
+    if command -v ccache >/dev/null; then first_time+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi
+  fi
+  read -ra more <<<"${WEFT_CMAKE_FLAGS:-}"
+  cmake -S "$root" -B "$build" --log-level=NOTICE "${first_time[@]}" "$@" "${more[@]}" >&2
+}
+
+# build_targets TARGET...
+build_targets() {
+  say "Building $*"
+  cmake --build "$build" --parallel "$(nproc)" --target "$@" >&2
+}
