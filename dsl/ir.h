@@ -1,0 +1,162 @@
+#pragma once
+
+// The nodes behind Expr, Axis and Tensor. The DSL and the loop IR share them.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "dsl/types.h"
+#include "weft/tensor.h"
+
+namespace weft::ir {
+
+// clang-format off
+enum class Op : std::uint8_t {
+  constant, var, load, reduce,
+  inlined,  // args: the value, then the indices at which `tensor` was read. Only a schedule's bodies hold these.
+  cast, select,
+  add, sub, mul, div, mod, min, max, neg, abs,
+  lt, le, eq, ne,
+  bit_and, bit_or, bit_xor, bit_not, shl, shr,  // The first four are also the logic of booleans.
+  floor, ceil, round, trunc, sqrt, exp, expm1, log, log1p, erf,
+  sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh, pow, atan2, fmod,
+  broadcast, lanes,  // Only vectorised code holds these: one scalar repeated, or one scalar for each lane.
+};
+// clang-format on
+
+/// The enumerator's own name.
+std::string_view name_of(Op op);
+std::optional<Op> parse_op(std::string_view name);
+constexpr bool is_comparison(Op op) { return op >= Op::lt && op <= Op::ne; }
+constexpr bool is_math(Op op) { return op >= Op::floor && op <= Op::fmod; }
+
+/// Inclusive bounds of an integer or boolean.
+struct Range {
+  std::int64_t min = INT64_MIN;
+  std::int64_t max = INT64_MAX;
+
+  bool within(std::int64_t low, std::int64_t high) const { return min >= low && max <= high; }
+};
+/// A u64 is held as the i64 with the same bits, and has that type's range.
+Range range_of(Type type);
+
+/// One value: `integer` for integers and booleans, `real` for floats.
+union Scalar {
+  std::int64_t integer;
+  double real;
+};
+
+struct VarNode {
+  enum class Kind : std::uint8_t { axis, param, value };
+
+  Kind kind;
+  std::string name;
+  Type type;
+  Range range;
+  double declared_min = 0;  // of a param
+  double declared_max = 0;
+};
+using Var = std::shared_ptr<const VarNode>;
+
+/// What the components of one reduction share. The values being reduced are each component's `args`.
+struct Reduction {
+  std::vector<Axis> axes;
+  std::vector<Expr> identities;
+  std::vector<Var> lhs;
+  std::vector<Var> rhs;
+  std::vector<Expr> combined;  // in terms of lhs and rhs
+};
+
+struct ExprNode {
+  Op op;
+  Type type;
+  std::uint8_t lanes = 1;
+  std::vector<Expr> args;  // operands, a load's indices, or a reduction's values
+
+  Scalar value{};        // constant; for reduce, `integer` is the component
+  bool literal = false;  // a C++ number, which has yet to take its neighbour's type
+  Var var;
+  Tensor tensor;  // load, inlined
+  std::shared_ptr<const Reduction> reduction;
+  Location where;  // of a load
+
+  // Derived by `finish`.
+  Range range;         // assuming that each variable is in its own range
+  bool wraps = false;  // whether this operation itself may overflow its type
+  bool has_load = false;
+  bool has_reduce = false;
+  int depth = 1;
+  std::uint64_t hash = 0;  // of the structure and the names
+};
+
+struct TensorNode {
+  enum class Kind : std::uint8_t { placeholder, constant, stage };
+
+  Kind kind;
+  std::string name;
+  Type type;
+  Shape shape;
+  Location where;
+  std::optional<RowPitch> pitch;       // placeholder
+  std::shared_ptr<const Buffer> data;  // constant
+  std::vector<Axis> axes;              // stage
+  Expr body;                           // stage
+};
+
+inline bool is_stage(const Tensor& t) { return t->kind == TensorNode::Kind::stage; }
+inline bool is_constant(const Tensor& t) { return t->kind == TensorNode::Kind::constant; }
+inline bool is_placeholder(const Tensor& t) { return t->kind == TensorNode::Kind::placeholder; }
+
+// Builders. They check nothing, and fold only operations on constants.
+
+/// Fills in the derived fields.
+Expr finish(ExprNode node);
+Expr make_constant(Type type, Scalar value);
+/// `value`, converted to any type.
+Expr make_int(Type type, std::int64_t value);
+Expr make_float(Type type, double value);
+Expr make_var(Var var);
+/// An axis of any extent; i64 if `wide`.
+Axis make_axis(std::string name, std::int64_t extent, bool wide = false);
+Var make_value_var(std::string name, Type type, Range range);
+Expr make_load(Tensor tensor, std::vector<Expr> indices, const Location& where = {});
+Expr make_cast(Type type, const Expr& value);
+/// An operation whose type follows from its operands.
+Expr make(Op op, std::vector<Expr> args);
+/// `e` with other operands. Returns `e` itself if they are the same nodes.
+Expr with_args(const Expr& e, std::vector<Expr> args);
+/// The conjunction; true for none.
+Expr all_of(const std::vector<Expr>& conditions);
+
+// Queries.
+
+inline bool same(const Expr& a, const Expr& b) { return a.node() == b.node(); }
+inline bool same(const Axis& a, const Axis& b) { return a.node() == b.node(); }
+/// The position of `axis` in `axes`, or -1.
+int index_of(const std::vector<Axis>& axes, const Axis& axis);
+inline bool contains(const std::vector<Axis>& axes, const Axis& axis) { return index_of(axes, axis) >= 0; }
+Shape extents_of(const std::vector<Axis>& axes);
+std::vector<Expr> as_exprs(const std::vector<Axis>& axes);
+/// "n, y, x".
+std::string names_of(const std::vector<Axis>& axes);
+
+/// The value of an integer or boolean constant.
+std::optional<std::int64_t> as_int(const Expr& e);
+/// Equal in structure, with the same variables and tensors.
+bool equal(const Expr& a, const Expr& b);
+bool equal(const std::vector<Expr>& a, const std::vector<Expr>& b);
+
+struct StructuralHash {
+  std::size_t operator()(const Expr& e) const { return e->hash; }
+};
+struct StructuralEqual {
+  bool operator()(const Expr& a, const Expr& b) const { return equal(a, b); }
+};
+template <typename T>
+using ExprMap = std::unordered_map<Expr, T, StructuralHash, StructuralEqual>;
+
+}  // namespace weft::ir

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/schedule.h"
+#include "weft/target.h"
+
+namespace weft {
+
+namespace ir {
+struct ModuleState;
+struct JitState;
+}  // namespace ir
+
+/// A compiled pipeline: its kernels, its packed constants and the order of their launches.
+class Module {
+ public:
+  /// The OpenCL C of every kernel.
+  std::string source() const;
+  /// Writes a `.weft` plan, which the runtime loads.
+  void save(const std::string& path) const;
+
+  /// For Weft's own use.
+  explicit Module(std::shared_ptr<const ir::ModuleState> state) : state_(std::move(state)) {}
+  const ir::ModuleState& state() const { return *state_; }
+
+ private:
+  std::shared_ptr<const ir::ModuleState> state_;
+};
+
+/// Lowers `schedule`, proves it safe, and generates its kernels. Needs no device.
+Module compile(const Schedule& schedule, const Target& target);
+
+/// A module loaded on a device, to call on host buffers. One thread at a time may use it.
+///
+///     Jit run{schedule};
+///     std::vector<Buffer> inputs = random_inputs(pipeline);
+///     double error = relative_error(run(inputs)[0], evaluate(pipeline, inputs)[0]);
+class Jit {
+ public:
+  /// `device` is an index or a part of a name. Empty means WEFT_DEVICE, else the first GPU, else any device.
+  explicit Jit(const Module& module, std::string_view device = {});
+  /// Compiles for the device's own profile.
+  explicit Jit(const Schedule& schedule, std::string_view device = {});
+
+  /// Runs once, and returns the outputs.
+  std::vector<Buffer> operator()(const std::vector<Buffer>& inputs, const std::vector<double>& params = {});
+  /// The median time of a run, in microseconds from the first launch to the finish, with the data on the device.
+  double time(const std::vector<Buffer>& inputs, const std::vector<double>& params = {});
+
+ private:
+  std::shared_ptr<ir::JitState> state_;
+};
+
+}  // namespace weft

@@ -1,0 +1,178 @@
+#pragma once
+
+// Expressions: immutable values that are cheap to copy. docs/dsl.md defines their arithmetic.
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "weft/buffer.h"
+#include "weft/diagnostic.h"
+
+namespace weft {
+
+namespace ir {
+struct ExprNode;
+struct VarNode;
+}  // namespace ir
+
+/// An index that runs from 0 to `extent - 1`: an axis of a stage or a reduction, or a loop of a schedule.
+/// Copies are the same axis; two axes with equal names are not.
+class Axis {
+ public:
+  Axis(std::string name, std::int64_t extent, Location where = Location::current());
+
+  const std::string& name() const;
+  std::int64_t extent() const;
+
+  /// For Weft's own use, as is every `node` below.
+  explicit Axis(std::shared_ptr<const ir::VarNode> node) : node_(std::move(node)) {}
+  const std::shared_ptr<const ir::VarNode>& node() const { return node_; }
+
+ private:
+  std::shared_ptr<const ir::VarNode> node_;
+};
+
+/// A scalar that is passed by value at run time. Proofs assume `min <= value <= max`, and every call checks it.
+class Param {
+ public:
+  Param(std::string name, Type type, double min, double max, Location where = Location::current());
+
+  const std::string& name() const;
+  Type type() const;
+  double min() const;
+  double max() const;
+
+  const std::shared_ptr<const ir::VarNode>& node() const { return node_; }
+
+ private:
+  std::shared_ptr<const ir::VarNode> node_;
+};
+
+/// A scalar expression. A C++ number converts to one, and takes the type of the operand that it meets.
+class Expr {
+ public:
+  /// No expression; only `defined` may be called on it.
+  Expr() = default;
+  Expr(const Axis& axis);
+  Expr(const Param& param);
+  template <std::integral T>
+  Expr(T value) : Expr(integer_literal(static_cast<std::int64_t>(value), std::same_as<T, bool>)) {}
+  template <std::floating_point T>
+  Expr(T value) : Expr(float_literal(static_cast<double>(value))) {}
+
+  bool defined() const { return node_ != nullptr; }
+  Type type() const;
+
+  explicit Expr(std::shared_ptr<const ir::ExprNode> node) : node_(std::move(node)) {}
+  const ir::ExprNode* node() const { return node_.get(); }
+  const ir::ExprNode* operator->() const { return node_.get(); }
+
+ private:
+  static Expr integer_literal(std::int64_t value, bool is_boolean);
+  static Expr float_literal(double value);
+
+  std::shared_ptr<const ir::ExprNode> node_;
+};
+
+/// An expression and the line that it was passed on, which is how operators report the user's line.
+struct Operand {
+  Operand() = default;
+  template <std::convertible_to<Expr> T>
+  Operand(const T& value, Location where = Location::current()) : value(value), where(where) {}
+
+  Expr value;
+  Location where;
+};
+
+/// The expression as it would be written in C++.
+std::string to_string(const Expr& expr);
+
+/// Integers wrap. Floats round to the nearest float, or truncate and saturate to an integer, with NaN giving 0.
+Expr cast(Type type, const Operand& value);
+
+/// Both operands have one type. Integers wrap on overflow.
+Expr operator+(const Operand& a, const Operand& b);
+Expr operator-(const Operand& a, const Operand& b);
+Expr operator*(const Operand& a, const Operand& b);
+Expr operator-(const Operand& a);
+/// Integer division rounds down, and a remainder takes the divisor's sign. Both give 0 for an integer divisor of 0.
+Expr operator/(const Operand& a, const Operand& b);
+Expr operator%(const Operand& a, const Operand& b);
+
+Expr operator<(const Operand& a, const Operand& b);
+Expr operator<=(const Operand& a, const Operand& b);
+Expr operator>(const Operand& a, const Operand& b);
+Expr operator>=(const Operand& a, const Operand& b);
+Expr operator==(const Operand& a, const Operand& b);
+Expr operator!=(const Operand& a, const Operand& b);
+
+/// Logic on booleans. Both sides are evaluated: only `select` guards a load.
+Expr operator&&(const Operand& a, const Operand& b);
+Expr operator||(const Operand& a, const Operand& b);
+Expr operator!(const Operand& a);
+
+/// Bits of integers. A shift count is taken modulo the width, and `>>` keeps the sign of a signed value.
+Expr operator&(const Operand& a, const Operand& b);
+Expr operator|(const Operand& a, const Operand& b);
+Expr operator^(const Operand& a, const Operand& b);
+Expr operator~(const Operand& a);
+Expr operator<<(const Operand& a, const Operand& b);
+Expr operator>>(const Operand& a, const Operand& b);
+
+/// Evaluates only the chosen side, so the other may read out of bounds.
+Expr select(const Operand& condition, const Operand& if_true, const Operand& if_false);
+/// If one operand is NaN, these give the other.
+Expr min(const Operand& a, const Operand& b);
+Expr max(const Operand& a, const Operand& b);
+Expr clamp(const Operand& value, const Operand& low, const Operand& high);
+Expr abs(const Operand& value);
+
+/// Functions of floats, as in C. `round` takes halves to the even neighbour.
+Expr floor(const Operand& x);
+Expr ceil(const Operand& x);
+Expr round(const Operand& x);
+Expr trunc(const Operand& x);
+Expr sqrt(const Operand& x);
+Expr exp(const Operand& x);
+Expr expm1(const Operand& x);
+Expr log(const Operand& x);
+Expr log1p(const Operand& x);
+Expr erf(const Operand& x);
+Expr sin(const Operand& x);
+Expr cos(const Operand& x);
+Expr tan(const Operand& x);
+Expr asin(const Operand& x);
+Expr acos(const Operand& x);
+Expr atan(const Operand& x);
+Expr sinh(const Operand& x);
+Expr cosh(const Operand& x);
+Expr tanh(const Operand& x);
+Expr asinh(const Operand& x);
+Expr acosh(const Operand& x);
+Expr atanh(const Operand& x);
+Expr pow(const Operand& x, const Operand& y);
+Expr atan2(const Operand& y, const Operand& x);
+Expr fmod(const Operand& x, const Operand& y);
+
+/// Reductions of `value` over every point of `axes`, in no fixed order. The result has the type of `value`.
+Expr sum(const std::vector<Axis>& axes, const Operand& value);
+Expr product(const std::vector<Axis>& axes, const Operand& value);
+Expr max_over(const std::vector<Axis>& axes, const Operand& value);
+Expr min_over(const std::vector<Axis>& axes, const Operand& value);
+/// The first position along `axis` of the largest or smallest value, as an i32. NaN counts as the worst value.
+Expr argmax(const Axis& axis, const Operand& value);
+Expr argmin(const Axis& axis, const Operand& value);
+
+/// Merges two partial results of a reduction. It must be associative and commutative, and may read no tensor or axis.
+using Combiner = std::function<std::vector<Expr>(const std::vector<Expr>& a, const std::vector<Expr>& b)>;
+
+/// Reduces a tuple of `values` together, starting from constant `identities`. Returns one expression for each value.
+std::vector<Expr> reduce(const std::vector<Axis>& axes, const std::vector<Expr>& values,
+                         const std::vector<Expr>& identities, const Combiner& combine,
+                         Location where = Location::current());
+
+}  // namespace weft

@@ -1,0 +1,140 @@
+#pragma once
+
+// Schedules say how a pipeline's stages run. docs/schedules.md shows the loops that each primitive yields.
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/pipeline.h"
+
+namespace weft {
+
+namespace ir {
+struct ScheduleState;
+}
+
+/// Where a stage's values live.
+enum class Memory : std::uint8_t {
+  global,    ///< Device memory. The only choice for a stage that has its own kernel.
+  constant,  ///< Read-only device memory, for a stage that is computed from constants alone.
+  local,     ///< Shared by the threads of one group.
+  private_,  ///< One thread's registers.
+};
+
+/// What a split does about the iterations past the end, when its factor does not divide the loop.
+enum class Tail : std::uint8_t {
+  guard,  ///< Skip them.
+  pad,    ///< Run their arithmetic on zeros and skip only the stores. Where that would change a reduction, skip them.
+};
+
+/// The dimensions of a launch, for those who prefer to bind one loop at a time. x varies fastest.
+enum class Gpu : std::uint8_t { group_x, group_y, group_z, thread_x, thread_y, thread_z };
+
+/// A handle on one stage of a schedule, valid while the schedule lives. Each primitive checks its arguments at once,
+/// and throws `Error` without changing the schedule if they are wrong.
+class Stage {
+ public:
+  /// The stage's loops, outermost first: at the start, its axes and then those of its reduction.
+  std::vector<Axis> loops() const;
+  /// Those of `loops` that the stage reduces over.
+  std::vector<Axis> reduction_loops() const;
+
+  /// Replaces `loop` with {outer, inner}, where inner has `factor` iterations.
+  std::array<Axis, 2> split(const Axis& loop, std::int64_t factor, Tail tail = Tail::guard,
+                            Location where = Location::current());
+  /// Replaces `loops`, the last fastest, with one loop at the place of the first.
+  Axis fuse(const std::vector<Axis>& loops, Location where = Location::current());
+  /// Puts `loops` in this order, in the places that they hold between them.
+  Stage reorder(const std::vector<Axis>& loops, Location where = Location::current());
+  /// Splits both loops, and returns them in their new order: {y outer, x outer, y inner, x inner}.
+  std::array<Axis, 4> tile(const Axis& y, const Axis& x, std::int64_t height, std::int64_t width,
+                           Tail tail = Tail::guard, Location where = Location::current());
+  Stage unroll(const std::vector<Axis>& loops, Location where = Location::current());
+  /// Makes `loop` the lanes of a vector, which puts it innermost. With a `width` (2, 4, 8 or 16), splits it first.
+  Stage vectorize(const Axis& loop, int width = 0, Location where = Location::current());
+
+  /// Runs each point of `loops` in a group of its own.
+  Stage bind_groups(const std::vector<Axis>& loops, Location where = Location::current());
+  /// Runs each point of `loops` on a thread of its own, the last fastest. Threads share the work of a reduction loop.
+  Stage bind_threads(const std::vector<Axis>& loops, Location where = Location::current());
+  /// Binds one loop.
+  Stage bind(const Axis& loop, Gpu dimension, Location where = Location::current());
+
+  /// Computes each element wherever it is read. A reader without a reduction takes over this stage's reduction loops.
+  Stage compute_inline(Location where = Location::current());
+  /// Computes, in each iteration of `consumer`'s `loop`, the region that the iteration reads.
+  Stage compute_at(const Tensor& consumer, const Axis& loop, Location where = Location::current());
+  /// Computes the whole stage in a kernel of its own, or when compiling if it depends on constants alone. The default.
+  Stage compute_root(Location where = Location::current());
+  /// For a concatenation, reshape or transpose: has the stages that it reads write straight to their places in it.
+  Stage compute_in_place(Location where = Location::current());
+  /// Returns a new stage of partial results, with `loop` as its last axis. This stage then reduces over `loop` alone.
+  Tensor rfactor(const Axis& loop, Location where = Location::current());
+
+  /// The default is global for a root stage; local for one that is computed at a group loop or binds threads; else
+  /// private.
+  Stage store_in(Memory memory, Location where = Location::current());
+  /// Returns a stage, computed at loop `at`, that holds what this stage reads of `source` at each point of `loops`.
+  /// Its axes are `loops`, which may since have been split.
+  Tensor cache_read(const Tensor& source, const Axis& at, const std::vector<Axis>& loops,
+                    Location where = Location::current());
+  /// The same at the root. For a constant `source`, this packs it when compiling, in the order of `loops`.
+  Tensor cache_read(const Tensor& source, const std::vector<Axis>& loops, Location where = Location::current());
+  /// Adds unused elements to the end of a dimension of the stage's storage, to spread its rows over memory banks.
+  Stage pad_storage(const Axis& axis, std::int64_t elements, Location where = Location::current());
+  /// Stores the stage with `loops` as its dimensions. They are its axes, or loops that were split or fused from them.
+  Stage transform_layout(const std::vector<Axis>& loops, Location where = Location::current());
+  /// Computes the stage `depth` iterations ahead of the serial loop that it is computed at, and holds it in registers.
+  Stage prefetch(int depth, Location where = Location::current());
+
+  /// For Weft's own use.
+  Stage(ir::ScheduleState& state, int index) : state_(&state), index_(index) {}
+
+ private:
+  ir::ScheduleState* state_;
+  int index_;
+};
+
+/// The schedule of every stage of a pipeline, and the trace of primitives that made it. Copies are independent.
+class Schedule {
+ public:
+  /// Every stage starts at the root, with serial loops.
+  explicit Schedule(Pipeline pipeline);
+  Schedule(const Schedule& other);
+  Schedule& operator=(const Schedule& other);
+  Schedule(Schedule&& other) noexcept;
+  Schedule& operator=(Schedule&& other) noexcept;
+  ~Schedule();
+
+  /// A tensor and the line that it was named on.
+  struct StageName {
+    StageName(Tensor tensor, Location where = Location::current()) : tensor(std::move(tensor)), where(where) {}
+    Tensor tensor;
+    Location where;
+  };
+  Stage operator[](const StageName& stage);
+
+  const Pipeline& pipeline() const;
+
+  /// The trace, in a versioned form that `from_json` replays on a pipeline of the same structure.
+  std::string to_json() const;
+  static Schedule from_json(Pipeline pipeline, std::string_view json);
+  /// The trace as C++ statements on a `Schedule s`.
+  std::string to_cpp() const;
+
+  /// For Weft's own use.
+  ir::ScheduleState& state() { return *state_; }
+  const ir::ScheduleState& state() const { return *state_; }
+
+ private:
+  std::unique_ptr<ir::ScheduleState> state_;
+};
+
+/// The loop nest of each stage, with the stages that are computed inside it.
+std::string to_string(const Schedule& schedule);
+
+}  // namespace weft
