@@ -1,12 +1,12 @@
 # How the targets of this source tree are declared.
 
 function(weft_configure_target target)
-  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_features(${target} PRIVATE cxx_std_20)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
     # GCC 12 reports these inside the standard library's own string and vector code.
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-psabi>
     $<$<BOOL:${WEFT_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
@@ -16,6 +16,9 @@ function(weft_add_library name)
   add_library(Weft::${name} ALIAS weft_${name})
   set_target_properties(weft_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ${name})
   weft_configure_target(weft_${name})
+  if(NOT name STREQUAL "runtime") # whose users may write C, or an older C++
+    target_compile_features(weft_${name} INTERFACE cxx_std_20)
+  endif()
 endfunction()
 
 # weft_add_test(NAME SOURCES ... LIBRARIES ...) declares the GoogleTest program NAME_test. It is one CTest entry, so

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstdio>
 
 #include "runtime/error.h"
 
@@ -37,16 +36,6 @@ int32_t read_pitch(const Port& port, const DLTensor& tensor, int64_t row) {
                 ", outside its declared range of " + std::to_string(row) + " to " + std::to_string(declared.max));
   }
   return static_cast<int32_t>(pitch);
-}
-
-std::string number_text(const Number& number, DLDataType type) {
-  if (const int64_t* integer = std::get_if<int64_t>(&number)) {
-    return type.code == kDLUInt && type.bits == 64 ? std::to_string(static_cast<uint64_t>(*integer))
-                                                   : std::to_string(*integer);
-  }
-  char text[32];
-  std::snprintf(text, sizeof text, "%.9g", std::get<double>(number));
-  return text;
 }
 
 template <class T, class Stored>

@@ -1,6 +1,6 @@
 #include "runtime/plan.h"
 
-#include <algorithm>
+#include <cstdio>
 #include <limits>
 
 #include "runtime/archive.h"
@@ -141,6 +141,16 @@ std::string shape_text(std::span<const int64_t> shape) {
   std::string text;
   for (const int64_t extent : shape) text += (text.empty() ? "" : "x") + std::to_string(extent);
   return shape.empty() ? "scalar" : text;
+}
+
+std::string number_text(const Number& number, DLDataType type) {
+  if (const int64_t* integer = std::get_if<int64_t>(&number)) {
+    return type.code == kDLUInt && type.bits == 64 ? std::to_string(static_cast<uint64_t>(*integer))
+                                                   : std::to_string(*integer);
+  }
+  char text[32];
+  std::snprintf(text, sizeof text, "%.9g", std::get<double>(number));
+  return text;
 }
 
 uint64_t dense_bytes(const TensorInfo& tensor) {

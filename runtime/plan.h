@@ -124,6 +124,8 @@ void write_plan(const Plan& plan, const std::string& path);
 std::string type_name(DLDataType type);
 /// "1x224x224x3", or "scalar".
 std::string shape_text(std::span<const int64_t> shape);
+/// The number as a value of that type.
+std::string number_text(const Number& number, DLDataType type);
 /// The size of the tensor without padding.
 uint64_t dense_bytes(const TensorInfo& tensor);
 /// Describes dense host memory as that tensor. The result points into `tensor`.

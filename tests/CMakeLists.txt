@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-foreach(folder support runtime worker dsl schedules codegen autoscheduler models tools)
+foreach(folder support runtime worker dsl schedules codegen autoscheduler models tools library)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

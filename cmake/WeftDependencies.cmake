@@ -1,0 +1,3 @@
+# The packages that the compiler's libraries link, for this build and for users of the installed ones.
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)

@@ -1,0 +1,183 @@
+# weft_add_kernel_library(NAME
+#   [SOURCES file...]          C++ that defines weft_define_library (weft/library.h); it runs on the build machine
+#   [MODELS [name=]file...]    .tflite, .onnx or .weft files, or zoo:NAME
+#   [TARGET name|file.json]    the device's profile; the default, opencl, runs anywhere
+#   [SCHEDULES file.jsonl]     tuning records, which need not exist yet; by default NAME.jsonl in the build folder
+#   [OPTIONS flag...]          for both weft compile and autosched, such as --precision f16
+#   [TUNE_OPTIONS flag...])    for autosched alone, such as --time 5m or --remote COMMAND
+#
+# Defines the library NAME, with the header NAME.h, and the target NAME_tune, which adds to the records.
+include_guard(GLOBAL)
+cmake_policy(VERSION 3.25)
+
+set(WEFT_HOST_PREFIX "" CACHE PATH "Where Weft is installed for the build machine")
+set(WEFT_HOST_TRIPLE "" CACHE STRING "The triple of kernel libraries' stubs; by default that of the compiler")
+
+# Adds a project that is built with the build machine's compiler, whatever the toolchain and environment of this one.
+# It is always entered, as only its own build system knows what is out of date.
+function(_weft_add_native_project name)
+  include(ExternalProject)
+  find_program(WEFT_HOST_C_COMPILER NAMES cc gcc clang NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+  find_program(WEFT_HOST_CXX_COMPILER NAMES c++ g++ clang++ NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+  ExternalProject_Add(${name} PREFIX ${name} LIST_SEPARATOR | EXCLUDE_FROM_ALL ON BUILD_ALWAYS ON INSTALL_COMMAND "" ${ARGN}
+    CMAKE_ARGS -DCMAKE_TOOLCHAIN_FILE= -DCMAKE_C_FLAGS= -DCMAKE_CXX_FLAGS= -DCMAKE_EXE_LINKER_FLAGS=
+               -DCMAKE_C_COMPILER=${WEFT_HOST_C_COMPILER} -DCMAKE_CXX_COMPILER=${WEFT_HOST_CXX_COMPILER}
+               -DCMAKE_CXX_COMPILER_LAUNCHER=${CMAKE_CXX_COMPILER_LAUNCHER} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM})
+endfunction()
+
+# For a build without Weft's compiler: sets host_prefix to a native one, and host_target to what builds it, if anything.
+function(_weft_find_host_tools)
+  set(source ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/..)
+  set(prefix ${WEFT_HOST_PREFIX})
+  if(prefix AND NOT EXISTS ${prefix}/bin/weft OR NOT prefix AND NOT EXISTS ${source}/tools)
+    message(FATAL_ERROR "A kernel library needs Weft's compiler, but WEFT_HOST_PREFIX ('${prefix}') has no bin/weft. "
+                        "Set it to where all of Weft is installed for the build machine.")
+  elseif(NOT prefix)
+    set(prefix ${CMAKE_BINARY_DIR}/weft-host)
+    if(NOT TARGET weft_host_tools)
+      _weft_add_native_project(weft_host_tools SOURCE_DIR ${source} BUILD_BYPRODUCTS ${prefix}/bin/weft
+        BUILD_COMMAND ${CMAKE_COMMAND} --build . --config Release --target install
+        CMAKE_ARGS -DCMAKE_INSTALL_PREFIX=${prefix} -DCMAKE_INSTALL_MESSAGE=NEVER -DWEFT_BUILD_TESTS=OFF)
+    endif()
+    set(host_target weft_host_tools PARENT_SCOPE)
+  endif()
+  set(host_prefix ${prefix} PARENT_SCOPE)
+endfunction()
+
+function(_weft_host_triple result)
+  if(WEFT_HOST_TRIPLE)
+    set(triple ${WEFT_HOST_TRIPLE})
+  elseif(CMAKE_CXX_COMPILER_TARGET)
+    set(triple ${CMAKE_CXX_COMPILER_TARGET})
+  else()
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -dumpmachine OUTPUT_VARIABLE triple OUTPUT_STRIP_TRAILING_WHITESPACE
+                    COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+  set(${result} ${triple} PARENT_SCOPE)
+endfunction()
+
+# Builds the sources into a program, and has it write their pipelines to `json`.
+function(_weft_export_pipelines name json host_prefix host_target)
+  set(generator ${name}_generator)
+  if(host_prefix)
+    set(sources)
+    foreach(source IN LISTS ARGN)
+      cmake_path(ABSOLUTE_PATH source NORMALIZE)
+      list(APPEND sources ${source})
+    endforeach()
+    list(JOIN sources | sources)
+    set(folder ${CMAKE_CURRENT_BINARY_DIR}/${generator}/build)
+    set(program ${folder}/generator)
+    _weft_add_native_project(${generator} SOURCE_DIR ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/generator BINARY_DIR ${folder}
+      BUILD_BYPRODUCTS ${program} DEPENDS ${host_target}
+      CMAKE_ARGS -DWEFT_HOST_PREFIX=${host_prefix} -DSOURCES=${sources})
+  else()
+    add_executable(${generator} EXCLUDE_FROM_ALL ${ARGN})
+    target_link_libraries(${generator} PRIVATE Weft::generator)
+    set_target_properties(${generator} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name}_weft)
+    set(program $<TARGET_FILE:${generator}>)
+  endif()
+  add_custom_command(OUTPUT ${json} COMMAND ${program} ${json} DEPENDS ${generator} ${program}
+                     COMMENT "Exporting the pipelines of ${name}" VERBATIM)
+  # The library and its tuning both need the file, and Make would let them race to write it.
+  add_custom_target(${name}_pipelines DEPENDS ${json})
+endfunction()
+
+function(weft_add_kernel_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TARGET;SCHEDULES" "SOURCES;MODELS;OPTIONS;TUNE_OPTIONS")
+  if(arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "weft_add_kernel_library(${name}) does not understand: ${arg_UNPARSED_ARGUMENTS}")
+  elseif(NOT arg_SOURCES AND NOT arg_MODELS)
+    message(FATAL_ERROR "weft_add_kernel_library(${name}) needs SOURCES or MODELS")
+  endif()
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/${name}_weft)
+  file(MAKE_DIRECTORY ${folder}/library)
+
+  set(host_prefix "")
+  set(host_target "")
+  if(TARGET Weft::weft AND NOT CMAKE_CROSSCOMPILING)
+    set(weft $<TARGET_FILE:Weft::weft>)
+    set(autosched $<TARGET_FILE:Weft::autosched>)
+  else()
+    _weft_find_host_tools()
+    set(weft ${host_prefix}/bin/weft)
+    set(autosched ${host_prefix}/bin/autosched)
+  endif()
+
+  # What the tools are given, without and with the functions' names, and the files and targets behind it.
+  set(sources)
+  set(named_sources)
+  set(files)
+  set(targets ${host_target})
+  if(arg_SOURCES)
+    _weft_export_pipelines(${name} ${folder}/${name}.json "${host_prefix}" "${host_target}" ${arg_SOURCES})
+    foreach(list sources named_sources files)
+      list(APPEND ${list} ${folder}/${name}.json)
+    endforeach()
+    list(APPEND targets ${name}_pipelines)
+  endif()
+  foreach(model IN LISTS arg_MODELS)
+    string(REGEX MATCH "^([A-Za-z0-9_]+=)?(.*)" model ${model})
+    set(label "${CMAKE_MATCH_1}")
+    set(model "${CMAKE_MATCH_2}")
+    if(NOT model MATCHES "^(zoo|op):")
+      cmake_path(ABSOLUTE_PATH model NORMALIZE)
+      list(APPEND files ${model})
+    endif()
+    list(APPEND named_sources ${label}${model})
+    if(NOT model MATCHES "\\.weft$") # a plan is past tuning
+      list(APPEND sources ${model})
+    endif()
+  endforeach()
+
+  if(NOT arg_TARGET)
+    set(arg_TARGET opencl)
+  elseif(arg_TARGET MATCHES "\\.json$")
+    cmake_path(ABSOLUTE_PATH arg_TARGET NORMALIZE)
+    list(APPEND files ${arg_TARGET})
+  endif()
+
+  if(NOT arg_SCHEDULES)
+    set(arg_SCHEDULES ${CMAKE_CURRENT_BINARY_DIR}/${name}.jsonl)
+  endif()
+  cmake_path(ABSOLUTE_PATH arg_SCHEDULES NORMALIZE)
+  # A glob, so that the build notices when the first tuning run makes the file.
+  string(REGEX REPLACE "([[*?])" "[\\1]" pattern ${arg_SCHEDULES})
+  file(GLOB records CONFIGURE_DEPENDS ${pattern})
+  set(records_flag)
+  if(records)
+    set(records_flag --schedules ${records})
+  else()
+    message(STATUS "${name} uses default schedules until ${name}_tune writes ${arg_SCHEDULES}")
+  endif()
+
+  _weft_host_triple(triple)
+  set(archive ${folder}/library/lib${name}.a)
+  set(outputs ${archive} ${folder}/library/${name}.h)
+  set(command ${weft} compile ${named_sources} --library ${folder}/library --name ${name} --host ${triple}
+              --target ${arg_TARGET} ${records_flag} ${arg_OPTIONS})
+  # Make does not notice a changed command by itself.
+  file(CONFIGURE OUTPUT ${folder}/command.txt CONTENT "@command@" @ONLY)
+  add_custom_command(OUTPUT ${outputs} COMMAND ${command} DEPENDS ${weft} ${files} ${records} ${folder}/command.txt
+                     COMMENT "Compiling the kernel library ${name}" VERBATIM)
+  add_custom_target(${name}_compile ALL DEPENDS ${outputs})
+
+  add_library(${name} STATIC IMPORTED GLOBAL)
+  set_target_properties(${name} PROPERTIES IMPORTED_LOCATION ${archive} INTERFACE_INCLUDE_DIRECTORIES ${folder}/library
+                                           INTERFACE_LINK_LIBRARIES Weft::runtime)
+  add_dependencies(${name} ${name}_compile)
+
+  set(tuning)
+  foreach(source IN LISTS sources)
+    list(APPEND tuning COMMAND ${autosched} ${source} -o ${arg_SCHEDULES} --target ${arg_TARGET} ${arg_OPTIONS}
+                               ${arg_TUNE_OPTIONS})
+  endforeach()
+  add_custom_target(${name}_tune ${tuning} COMMENT "Tuning ${name} into ${arg_SCHEDULES}" USES_TERMINAL VERBATIM)
+  if(targets)
+    add_dependencies(${name}_compile ${targets})
+    add_dependencies(${name}_tune ${targets})
+  endif()
+  if(TARGET weft-worker AND NOT host_prefix)
+    add_dependencies(${name}_tune weft-worker)
+  endif()
+endfunction()

@@ -1,0 +1,191 @@
+#include "codegen/llvm/c_interface.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "runtime/error.h"
+
+namespace weft::codegen {
+namespace {
+
+using runtime::Plan;
+using runtime::TensorInfo;
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
+
+/// The runs of ASCII letters and digits, joined by single underscores.
+std::string words_of(const std::string& name) {
+  std::string words;
+  for (const char c : name) {
+    if (is_letter(c) || is_digit(c)) {
+      words += c;
+    } else if (!words.empty() && words.back() != '_') {
+      words += '_';
+    }
+  }
+  if (words.ends_with('_')) words.pop_back();
+  return words;
+}
+
+/// Hands out identifiers of the form PREFIX_NAME, each once.
+class Scope {
+ public:
+  std::string claim(const std::string& prefix, const std::string& name) {
+    const std::string words = words_of(name);
+    const std::string wanted = prefix + "_" + (words.empty() ? "unnamed" : words);
+    std::string identifier = wanted;
+    // Names that end in _t are the standard library's types.
+    for (int n = 2; identifier.ends_with("_t") || !taken_.insert(identifier).second; ++n) {
+      identifier = fmt::format("{}_{}", wanted, n);
+    }
+    return identifier;
+  }
+
+ private:
+  // Only a keyword with an underscore inside can match.
+  std::set<std::string> taken_{
+      "and_eq", "co_await",         "co_return",   "co_yield",      "const_cast",   "dynamic_cast",  "not_eq",
+      "or_eq",  "reinterpret_cast", "static_cast", "static_assert", "thread_local", "typeof_unqual", "xor_eq"};
+};
+
+/// The name in quotes, with nothing left in it that could end, nest or continue a comment.
+std::string in_comment(const std::string& name) {
+  std::string text;
+  for (const char c : name) {
+    const bool plain = c >= ' ' && c <= '~' && c != '*' && c != '?' && c != '\\';
+    text += plain ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+  }
+  return '"' + text + '"';
+}
+
+std::string c_type(DLDataType type) {
+  if (type.code == kDLFloat) return "float";
+  return type.code == runtime::bool_type.code ? "bool" : runtime::type_name(type) + "_t";
+}
+
+std::string type_code(DLDataType type) {
+  if (type.code == kDLFloat) return "kDLFloat";
+  return type.code == kDLInt ? "kDLInt" : type.code == kDLUInt ? "kDLUInt" : "6 /* kDLBool */";
+}
+
+std::string tensor_summary(const TensorInfo& tensor) {
+  std::string text = fmt::format("{}: {} {}", in_comment(tensor.name), runtime::shape_text(tensor.shape),
+                                 runtime::type_name(tensor.type));
+  if (const auto& quantization = tensor.quantization) {
+    text += fmt::format(", scale {}, zero point {}", quantization->scale, quantization->zero_point);
+  }
+  if (tensor.pitch)
+    text += fmt::format(", with a stride of up to {} on axis {}", tensor.pitch->max, tensor.pitch->axis);
+  return text;
+}
+
+std::string declaration(const CFunction& function) {
+  const Plan& plan = *function.plan;
+  Scope scope;
+  std::string comment =
+      fmt::format("/* Runs {}, compiled for the target {}.\n", in_comment(plan.name), in_comment(plan.target));
+  std::string parameters = "weft_context* context";
+  // The prefixes keep every name clear of keywords and of the application's macros.
+  const auto add = [&](const std::string& type, const char* prefix, const std::string& name,
+                       const std::string& summary) {
+    const std::string identifier = scope.claim(prefix, name);
+    comment += fmt::format(" *   {}  {}\n", identifier, summary);
+    parameters += fmt::format(",\n    {} {}", type, identifier);
+  };
+  for (const TensorInfo& input : plan.inputs) add("const DLTensor*", "in", input.name, tensor_summary(input));
+  for (const runtime::ScalarInfo& scalar : plan.scalars) {
+    add(c_type(scalar.type), "with", scalar.name,
+        fmt::format("{}: from {} to {}", in_comment(scalar.name), runtime::number_text(scalar.min, scalar.type),
+                    runtime::number_text(scalar.max, scalar.type)));
+  }
+  for (const TensorInfo& output : plan.outputs) add("const DLTensor*", "out", output.name, tensor_summary(output));
+  return fmt::format("{} */\nweft_status {}(\n    {});\n\n", comment, function.name, parameters);
+}
+
+std::string describer(const std::string& name, const TensorInfo& tensor) {
+  return fmt::format(R"(/* {} */
+static inline DLTensor {}(DLDeviceType device, void* data) {{
+  static int64_t shape[] = {{{}}};
+  DLTensor tensor = {{data, {{device, 0}}, {}, {{{}, {}, 1}}, shape, NULL, 0}};
+  return tensor;
+}}
+
+)",
+                     tensor_summary(tensor), name,
+                     tensor.shape.empty() ? "1" : fmt::format("{}", fmt::join(tensor.shape, ", ")), tensor.shape.size(),
+                     type_code(tensor.type), tensor.type.bits);
+}
+
+}  // namespace
+
+CInterface name_functions(const std::string& library, std::span<const Plan> plans) {
+  CInterface interface{.prefix = words_of(library)};
+  if (interface.prefix.empty() || is_digit(interface.prefix[0])) interface.prefix = words_of("lib_" + library);
+  Scope scope;
+  interface.load_function = scope.claim(interface.prefix, "load");
+  for (const Plan& plan : plans) {
+    const std::string name = scope.claim(interface.prefix, plan.name);
+    for (const char* taken : {"weft_context", "weft_model", "weft_stub", "weft_last", "weft_log", "weft_status",
+                              "weft_scalar", "weft_parameter", "weft_arguments"}) {
+      if (!name.starts_with(taken)) continue;
+      throw runtime::Error(WEFT_INVALID_ARGUMENT,
+                           fmt::format("the function '{}' would be among the runtime's own; rename the library", name));
+    }
+    interface.functions.push_back({&plan, name});
+  }
+  // Last, so that no describer takes the name that a plan wanted.
+  for (CFunction& function : interface.functions) {
+    for (size_t i = 0; i < function.plan->inputs.size(); ++i) {
+      function.describers.push_back(scope.claim(function.name, fmt::format("input_{}", i)));
+    }
+    for (size_t i = 0; i < function.plan->outputs.size(); ++i) {
+      function.describers.push_back(scope.claim(function.name, fmt::format("output_{}", i)));
+    }
+  }
+  return interface;
+}
+
+std::string header_text(const CInterface& interface) {
+  std::string body;
+  for (const CFunction& function : interface.functions) {
+    body += declaration(function);
+    auto name = function.describers.begin();
+    for (const TensorInfo& input : function.plan->inputs) body += describer(*name++, input);
+    for (const TensorInfo& output : function.plan->outputs) body += describer(*name++, output);
+  }
+  return fmt::format(R"(/* The kernel library {0}, generated by Weft. Valid as C99 and as C++.
+ *
+ * A function checks its arguments, runs, and returns WEFT_OK, or else a status that weft_last_error() explains. If any
+ * tensor is in host memory, it returns once the outputs are written. If all are cl_mem buffers, it returns once the work
+ * is on the context's queue. Threads may call it at the same time; on one context they take turns.
+ *
+ * After each function come helpers that describe its tensors, dense, at `data`: host memory for kDLCPU, or a cl_mem for
+ * kDLOpenCL. Set `strides` or `byte_offset` on the result where you need them.
+ */
+#ifndef WEFT_LIBRARY_{0}_H
+#define WEFT_LIBRARY_{0}_H
+
+#include <stdbool.h>
+#include <weft/runtime.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Builds the kernels and uploads the constants of every function now. Otherwise each does so at its first call in a
+ * context. They are freed with the context. */
+weft_status {1}(weft_context* context);
+
+{2}#ifdef __cplusplus
+}}
+#endif
+
+#endif
+)",
+                     interface.prefix, interface.load_function, body);
+}
+
+}  // namespace weft::codegen

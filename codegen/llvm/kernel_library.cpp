@@ -1,0 +1,57 @@
+#include "codegen/llvm/kernel_library.h"
+
+#include <fmt/core.h>
+
+#include "codegen/llvm/c_interface.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+
+namespace weft::codegen {
+namespace {
+
+std::string big_endian(size_t value) {
+  return {static_cast<char>(value >> 24), static_cast<char>(value >> 16), static_cast<char>(value >> 8),
+          static_cast<char>(value)};
+}
+
+/// With no time or owner, so that the same input gives the same archive.
+std::string member(std::string_view name, std::string_view contents) {
+  return fmt::format("{:<16}{:<12}{:<6}{:<6}{:<8}{:<10}`\n{}{}", name, 0, 0, 0, 644, contents.size(), contents,
+                     contents.size() % 2 ? "\n" : "");
+}
+
+/// A System V archive of one object, with the index of symbols that linkers need. Written here so that no archiver for
+/// the other machine is needed.
+std::string archive_of(const runtime::Bytes& object, const CInterface& interface) {
+  const std::string magic = "!<arch>\n";
+  const size_t count = interface.functions.size() + 1;
+  const auto index = [&](size_t object_offset) {
+    std::string table = big_endian(count);
+    for (size_t i = 0; i < count; ++i) table += big_endian(object_offset);
+    for (const CFunction& function : interface.functions) table += function.name + '\0';
+    return member("/", table + interface.load_function + '\0');
+  };
+  return magic + index(magic.size() + index(0).size()) +
+         member("stubs.o/", {reinterpret_cast<const char*>(object.data()), object.size()});
+}
+
+}  // namespace
+
+LibraryFiles write_kernel_library(std::span<const runtime::Plan> plans, const LibraryOptions& options) {
+  if (options.name.empty() || options.name.find('/') != std::string::npos) {
+    throw runtime::Error(WEFT_INVALID_ARGUMENT,
+                         fmt::format("'{}' will not do as the name of a library's files", options.name));
+  }
+  const CInterface interface = name_functions(options.name, plans);
+  const std::string archive = archive_of(emit_host_stubs(interface, options.host), interface);
+  const std::string header = header_text(interface);
+
+  runtime::make_folders(options.folder);
+  LibraryFiles files{fmt::format("{}/{}.h", options.folder, options.name),
+                     fmt::format("{}/lib{}.a", options.folder, options.name)};
+  runtime::replace_file(files.archive, std::as_bytes(std::span(archive)));
+  runtime::replace_file(files.header, std::as_bytes(std::span(header)));
+  return files;
+}
+
+}  // namespace weft::codegen

@@ -1,0 +1,171 @@
+// Generated headers and archives, linked into a C program for this machine and for others.
+#include "codegen/llvm/kernel_library.h"
+
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include "runtime/files.h"
+#include "tests/runtime/sample_plan.h"
+#include "tests/support/system.h"
+#include "worker/client.h"
+
+namespace weft::codegen {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::ThrowsMessage;
+using namespace weft::testing;
+
+/// Writes each of its scalars, one of every size, to its output.
+runtime::Plan echo_plan() {
+  const auto integer = [](const char* name, DLDataType type, int64_t min, int64_t max) {
+    return runtime::ScalarInfo{name, type, min, max};
+  };
+  runtime::Plan plan{.name = "echo",
+                     .outputs = {{"echoed", {kDLInt, 64, 1}, {7}}},
+                     .scalars = {integer("a", runtime::bool_type, 0, 1),
+                                 integer("b", {kDLInt, 8, 1}, -128, 127),
+                                 integer("c", {kDLUInt, 16, 1}, 0, 65535),
+                                 integer("d", {kDLInt, 64, 1}, INT64_MIN, 0),
+                                 {"e", {kDLFloat, 32, 1}, 0.0, 4.0},
+                                 integer("f", {kDLInt, 32, 1}, INT32_MIN, 0),
+                                 integer("g", {kDLUInt, 64, 1}, 0, -1)},
+                     .kernels = {{"echo", R"(
+__kernel void echo(uchar a, char b, ushort c, long d, float e, int f, ulong g, __global long* out) {
+  out[0] = a; out[1] = b; out[2] = c; out[3] = d; out[4] = (int)(e * 10); out[5] = f; out[6] = g >> 1;
+})"}},
+                     .launches = {{}}};
+  for (uint32_t i = 0; i < plan.scalars.size(); ++i) plan.launches[0].arguments.push_back(runtime::Argument::scalar(i));
+  plan.launches[0].arguments.push_back(runtime::Argument::output(0));
+  return plan;
+}
+
+class KernelLibrary : public ::testing::Test {
+ protected:
+  /// Runs in the test's folder.
+  std::string succeeds(const std::string& command) const {
+    const ShellResult result = shell("cd " + shell_word(folder.path()) + " && " + command);
+    EXPECT_EQ(result.status, 0) << command << "\n" << result.output;
+    return result.output;
+  }
+
+  void generate(const std::string& host) const { write_kernel_library(plans, {"demo", folder.path(), host}); }
+
+  void build_app(const std::string& flags, const std::string& targets) const {
+    succeeds(
+        fmt::format("cmake -G Ninja -S {0}/tests/library/app -B . -DWEFT_SOURCE={0} -DKERNELS=\"$PWD\" "
+                    "-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 {1} && ninja {2}",
+                    shell_word(WEFT_SOURCE_DIR), flags, targets));
+  }
+
+  static void expect_right_answers(const std::string& output, int pointer_bits) {
+    EXPECT_THAT(output, HasSubstr(fmt::format(R"(pointer bits: {}
+right: 128
+status 1: input 'image' of 'sample' is null
+status 1: scalar 'gain' of 'sample' must be float32 from 0 to 10, but is 11
+status 1: output 'result' of 'sample' must be 4x32 float32, but is 4x32 int32
+echo: 1 -7 65535 -9223372036854775808 25 -70000 9223372036854775807
+)",
+                                              pointer_bits)));
+  }
+
+  /// Cross-compiles the application and the worker, and runs both on Oclgrind under qemu.
+  void run_under_qemu(const std::string& host, const std::string& toolchain, const std::string& debian,
+                      int bits) const {
+    const std::string processor = toolchain.substr(0, toolchain.find('-'));
+    const std::string sysroot = shell_word(WEFT_BINARY_DIR "/sysroot-" + debian);
+    if (shell(fmt::format("test -s {}/vendors/oclgrind.icd && which {}-g++ qemu-{}", sysroot, toolchain, processor))
+            .status) {
+      GTEST_SKIP() << "needs qemu-user, g++-" << toolchain << ", and: scripts/arm-sysroot " << debian << " " << sysroot;
+    }
+    generate(host);
+    build_app(
+        fmt::format("-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_C_COMPILER={0}-gcc -DCMAKE_CXX_COMPILER={0}-g++", toolchain),
+        "app weft-worker");
+    const std::string qemu = fmt::format(
+        "env -u WEFT_DEVICE OCLGRIND_DISABLE_PCH=1 OCL_ICD_VENDORS={0}/vendors/oclgrind.icd WEFT_CACHE_DIR= qemu-{1} "
+        "-L {0} ",
+        sysroot, processor);
+    expect_right_answers(succeeds(qemu + "./app"), bits);
+
+    worker::Client client(worker::remote_command(qemu + shell_word(folder / "weft/bin/weft-worker")));
+    EXPECT_EQ(client.device().address_bits, bits);
+    const worker::PlanId id = client.load(plans[0], {.inputs = {{blob_of(ramp(0, 1))}}, .scalars = {2.0}}, 120);
+    EXPECT_EQ(client.time_launches(id, {}, 120).size(), 2);
+    EXPECT_EQ(*client.outputs(id, 120)[0], *blob_of(sample_result(2)));
+  }
+
+  TemporaryFolder folder;
+  std::vector<runtime::Plan> plans{sample_plan(), echo_plan()};
+};
+
+TEST_F(KernelLibrary, AReleaseProgramIsSmallAndLinksNoCompiler) {
+  generate("");
+  build_app("-DCMAKE_BUILD_TYPE=Release", "app");
+  expect_right_answers(succeeds("./app"), 8 * sizeof(void*));
+  EXPECT_THAT(succeeds("ldd app"), AllOf(HasSubstr("libc."), Not(ContainsRegex("LLVM|isl|protobuf|fmt|OpenCL"))));
+  succeeds("strip app");
+  const size_t bytes = runtime::read_file(folder / "app").size();
+  fmt::print("the stripped program has {} bytes\n", bytes);
+  EXPECT_LE(bytes, 300'000);
+}
+
+TEST_F(KernelLibrary, LinksWithClangAndLibcxxIntoASharedLibraryWith16KbPages) {
+  generate("");
+  build_app(
+      "-DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_CXX_FLAGS=-stdlib=libc++ "
+      "-DCMAKE_SHARED_LINKER_FLAGS=-fuse-ld=lld -DWEFT_WARNINGS_AS_ERRORS=ON",
+      "app shared_app");
+  expect_right_answers(succeeds("./app"), 8 * sizeof(void*));
+  EXPECT_EQ(succeeds("readelf -lW libshared_app.so | awk '/LOAD/ { print $NF }' | uniq"), "0x4000\n");
+  EXPECT_THAT(succeeds("readelf -d libshared_app.so"), AllOf(HasSubstr("libc++"), Not(HasSubstr("libstdc++"))));
+}
+
+TEST_F(KernelLibrary, RunsInA32BitArmProcess) {
+  run_under_qemu("armv7l-linux-gnueabihf", "arm-linux-gnueabihf", "armhf", 32);
+}
+
+TEST_F(KernelLibrary, RunsInA64BitArmProcess) { run_under_qemu("aarch64-linux-gnu", "aarch64-linux-gnu", "arm64", 64); }
+
+TEST_F(KernelLibrary, TheAndroidObjectIsPositionIndependentAndExportsOnlyItsFunctions) {
+  generate("aarch64-linux-android");
+  EXPECT_THAT(succeeds("readelf -h libdemo.a"), AllOf(HasSubstr("AArch64"), HasSubstr("ELF64")));
+  EXPECT_EQ(
+      succeeds("readelf -sW libdemo.a | awk '/GLOBAL/ { print ($7 == \"UND\" ? \"needs\" : \"has\"), $8 }' | sort"),
+      "has demo_echo\nhas demo_load\nhas demo_sample\nneeds weft_stub_call\nneeds weft_stub_load\n");
+  // The linker refuses code that is not position-independent here.
+  succeeds("ld.lld-19 -shared -z text -z max-page-size=16384 -u demo_sample libdemo.a -o libdemo.so");
+  EXPECT_THAT(succeeds("readelf -dW --dyn-syms libdemo.so"),
+              AllOf(HasSubstr("demo_sample"), Not(HasSubstr("TEXTREL"))));
+}
+
+TEST_F(KernelLibrary, AnyNamesGiveAHeaderThatIsValidCAndCxx) {
+  plans.clear();
+  for (const char* name : {"assert", "load", "a/b", "a.b", "a b_input_0", "", "t", "9 */ \xc3\xa9\n?\?/"}) {
+    plans.push_back(sample_plan());
+    plans.back().name = plans.back().outputs[0].name = plans.back().scalars[0].name = name;
+    plans.back().inputs = {plans.back().inputs[0], {name, runtime::bool_type, {}}, {name, {kDLFloat, 16, 1}, {1}}};
+  }
+  write_kernel_library(plans, {"static", folder.path()});
+  const std::string flags =
+      " -Wall -Wextra -pedantic -Werror -fsyntax-only -I " + shell_word(WEFT_SOURCE_DIR "/include");
+  succeeds("echo '#include \"static.h\"' | cc -x c -std=c99" + flags + " -");
+  succeeds("echo '#include \"static.h\"' | c++ -x c++ -std=c++11" + flags + " -");
+  EXPECT_EQ(succeeds("nm -g --defined-only libstatic.a | awk '/ T / { print $3 }' | LC_ALL=C sort | xargs"),
+            "static_9 static_a_b static_a_b_2 static_a_b_input_0 static_assert_2 static_load static_load_2 static_t_2 "
+            "static_unnamed\n");
+}
+
+TEST_F(KernelLibrary, AnUnknownHostIsRefusedAndNothingIsWritten) {
+  for (const char* host : {"banana", "x86_64-pc-windows-msvc", "aarch64_be-linux-gnu", "arm-linux"}) {
+    EXPECT_THAT([&] { generate(host); },
+                ThrowsMessage<runtime::Error>(AllOf(HasSubstr(host), HasSubstr("aarch64-linux-android"))));
+  }
+  EXPECT_EQ(list_folder(folder.path()).size(), 0);
+}
+
+}  // namespace
+}  // namespace weft::codegen
