@@ -1,0 +1,54 @@
+#pragma once
+
+// Cuts a pipeline into kernels, and presents each as a small pipeline that can be scheduled and timed alone.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/schedule.h"
+#include "weft/target.h"
+
+namespace weft::autoscheduler {
+
+/// The stages of one kernel.
+struct Task {
+  /// Of the structure: shapes, types and expressions, but no names and no weights. Equal keys take equal schedules.
+  std::string key;
+  std::string label;  // for people
+  /// One output. What the kernel reads from other kernels are its inputs; weights stay constants.
+  Pipeline pipeline;
+  std::int64_t flops = 0;
+  std::int64_t bytes = 0;  // the least that it must read and write
+  /// For each of `tensors_of(pipeline)`, the tensor that it stands for in the pipeline that was cut.
+  std::vector<Tensor> originals;
+};
+
+/// A part of the pipeline, and the ways to run it. Each alternative lists its kernels; a second one fuses two layers.
+struct Choice {
+  std::vector<std::vector<Task>> alternatives;
+};
+
+/// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times.
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target);
+
+/// The best that is known for a key.
+struct Tuned {
+  std::string trace;  // `Schedule::to_json` of a schedule of the task's pipeline
+  double microseconds = 0;
+};
+using TunedLookup = std::function<std::optional<Tuned>(const std::string& key)>;
+
+struct ScheduledKernel {
+  Task task;
+  std::string trace;
+  bool tuned = false;
+};
+
+/// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. A
+/// choice goes by measured times if all of its kernels have them, else by the analytic model.
+std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup);
+
+}  // namespace weft::autoscheduler

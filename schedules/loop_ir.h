@@ -1,0 +1,132 @@
+#pragma once
+
+// The loop IR: what a schedule lowers to, what the verifier checks, and what code generation prints.
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "dsl/ir.h"
+#include "weft/schedule.h"
+
+namespace weft::ir {
+
+enum class LoopKind : std::uint8_t { serial, unrolled, vectorized };
+
+struct StmtNode;
+using Stmt = std::shared_ptr<const StmtNode>;
+using Block = std::vector<Stmt>;
+
+/// Every thread of a group runs every statement, except inside a `spread`.
+///
+/// The variables of a `loop`, a `spread` and a launch are always within their extents. One that a `bind` or a `let`
+/// defines has only a nominal extent, and is within it only where a guard says so: `simplify`, which trusts extents,
+/// may be used only once such variables have been substituted away.
+struct StmtNode {
+  enum class Kind : std::uint8_t {
+    /// Runs `body` for each value of vars[0].
+    loop,
+    /// Runs `body` once for each point of `vars`, the group sharing the points out, so that any two may run at once on
+    /// different threads. The body uses no thread variable of the launch, and holds no barrier and no other spread. A
+    /// private buffer that it touches belongs to the point, and is touched nowhere else.
+    spread,
+    /// Defines `vars` for the rest of the block, as the mixed-radix digits of the number whose digits are `from`. The
+    /// radices are the extents, the last is the least significant, and vars[0] takes whatever is left. A split is
+    /// {outer, inner} -> {parent}; a fuse is {fused} -> {parts}.
+    bind,
+    /// Defines vars[0] as `value` for the rest of the block. It is the origin of a region plus an offset in it.
+    let,
+    /// Runs `body` if `value` holds.
+    guard,
+    /// buffer[indices] = value
+    store,
+    /// Runs `body`, which gives the local or private `buffer` its values. What the buffer held before is undefined from
+    /// here on. With `prefetch`, the values are computed that many iterations of the enclosing loop ahead; they depend
+    /// only on buffers that the kernel does not write, and the stores still happen here.
+    produce,
+    /// Orders the group's accesses to local memory.
+    barrier,
+  };
+
+  Kind kind;
+  std::vector<Axis> vars;
+  std::vector<Axis> from;
+  LoopKind loop_kind = LoopKind::serial;
+  Expr value;
+  Tensor buffer;
+  std::vector<Expr> indices;
+  int prefetch = 0;
+  Block body;
+  Tensor stage;  // the user's stage that a store or a produce belongs to, for diagnostics
+};
+using StmtKind = StmtNode::Kind;
+
+Stmt make_loop(Axis var, LoopKind kind, Block body);
+Stmt make_spread(std::vector<Axis> vars, Block body);
+Stmt make_bind(std::vector<Axis> from, std::vector<Axis> to);
+Stmt make_let(Axis var, Expr value);
+Stmt make_guard(Expr condition, Block body);
+Stmt make_store(Tensor buffer, std::vector<Expr> indices, Expr value, Tensor stage);
+Stmt make_produce(Tensor buffer, Block body, Tensor stage, int prefetch = 0);
+Stmt make_barrier();
+Stmt with_body(const Stmt& stmt, Block body);
+/// `body`, under a guard unless `condition` is always true.
+Block guarded(const Expr& condition, Block body);
+void append(Block& block, const Block& more);
+
+/// The value of each variable that a `bind` defines, in terms of its `from`.
+std::vector<Expr> bound_values(const StmtNode& bind);
+
+/// Calls `f` on each statement, parents first.
+void visit(const Block& block, const std::function<void(const Stmt&)>& f);
+/// Calls `f` on the value and the indices of each statement.
+void visit_exprs(const Block& block, const std::function<void(const Expr&)>& f);
+/// Rebuilds from the leaves up, putting what `f` returns in place of each statement.
+Block rewrite(const Block& block, const std::function<Block(const Stmt&)>& f);
+/// Applies `f` to the value and the indices of each statement.
+Block rewrite_exprs(const Block& block, const std::function<Expr(const Expr&)>& f);
+
+/// Memory that a kernel touches. Loads and stores name it by `tensor`, whose shape bounds their indices. A global or
+/// constant buffer is the pipeline's own tensor; a local or private one is made by lowering, with the tile's shape.
+struct KernelBuffer {
+  Tensor tensor;
+  Memory memory = Memory::global;
+  /// An injective map from indices to positions in storage, in terms of `dims`. It is applied after verification.
+  std::vector<Axis> dims;
+  Expr position;
+  std::int64_t elements = 0;  // of storage, padding included
+  /// Global and constant: the tensor that owns the storage. It is another when this one is written in place in that.
+  Tensor owner;
+  /// Local: the first byte in the group's memory. Buffers with disjoint lifetimes overlap.
+  std::int64_t offset = 0;
+  Tensor stage;  // the user's tensor, for diagnostics
+
+  std::int64_t bytes() const { return elements * static_cast<std::int64_t>(size_of(tensor.type())); }
+};
+
+/// One launch. It must write each element of `root` exactly once, and may read any element of another global buffer.
+/// Its expressions hold no reduction and no inlined marker, and their free variables are those below or params.
+struct Kernel {
+  Tensor root;
+  std::vector<Axis> groups;   // one group for each point
+  std::vector<Axis> threads;  // one thread in the group for each point
+  std::vector<KernelBuffer> buffers;
+  std::vector<std::pair<Tensor, Var>> pitches;  // for each pitched input, the stride that its `position` uses
+  Block body;
+
+  const KernelBuffer& buffer(const Tensor& tensor) const;
+  std::int64_t group_count() const;
+  std::int64_t thread_count() const;
+  std::int64_t local_bytes() const;
+  /// The owners of the global and constant buffers, in order, then the params and pitches: the kernel's arguments.
+  std::vector<Tensor> buffer_arguments() const;
+  std::vector<Var> scalar_arguments() const;
+};
+
+/// Readable text, for tests and for debugging.
+std::string to_string(const Kernel& kernel);
+/// Text that is equal for kernels which differ only in names, so that they can share their code.
+std::string fingerprint(const Kernel& kernel);
+
+}  // namespace weft::ir

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "schedules/loop_ir.h"
+#include "weft/target.h"
+
+namespace weft::ir {
+
+/// The stages that get a kernel, in the order of their launches.
+std::vector<Tensor> kernel_roots(const Schedule& schedule);
+
+/// The kernel of one of `kernel_roots`, ready for the verifier. Throws if the schedule leaves a stage unbound, crosses
+/// a memory scope, places a stage where a reader cannot see it, or passes a limit of `target`.
+Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target);
+
+}  // namespace weft::ir
