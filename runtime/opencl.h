@@ -70,8 +70,8 @@ T query(Function function, const char* call, Keys... keys) {
     if (size > 0) check(function(keys..., size, value.data(), nullptr), call);
     value.erase(value.find_last_not_of(std::string_view(" \n\0", 3)) + 1);
   } else {
-    check(function(keys..., sizeof(T), &value, nullptr),
-          call);  // NOLINT(bugprone-sizeof-expression): T may be a handle
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a handle
+    check(function(keys..., sizeof(T), &value, nullptr), call);
   }
   return value;
 }
