@@ -22,6 +22,7 @@ PUBLIC_HEADERS = {
     "target": "schedules",
     "compile": "codegen",
     "autoschedule": "autoscheduler",
+    "model": "models",
     "library": "tools",
     "weft": "tools",
 }

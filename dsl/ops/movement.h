@@ -1,0 +1,54 @@
+#pragma once
+
+// Operators that only move elements, beyond the public pad, reshape, transpose and concat.
+
+#include "weft/ops.h"
+
+namespace weft::ops {
+
+/// Element i of each dimension is element `begin + i * step` of `input`. Steps may be negative; none means 1.
+Tensor slice(const std::string& name, const Tensor& input, const Shape& begin, const Shape& shape,
+             const Shape& step = {});
+/// The part of `input` from `begin` along one axis.
+Tensor slice_axis(const std::string& name, const Tensor& input, int axis, std::int64_t begin, std::int64_t extent);
+
+enum class Border : std::uint8_t {
+  edge,       // a a | a b c
+  reflect,    // c b | a b c
+  symmetric,  // b a | a b c
+  wrap,       // b c | a b c
+};
+Tensor pad_border(const std::string& name, const Tensor& input, const Shape& before, const Shape& after, Border border);
+
+/// `input` broadcast against `shape`.
+Tensor expand(const std::string& name, const Tensor& input, const Shape& shape);
+Tensor tile(const std::string& name, const Tensor& input, const Shape& repeats);
+
+// A negative index counts from the end, and one that is out of range is clamped.
+
+/// Replaces `axis` with the dimensions of `indices`, whose first `batch_dims` are shared with `input`.
+Tensor gather(const std::string& name, const Tensor& input, const Tensor& indices, int axis, int batch_dims = 0);
+/// The last dimension of `indices` holds coordinates in the dimensions of `input` that follow `batch_dims`.
+Tensor gather_nd(const std::string& name, const Tensor& input, const Tensor& indices, int batch_dims = 0);
+/// An index that was read from a tensor, as an i32 inside `extent`.
+Expr checked_index(const Expr& index, std::int64_t extent);
+
+/// On four dimensions, with channels at `channel_axis` (1 or 3). The deep channel is (by, bx, c), or with
+/// `blocks_last` (c, by, bx).
+Tensor depth_to_space(const std::string& name, const Tensor& input, std::int64_t block, int channel_axis,
+                      bool blocks_last = false);
+Tensor space_to_depth(const std::string& name, const Tensor& input, std::int64_t block, int channel_axis);
+
+/// How one axis is resized: output position i reads `count` input positions, from `positions[i * count]` on.
+struct Taps {
+  int axis = 0;
+  int count = 1;
+  std::vector<double> positions;  // whole numbers, which `resample` clamps to the input
+  std::vector<double> weights;    // one for each position; none to copy the nearest element, of any type
+};
+/// Taps that interpolate linearly at each of `coordinates`.
+Taps linear_taps(int axis, const std::vector<double>& coordinates);
+/// Resizes by `taps`, at most one for each axis. Weighted taps need floats.
+Tensor resample(const std::string& name, const Tensor& input, const std::vector<Taps>& taps);
+
+}  // namespace weft::ops

@@ -1,0 +1,48 @@
+#pragma once
+
+// Functions of one element: activations, the integer arithmetic that the DSL lacks, and quantisation.
+
+#include <cstdint>
+
+#include "weft/expr.h"
+
+namespace weft::ops {
+
+Expr logistic(const Expr& x);
+Expr hard_swish(const Expr& x);
+/// Also PReLU.
+Expr leaky_relu(const Expr& x, const Expr& slope);
+Expr elu(const Expr& x, double alpha = 1);
+Expr gelu(const Expr& x, bool tanh_approximation);
+Expr softplus(const Expr& x);
+/// -1, 0 or 1 in the type of `x`; NaN for NaN.
+Expr sign(const Expr& x);
+/// The nearest whole float, with halves away from zero.
+Expr round_away(const Expr& x);
+
+/// Integer division and remainder as in C.
+Expr truncating_div(const Expr& a, const Expr& b);
+Expr truncating_mod(const Expr& a, const Expr& b);
+/// An integer to an integer power, wrapping. A negative power gives the truncated quotient.
+Expr integer_pow(const Expr& base, const Expr& exponent);
+
+/// The integer `x`, clamped to the range of the narrower `type` and cast to it.
+Expr saturate(Type type, const Expr& x);
+
+/// A real multiplier as `mantissa * 2^(shift - 31)`, with the mantissa's magnitude in [2^30, 2^31) or 0.
+struct FixedPoint {
+  std::int32_t mantissa = 0;
+  int shift = 0;
+
+  static FixedPoint of(double multiplier);
+};
+/// The i32 `a * b / 2^31`, with halves rounded up.
+Expr doubling_high_multiply(const Expr& a, const Expr& b);
+/// The i32 `x / 2^count`, with halves away from zero.
+Expr rounding_shift(const Expr& x, const Expr& count);
+/// The i32 `x` times a multiplier, by those two steps: TFLite's double rounding.
+Expr rescale(const Expr& x, FixedPoint multiplier);
+/// The same for an i64 `x`, with the 16-bit mantissa and single rounding of TFLite's int16 kernels.
+Expr rescale_wide(const Expr& x, const Expr& mantissa, const Expr& shift);
+
+}  // namespace weft::ops

@@ -1,0 +1,84 @@
+#pragma once
+
+// Whole networks: TFLite and ONNX files, and the zoo. Each becomes one `Pipeline`.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "weft/pipeline.h"
+
+namespace weft {
+
+/// An integer q stands for the real number `scale * (q - zero_point)`.
+struct Quantization {
+  std::vector<float> scales;              ///< None if not quantised; else one, or one for each position along `axis`.
+  std::vector<std::int32_t> zero_points;  ///< One for each scale.
+  int axis = 0;
+
+  bool operator==(const Quantization&) const = default;
+};
+
+/// One use of a custom operator in a model file.
+struct CustomCall {
+  /// A single number is a list of one.
+  using Attribute = std::variant<std::vector<std::int64_t>, std::vector<double>, std::string>;
+
+  std::string name;            ///< For the stages to make.
+  std::vector<Tensor> inputs;  ///< In the file's layout. One that the file leaves out is not `defined`.
+  std::vector<Quantization> input_quantization;
+  std::vector<Quantization> output_quantization;
+  /// ONNX attributes, or TFLite custom options that are a FlexBuffers map.
+  std::map<std::string, Attribute> attributes;
+  std::vector<std::byte> options;  ///< TFLite custom options, as stored.
+};
+/// Defines an operator in the DSL, and returns its outputs. It may be called more than once for one use.
+using CustomOperator = std::function<std::vector<Tensor>(const CustomCall& call)>;
+
+struct ModelOptions {
+  /// f16 or f32: how to store the floats between operators. Inputs and outputs keep the file's types.
+  std::optional<Type> precision;
+  /// The first extent of each input. If not given, a free one is 1.
+  std::optional<std::int64_t> batch;
+  /// Shapes of inputs, by name.
+  std::map<std::string, Shape> shapes;
+  /// Inputs to bind as constants, by name. The pipeline does not take them.
+  std::map<std::string, Buffer> constants;
+  /// Tensors to cut the model at, in place of its own outputs.
+  std::vector<std::string> outputs;
+  /// Makes every other operator's result an output too, after the model's own.
+  bool keep_tensors = false;
+  /// Definitions by operator name. They take precedence over Weft's own.
+  std::map<std::string, CustomOperator> custom_operators;
+};
+
+/// What a model file says of a tensor, beyond its name, type and shape.
+struct TensorInfo {
+  Quantization quantization;
+  std::string op;     ///< The file's name for the operator that computes it, or empty.
+  int op_index = -1;  ///< That operator's position in the file.
+};
+
+struct Model {
+  /// Named after the file. Its inputs and outputs have the file's names, order, layout and types.
+  Pipeline pipeline;
+  std::vector<TensorInfo> inputs;   ///< One for each input of `pipeline`.
+  std::vector<TensorInfo> outputs;  ///< One for each output of `pipeline`.
+  std::size_t own_outputs = 0;      ///< How many outputs come before those that `keep_tensors` adds.
+  std::vector<std::string> notes;   ///< Choices that the user should hear of, such as a batch of 1.
+};
+
+/// Reads a TFLite or ONNX file. If Weft cannot run it, one `Error` lists every operator that is to blame.
+Model load_model(const std::string& path, const ModelOptions& options = {});
+
+/// A network with seeded weights, on NHWC images: "mobilenet_v1", "mobilenet_v2", "resnet18", "squeezenet1_1" or
+/// "unet". `type` is f32 or f16.
+Pipeline zoo(std::string_view name, std::int64_t batch = 1, Type type = f32);
+
+}  // namespace weft

@@ -1,0 +1,144 @@
+#pragma once
+
+// A model between its file and its pipeline. Values keep the file's layout: an importer defines each operator on the
+// file's own axes, and `assign_layouts` later permutes whole stages, so that no definition deals with layouts.
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "weft/model.h"
+#include "weft/ops.h"
+
+namespace weft::models {
+
+using ValueId = int;
+/// An optional input that was left out. A definition sees a tensor that is not `defined`.
+constexpr ValueId no_value = -1;
+
+/// A node's meaning in the DSL. It is called once to learn the types and shapes of the results, and again to build the
+/// pipeline, so it must capture by value. It may return one of its inputs.
+using Definition = std::function<Tensor(const std::string& name, const std::vector<Tensor>& inputs)>;
+using MultiDefinition = std::function<std::vector<Tensor>(const std::string& name, const std::vector<Tensor>& inputs)>;
+
+/// Inputs: data, filter, and optionally a bias. Integers have the zero points of their values' quantisation subtracted,
+/// and are summed in i32.
+struct Convolution {
+  Window window;
+  std::int64_t groups = 1;
+  bool transposed = false;
+  bool channels_first = false;  // of the data and the result
+  /// The transposition that makes the filter (size..., c / groups, f), or (size..., c, f / groups) if `transposed`.
+  std::vector<int> filter_order;
+  /// What follows the bias, such as an activation or a requantisation. Its operand has channels last.
+  Epilogue epilogue;
+};
+
+/// Inputs: data, scale, bias, mean and variance, the last four with one element for each position along `axis`.
+struct BatchNorm {
+  double epsilon = 1e-5;
+  int axis = 1;
+};
+
+/// Floats to `type`, by the quantisation of the node's output: x / scale, rounded, plus the zero point, saturated.
+struct Quantize {
+  Type type = i8;
+  bool halves_to_even = true;  // or else away from zero
+};
+/// Integers to the floats of `type`.
+struct Dequantize {
+  Quantization quantization;
+  Type type = f32;
+};
+
+/// A node that cannot be computed. It is an error only if an output depends on it.
+struct Unsupported {
+  std::string reason;  // empty if the node is only waiting on another such node's result
+};
+
+using Operation = std::variant<Definition, MultiDefinition, Convolution, BatchNorm, Quantize, Dequantize, Unsupported>;
+
+struct Value {
+  std::string name;
+  Type type = f32;
+  Shape shape;
+  Quantization quantization;
+  bool known = true;      // false after an unsupported node, where type and shape mean nothing
+  bool constant = false;  // depends on no input
+  bool internal = false;  // made by an importer or a pass: the file has no such tensor
+  int producer = -1;      // in `Graph::nodes`
+  Tensor tensor;          // what definitions see while importing: a placeholder, or stages of constants
+};
+
+struct Node {
+  std::string op;     // the file's name for the operator
+  int op_index = -1;  // its position in the file
+  Operation operation;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+};
+
+/// A value that a node is to compute.
+struct Result {
+  std::string name;
+  Quantization quantization;
+  bool internal = false;
+};
+
+class Graph {
+ public:
+  /// Applies the options' `shapes`, `batch` and `constants`. In `shape`, a free extent is negative. A `batch` replaces
+  /// a fixed first extent only if `resizable`.
+  ValueId add_input(const std::string& name, Type type, Shape shape, const ModelOptions& options,
+                    Quantization quantization = {}, bool resizable = false);
+  /// `data` may be empty.
+  ValueId add_constant(const std::string& name, Buffer data, Quantization quantization = {});
+  /// Appends a node, and returns its outputs. The definition may give more tensors than `results` asks for. If an input
+  /// is not `known`, or the operation is `Unsupported`, neither are the outputs. Throws what the definition throws, and
+  /// then adds nothing.
+  std::vector<ValueId> add(const std::string& op, int op_index, Operation operation, std::vector<ValueId> inputs,
+                           const std::vector<Result>& results);
+
+  /// References last until the next value is added.
+  const Value& operator[](ValueId id) const { return values.at(id); }
+  /// The elements of a value, which are computed when first asked for. Throws unless it is `constant`. The reference
+  /// lasts as long as the graph.
+  const Buffer& data(ValueId id);
+  /// The same as whole numbers, exact over the whole range of an i64.
+  std::vector<std::int64_t> integers(ValueId id);
+
+  /// The stages of `node`, given those of its inputs.
+  std::vector<Tensor> define(const Node& node, const std::vector<Tensor>& inputs) const;
+
+  // A pass may edit these, as long as each node comes after the producers of its inputs. One that no output depends on
+  // is ignored.
+  std::vector<Value> values;
+  std::vector<Node> nodes;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<std::string> notes;
+};
+
+/// The definition of one use of a custom operator. `call` lacks only its name and its inputs.
+MultiDefinition define_custom(CustomOperator custom, CustomCall call);
+
+/// Cuts `graph` as `options` say, runs the passes, and builds the pipeline.
+Model build_model(const std::string& name, Graph graph, const ModelOptions& options);
+
+/// A row of the table of supported operators.
+struct SupportedOperator {
+  std::string name;
+  std::string remarks;  // its limits, or empty
+};
+
+// Each format defines these two, in its own folder. An importer turns an `Error` from one operator into an
+// `Unsupported` node, and goes on.
+
+Graph import_tflite(const std::string& path, const ModelOptions& options);
+std::vector<SupportedOperator> tflite_operators();
+Graph import_onnx(const std::string& path, const ModelOptions& options);
+std::vector<SupportedOperator> onnx_operators();
+
+}  // namespace weft::models
