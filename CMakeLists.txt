@@ -33,6 +33,7 @@ if(NOT WEFT_RUNTIME_ONLY)
   if(WEFT_BUILD_TESTS)
     enable_testing()
     add_subdirectory(tests)
+    add_subdirectory(benchmarks)
   endif()
 endif()
 

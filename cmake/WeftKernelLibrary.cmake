@@ -56,28 +56,28 @@ function(_weft_host_triple result)
   set(${result} ${triple} PARENT_SCOPE)
 endfunction()
 
-# Builds the sources into a program, and has it write their pipelines to `json`.
-function(_weft_export_pipelines name json host_prefix host_target)
+# Builds arg_SOURCES into a program, and has it write their pipelines to `json`. Reads its caller's variables.
+function(_weft_export_pipelines json)
   set(generator ${name}_generator)
   if(host_prefix)
     set(sources)
-    foreach(source IN LISTS ARGN)
+    foreach(source IN LISTS arg_SOURCES)
       cmake_path(ABSOLUTE_PATH source NORMALIZE)
       list(APPEND sources ${source})
     endforeach()
     list(JOIN sources | sources)
-    set(folder ${CMAKE_CURRENT_BINARY_DIR}/${generator}/build)
-    set(program ${folder}/generator)
-    _weft_add_native_project(${generator} SOURCE_DIR ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/generator BINARY_DIR ${folder}
-      BUILD_BYPRODUCTS ${program} DEPENDS ${host_target}
+    set(program ${folder}/generator/generator)
+    _weft_add_native_project(${generator} SOURCE_DIR ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/generator
+      BINARY_DIR ${folder}/generator BUILD_BYPRODUCTS ${program} DEPENDS ${host_target}
       CMAKE_ARGS -DWEFT_HOST_PREFIX=${host_prefix} -DSOURCES=${sources})
   else()
-    add_executable(${generator} EXCLUDE_FROM_ALL ${ARGN})
+    add_executable(${generator} EXCLUDE_FROM_ALL ${arg_SOURCES})
     target_link_libraries(${generator} PRIVATE Weft::generator)
-    set_target_properties(${generator} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name}_weft)
+    set_target_properties(${generator} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
     set(program $<TARGET_FILE:${generator}>)
   endif()
-  add_custom_command(OUTPUT ${json} COMMAND ${program} ${json} DEPENDS ${generator} ${program}
+  add_custom_command(OUTPUT ${json} COMMAND ${program} ${json} ${arg_TARGET}
+                     DEPENDS ${generator} ${program} ${profile} ${folder}/command.txt
                      COMMENT "Exporting the pipelines of ${name}" VERBATIM)
   # The library and its tuning both need the file, and Make would let them race to write it.
   add_custom_target(${name}_pipelines DEPENDS ${json})
@@ -104,13 +104,21 @@ function(weft_add_kernel_library name)
     set(autosched ${host_prefix}/bin/autosched)
   endif()
 
+  set(profile "")
+  if(NOT arg_TARGET)
+    set(arg_TARGET opencl)
+  elseif(arg_TARGET MATCHES "\\.json$")
+    cmake_path(ABSOLUTE_PATH arg_TARGET NORMALIZE)
+    set(profile ${arg_TARGET})
+  endif()
+
   # What the tools are given, without and with the functions' names, and the files and targets behind it.
   set(sources)
   set(named_sources)
-  set(files)
+  set(files ${profile})
   set(targets ${host_target})
   if(arg_SOURCES)
-    _weft_export_pipelines(${name} ${folder}/${name}.json "${host_prefix}" "${host_target}" ${arg_SOURCES})
+    _weft_export_pipelines(${folder}/${name}.json)
     foreach(list sources named_sources files)
       list(APPEND ${list} ${folder}/${name}.json)
     endforeach()
@@ -129,13 +137,6 @@ function(weft_add_kernel_library name)
       list(APPEND sources ${model})
     endif()
   endforeach()
-
-  if(NOT arg_TARGET)
-    set(arg_TARGET opencl)
-  elseif(arg_TARGET MATCHES "\\.json$")
-    cmake_path(ABSOLUTE_PATH arg_TARGET NORMALIZE)
-    list(APPEND files ${arg_TARGET})
-  endif()
 
   if(NOT arg_SCHEDULES)
     set(arg_SCHEDULES ${CMAKE_CURRENT_BINARY_DIR}/${name}.jsonl)

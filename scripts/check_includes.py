@@ -23,7 +23,8 @@ PUBLIC_HEADERS = {
     "compile": "codegen",
     "autoschedule": "autoscheduler",
     "model": "models",
-    "library": "tools",
+    "library": "codegen",
+    "model": "models",
     "weft": "tools",
 }
 # What the runtime, the worker and the public headers must build without.

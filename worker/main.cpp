@@ -5,18 +5,20 @@
 #include <cerrno>
 #include <cstdio>
 #include <string>
-#include <string_view>
 #include <thread>
 
+#include "worker/client.h"
+#include "worker/farm.h"
 #include "worker/protocol.h"
 #include "worker/session.h"
 
 namespace {
 
-constexpr const char* usage = R"(usage: weft-worker [--device INDEX|TEXT]
+constexpr const char* usage = R"(usage: weft-worker [--device INDEX|TEXT] [--farm URL --key KEY]
 
 Runs and times plans for weft and autosched, which speak to it over its stdin and stdout:
   weft bench model.tflite --remote 'ssh board weft-worker'
+With --farm it takes them from a NATS server instead, from clients that give the same key.
 
 It runs whatever kernels it is sent, and never listens on a port.
 )";
@@ -54,27 +56,44 @@ int serve_stdio(const std::string& device) {
   return 0;
 }
 
+int serve_nats(const weft::worker::FarmAddress& address, const std::string& device, const char* self) {
+  const auto backend = weft::worker::child_process({self, "--device", device});
+  // Now, so that a worker without a device never joins.
+  std::fprintf(stderr, "weft-worker: using %s\n", weft::worker::Client(backend).device().name.c_str());
+  const std::atomic<bool> never{false};
+  serve_farm(address, backend, never,
+             [](const std::string& line) { std::fprintf(stderr, "weft-worker: %s\n", line.c_str()); });
+  return 0;
+}
+
+int refuse(const std::string& fault) {
+  std::fprintf(stderr, "weft-worker: %s\n%s", fault.c_str(), usage);
+  return 2;
+}
+
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   std::string device;
+  weft::worker::FarmAddress farm;
   for (int i = 1; i < argc; ++i) {
-    const std::string_view flag = argv[i];
+    const std::string flag = argv[i];
     if (flag == "--help" || flag == "-h") {
       std::fputs(usage, stdout);
       return 0;
     }
-    if (flag != "--device" || i + 1 == argc) {
-      std::fprintf(stderr, "weft-worker: '%s' is unknown or lacks its value\n%s", argv[i], usage);
-      return 2;
-    }
-    device = argv[++i];
+    std::string* value = flag == "--device" ? &device
+                         : flag == "--farm" ? &farm.url
+                         : flag == "--key"  ? &farm.key
+                                            : nullptr;
+    if (!value || i + 1 == argc) return refuse("'" + flag + "' is unknown or lacks its value");
+    *value = argv[++i];
   }
-  if (isatty(STDIN_FILENO)) {
-    std::fprintf(stderr,
-                 "weft-worker: stdin is a terminal, which would garble its messages (use ssh -T or adb shell -T)\n%s",
-                 usage);
-    return 2;
-  }
+  if (!farm.url.empty() || !farm.key.empty()) return serve_nats(farm, device, argv[0]);
+  if (isatty(STDIN_FILENO))
+    return refuse("stdin is a terminal, which would garble its messages (use ssh -T or adb shell -T)");
   return serve_stdio(device);
+} catch (const weft::runtime::Error& error) {
+  std::fprintf(stderr, "weft-worker: %s\n", error.what());
+  return error.is_device_failure() ? 3 : 2;
 }

@@ -10,7 +10,7 @@ namespace weft::worker {
 bool MessageStream::read_from(int descriptor) {
   std::byte chunk[65536];
   const ssize_t count = read(descriptor, chunk, sizeof chunk);
-  if (count > 0) pending_.insert(pending_.end(), chunk, chunk + count);
+  if (count > 0) append(std::span(chunk, count));
   return count > 0 || (count < 0 && (errno == EINTR || errno == EAGAIN));
 }
 

@@ -97,6 +97,7 @@ runtime::Bytes make_message(const auto&... values) {
 /// Cuts a stream of bytes into messages. Bytes between them, such as a login banner, are skipped.
 class MessageStream {
  public:
+  void append(std::span<const std::byte> data) { pending_.insert(pending_.end(), data.begin(), data.end()); }
   /// Reads what the descriptor has ready, waiting if it has nothing. Returns false at its end.
   bool read_from(int descriptor);
   std::optional<runtime::Bytes> take_message();

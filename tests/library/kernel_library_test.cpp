@@ -5,8 +5,8 @@
 #include <gmock/gmock.h>
 
 #include "runtime/files.h"
+#include "tests/library/workspace.h"
 #include "tests/runtime/sample_plan.h"
-#include "tests/support/system.h"
 #include "worker/client.h"
 
 namespace weft::codegen {
@@ -43,15 +43,8 @@ __kernel void echo(uchar a, char b, ushort c, long d, float e, int f, ulong g, _
   return plan;
 }
 
-class KernelLibrary : public ::testing::Test {
+class KernelLibrary : public Workspace {
  protected:
-  /// Runs in the test's folder.
-  std::string succeeds(const std::string& command) const {
-    const ShellResult result = shell("cd " + shell_word(folder.path()) + " && " + command);
-    EXPECT_EQ(result.status, 0) << command << "\n" << result.output;
-    return result.output;
-  }
-
   void generate(const std::string& host) const { write_kernel_library(plans, {"demo", folder.path(), host}); }
 
   void build_app(const std::string& flags, const std::string& targets) const {
@@ -73,32 +66,19 @@ echo: 1 -7 65535 -9223372036854775808 25 -70000 9223372036854775807
   }
 
   /// Cross-compiles the application and the worker, and runs both on Oclgrind under qemu.
-  void run_under_qemu(const std::string& host, const std::string& toolchain, const std::string& debian,
-                      int bits) const {
-    const std::string processor = toolchain.substr(0, toolchain.find('-'));
-    const std::string sysroot = shell_word(WEFT_BINARY_DIR "/sysroot-" + debian);
-    if (shell(fmt::format("test -s {}/vendors/oclgrind.icd && which {}-g++ qemu-{}", sysroot, toolchain, processor))
-            .status) {
-      GTEST_SKIP() << "needs qemu-user, g++-" << toolchain << ", and: scripts/arm-sysroot " << debian << " " << sysroot;
-    }
+  void run_under_qemu(const std::string& host, const Machine& machine) const {
+    if (!machine.is_installed()) GTEST_SKIP() << machine.needs();
     generate(host);
-    build_app(
-        fmt::format("-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_C_COMPILER={0}-gcc -DCMAKE_CXX_COMPILER={0}-g++", toolchain),
-        "app weft-worker");
-    const std::string qemu = fmt::format(
-        "env -u WEFT_DEVICE OCLGRIND_DISABLE_PCH=1 OCL_ICD_VENDORS={0}/vendors/oclgrind.icd WEFT_CACHE_DIR= qemu-{1} "
-        "-L {0} ",
-        sysroot, processor);
-    expect_right_answers(succeeds(qemu + "./app"), bits);
+    build_app(machine.cmake_flags(), "app weft-worker");
+    expect_right_answers(succeeds(machine.qemu() + "./app"), machine.pointer_bits);
 
-    worker::Client client(worker::remote_command(qemu + shell_word(folder / "weft/bin/weft-worker")));
-    EXPECT_EQ(client.device().address_bits, bits);
+    worker::Client client(worker::remote_command(machine.qemu() + shell_word(folder / "weft/bin/weft-worker")));
+    EXPECT_EQ(client.device().address_bits, machine.pointer_bits);
     const worker::PlanId id = client.load(plans[0], {.inputs = {{blob_of(ramp(0, 1))}}, .scalars = {2.0}}, 120);
     EXPECT_EQ(client.time_launches(id, {}, 120).size(), 2);
     EXPECT_EQ(*client.outputs(id, 120)[0], *blob_of(sample_result(2)));
   }
 
-  TemporaryFolder folder;
   std::vector<runtime::Plan> plans{sample_plan(), echo_plan()};
 };
 
@@ -124,11 +104,9 @@ TEST_F(KernelLibrary, LinksWithClangAndLibcxxIntoASharedLibraryWith16KbPages) {
   EXPECT_THAT(succeeds("readelf -d libshared_app.so"), AllOf(HasSubstr("libc++"), Not(HasSubstr("libstdc++"))));
 }
 
-TEST_F(KernelLibrary, RunsInA32BitArmProcess) {
-  run_under_qemu("armv7l-linux-gnueabihf", "arm-linux-gnueabihf", "armhf", 32);
-}
+TEST_F(KernelLibrary, RunsInA32BitArmProcess) { run_under_qemu("armv7l-linux-gnueabihf", arm32); }
 
-TEST_F(KernelLibrary, RunsInA64BitArmProcess) { run_under_qemu("aarch64-linux-gnu", "aarch64-linux-gnu", "arm64", 64); }
+TEST_F(KernelLibrary, RunsInA64BitArmProcess) { run_under_qemu("aarch64-linux-gnu", arm64); }
 
 TEST_F(KernelLibrary, TheAndroidObjectIsPositionIndependentAndExportsOnlyItsFunctions) {
   generate("aarch64-linux-android");

@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <cstdio>
+#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <stdexcept>
@@ -35,6 +35,25 @@ ShellResult shell(const std::string& command) {
   const int status = pclose(pipe);
   result.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
   return result;
+}
+
+BackgroundProcess::BackgroundProcess(const std::string& command)
+    : output_(popen(("echo $$; exec " + command + " 2>&1").c_str(), "re")) {
+  if (!output_) throw std::runtime_error("cannot run " + command);
+  pid_ = std::stoi(wait_for("\n"));
+}
+
+BackgroundProcess::~BackgroundProcess() {
+  kill(pid_, SIGKILL);
+  pclose(output_);
+}
+
+std::string BackgroundProcess::wait_for(const std::string& text) {
+  std::string output;
+  for (char line[1024]; output.find(text) == std::string::npos; output += line) {
+    if (!std::fgets(line, sizeof line, output_)) throw std::runtime_error("it ended before '" + text + "':\n" + output);
+  }
+  return output;
 }
 
 std::string shell_word(const std::string& text) {

@@ -1,6 +1,7 @@
 // Folders and processes for tests.
 #pragma once
 
+#include <cstdio>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,21 @@ struct ShellResult {
 };
 
 ShellResult shell(const std::string& command);
+
+/// A program that runs until the end of the scope, and is then killed.
+class BackgroundProcess {
+ public:
+  explicit BackgroundProcess(const std::string& command);
+  BackgroundProcess(const BackgroundProcess&) = delete;
+  ~BackgroundProcess();
+
+  /// Returns what the program has printed, up to the line with `text`. Throws if it ends first.
+  std::string wait_for(const std::string& text);
+
+ private:
+  std::FILE* output_;
+  int pid_;
+};
 
 /// The text as one word of a shell command.
 std::string shell_word(const std::string& text);

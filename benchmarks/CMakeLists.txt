@@ -1,0 +1,18 @@
+find_package(benchmark REQUIRED)
+
+# weft_add_benchmark(NAME LIBRARIES...) declares the program NAME_benchmark, from NAME_benchmark.cpp.
+function(weft_add_benchmark name)
+  add_executable(${name}_benchmark ${name}_benchmark.cpp)
+  weft_configure_target(${name}_benchmark)
+  target_link_libraries(${name}_benchmark PRIVATE ${ARGN} benchmark::benchmark)
+endfunction()
+
+if(TARGET weft)
+  weft_add_benchmark(deployment weft_runtime weft_test_system)
+  add_dependencies(deployment_benchmark weft)
+  target_compile_definitions(deployment_benchmark PRIVATE WEFT_PROGRAM="$<TARGET_FILE:weft>")
+endif()
+
+if(WEFT_WITH_NATS)
+  weft_add_benchmark(farm weft_worker weft_test_system)
+endif()

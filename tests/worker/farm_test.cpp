@@ -1,0 +1,104 @@
+// Farms on a real nats-server, which each test starts on a loopback port of the system's choosing.
+#include "worker/farm.h"
+
+#include <gmock/gmock.h>
+
+#include <chrono>
+#include <list>
+#include <thread>
+
+#include "tests/runtime/sample_plan.h"
+#include "tests/support/nats_server.h"
+#include "worker/client.h"
+#include "worker/protocol.h"
+
+namespace weft::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::ThrowsMessage;
+using namespace weft::testing;
+
+class Farm : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!NatsServer::is_installed()) GTEST_SKIP() << "needs nats-server";
+    server.emplace();
+    address = {server->url(), "board"};
+  }
+
+  void start_worker() {
+    workers.emplace_back(shell_word(WEFT_WORKER) + " --farm " + address.url + " --key " + address.key);
+    workers.back().wait_for("serving the key");
+  }
+
+  /// Loads, runs and checks a plan whose constant needs several of the server's messages.
+  static void trial(Client& client, float gain) {
+    runtime::Plan plan = sample_plan();
+    plan.constants[0] = blob_of(ramp(100, 1, 1 << 20));
+    const PlanId id = client.load(plan, {.inputs = {{blob_of(ramp(0, 1))}}, .scalars = {double{gain}}}, 120);
+    client.run(id, 120);
+    EXPECT_EQ(*client.outputs(id, 120)[0], *blob_of(sample_result(gain)));
+    client.unload(id);
+  }
+
+  std::optional<NatsServer> server;
+  std::list<BackgroundProcess> workers;
+  FarmAddress address;
+};
+
+TEST_F(Farm, TrialsGoOnAfterAWorkerIsKilledAndTheServerRestarts) {
+  std::vector<Client> clients;
+  for (int i = 0; i < 3; ++i) start_worker();
+  for (int i = 0; i < 3; ++i) trial(clients.emplace_back(farm(address)), 1);
+
+  const auto losses_in_a_round = [&](float gain) {
+    int losses = 0;
+    for (Client& client : clients) {
+      try {
+        trial(client, gain);
+      } catch (const WorkerLost& lost) {
+        EXPECT_EQ(lost.cause, WorkerLost::Cause::disconnect);
+        ++losses;
+        trial(client, gain);
+      }
+    }
+    return losses;
+  };
+  workers.pop_front();
+  EXPECT_EQ(losses_in_a_round(2), 1) << "each client had a worker of its own";
+  EXPECT_EQ(losses_in_a_round(3), 0) << "two of them now share one";
+  server->restart();
+  EXPECT_EQ(losses_in_a_round(4), 3);
+}
+
+TEST_F(Farm, LargeRepliesAndABackendsFailureReachTheClient) {
+  const auto with_backend = [&](const std::string& command, const std::function<void(Carrier&)>& use) {
+    std::atomic<bool> stop{false};
+    const std::jthread worker([&] { serve_farm(address, remote_command(command), stop, [](const std::string&) {}); });
+    EXPECT_NO_THROW(use(*farm(address)()));
+    stop = true;
+  };
+  const runtime::Bytes large = make_message(blob_of(ramp(0, 1, 1 << 20)));
+  with_backend("exec cat", [&](Carrier& carrier) { EXPECT_TRUE(carrier.exchange(large, 60) == large); });
+  with_backend("exec sleep 60", [](Carrier& carrier) {
+    EXPECT_THAT([&] { carrier.exchange(make_message(), 0.7); },
+                ThrowsMessage<WorkerLost>(HasSubstr("no reply in 0.7 s")));
+  });
+}
+
+TEST_F(Farm, WrongCredentialsAndAnAbsentKeyAreClearWithinSeconds) {
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_THAT([&] { Client(farm({server->url("guess"), "board"})).device(); },
+              ThrowsMessage<runtime::Error>(AllOf(HasSubstr("refused the credentials"), Not(HasSubstr("guess")))));
+  EXPECT_THAT([&] { Client(farm(address)).device(); },
+              ThrowsMessage<runtime::Error>(HasSubstr("no worker for the key 'board'")));
+  EXPECT_THAT([&] { farm({address.url, "a.>"}); }, ThrowsMessage<runtime::Error>(HasSubstr("key of letters")));
+  EXPECT_LT(std::chrono::steady_clock::now() - start, 10s);
+}
+
+}  // namespace
+}  // namespace weft::worker
