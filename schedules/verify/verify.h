@@ -5,8 +5,14 @@
 
 namespace weft::ir {
 
+/// What isl may spend on one proof. It counts steps and not time, so a schedule's fate is the same on every machine.
+constexpr long default_proof_operations = 2'000'000;
+
 /// Proves that `kernel` stays in bounds, reads only what was written, writes its whole result, is free of races,
 /// reaches its barriers on every thread, keeps values within their scopes and fits `target`. Throws `Error` otherwise.
-void verify(const Kernel& kernel, const Target& target);
+void verify(const Kernel& kernel, const Target& target, long proof_operations = default_proof_operations);
+
+/// The first step of `verify`: threads, memory and arguments against the profile. Throws "device-limit".
+void check_limits(const Kernel& kernel, const Target& target);
 
 }  // namespace weft::ir

@@ -1,0 +1,20 @@
+#pragma once
+
+// The proofs that `verify` is made of. Each throws `Error`, and may spend `operations` on each question to isl.
+
+#include "schedules/verify/accesses.h"
+
+namespace weft::ir::proof {
+
+/// Each read of a local or private buffer follows a write of the same element, and the whole root is written.
+/// The accesses must be in bounds.
+void check_coverage(const Accesses& program, long operations);
+
+/// No two threads touch the same local memory between barriers unless both read, and no element of the root is written
+/// twice. The accesses must be in bounds.
+void check_races(const Accesses& program, long operations);
+
+/// Reports that `claim` is neither proved nor refuted.
+[[noreturn]] void fail_unproved(const Location& where, const std::string& claim);
+
+}  // namespace weft::ir::proof

@@ -1,0 +1,332 @@
+#include "schedules/verify/instance.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "dsl/error.h"
+#include "dsl/traverse.h"
+#include "schedules/verify/solver.h"
+
+namespace weft::ir::proof {
+namespace {
+
+/// Below this, a product with any 64-bit value fits in a `Wide` with room for sums.
+constexpr Wide max_factor = Wide{1} << 56;
+constexpr Interval small{-max_factor, max_factor};
+
+Interval values_of(Type type) {
+  if (type == boolean) return {0, 1};
+  const Wide count = Wide{1} << bits_of(type);
+  return is_signed(type) ? Interval{-count / 2, count / 2 - 1} : Interval{0, count - 1};
+}
+
+Wide widen(std::int64_t bits, Type type) { return type == u64 ? Wide{static_cast<std::uint64_t>(bits)} : Wide{bits}; }
+
+/// Bounds that follow from clamping a float. A NaN passes them only if both are infinite.
+std::pair<double, double> float_bounds(const Expr& e) {
+  const std::pair<double, double> none{-INFINITY, INFINITY};
+  if (e->op == Op::constant) return std::isnan(e->value.real) ? none : std::pair{e->value.real, e->value.real};
+  if (e->op == Op::floor || e->op == Op::ceil || e->op == Op::round || e->op == Op::trunc) {
+    const auto [low, high] = float_bounds(e->args[0]);
+    return {std::floor(low), std::ceil(high)};
+  }
+  if (e->op != Op::min && e->op != Op::max) return none;
+  const auto [a, b] = std::pair{float_bounds(e->args[0]), float_bounds(e->args[1])};
+  if (e->op == Op::min) return {std::min(a.first, b.first), std::min(a.second, b.second)};
+  return {std::max(a.first, b.first), std::max(a.second, b.second)};
+}
+
+Interval truncated_range(const Expr& value, Type type) {
+  const Interval whole = values_of(type);
+  const auto saturate = [&](double x) {
+    return std::clamp(static_cast<Wide>(std::clamp(x, -0x1p100, 0x1p100)), whole.min, whole.max);
+  };
+  const auto [low, high] = float_bounds(value);
+  return {saturate(low), saturate(high)};
+}
+
+Interval product_range(const Interval& a, const Interval& b) {
+  const auto [low, high] = std::minmax({a.min * b.min, a.min * b.max, a.max * b.min, a.max * b.max});
+  return {low, high};
+}
+
+Interval bitwise_range(Op op, const Interval& a, const Interval& b, Type type) {
+  if (a.min >= 0 && b.min >= 0) {
+    if (op == Op::bit_and) return {0, std::min(a.max, b.max)};
+    return {0, (Wide{1} << std::bit_width(static_cast<std::uint64_t>(a.max | b.max))) - 1};
+  }
+  if (op == Op::bit_and && (a.min >= 0 || b.min >= 0)) return {0, a.min >= 0 ? a.max : b.max};
+  return values_of(type);
+}
+
+void add_atoms(const Formula& f, std::vector<Affine>& key) {
+  key.emplace_back(static_cast<int>(f.kind) + 4 * static_cast<Wide>(f.parts.size()));
+  key.push_back(f.value);
+  for (const Formula& part : f.parts) add_atoms(part, key);
+}
+
+}  // namespace
+
+Affine Problem::fresh(const Interval& range, bool existential) {
+  if (range.span() == 0) return range.min;
+  unknowns_.push_back({range, existential});
+  return Affine::of_unknown(static_cast<int>(unknowns_.size()) - 1);
+}
+
+bool Problem::is_existential(const Affine& a) const {
+  return std::ranges::any_of(a.terms, [&](const Affine::Term& term) { return unknowns_[term.first].existential; });
+}
+
+std::vector<Affine> Problem::digits(const Affine& number, const std::vector<Wide>& radices) {
+  const auto [entry, is_new] = digits_.try_emplace({number, radices}, radices.size() + 1);
+  std::vector<Affine>& result = entry->second;
+  if (!is_new) return result;
+  const bool existential = is_existential(number);
+  Interval rest = range(number);
+  Affine sum;
+  Wide stride = 1;
+  for (std::size_t i = radices.size(); i > 0; --i) {
+    const Wide radix = radices[i - 1];
+    const Interval above{divide_down(rest.min, radix), divide_down(rest.max, radix)};
+    const Wide base = above.min * radix;
+    result[i] =
+        fresh(above.span() == 0 ? Interval{rest.min - base, rest.max - base} : Interval{0, radix - 1}, existential);
+    sum = sum + result[i] * stride;
+    stride *= radix;
+    rest = above;
+  }
+  result[0] = fresh(rest, existential);
+  definitions_[existential].push_back(equals(number, sum + result[0] * stride));
+  return result;
+}
+
+Affine Problem::choice(const Formula& condition, const Affine& a, const Affine& b, const Interval& range) {
+  if (condition.is_true() || a == b) return a;
+  if (condition.is_false()) return b;
+  std::vector<Affine> key{a, b};
+  add_atoms(condition, key);
+  const auto [entry, is_new] = choices_.try_emplace(key);
+  if (!is_new) return entry->second;
+  const bool existential = std::ranges::any_of(key, [&](const Affine& part) { return is_existential(part); });
+  const Affine result = entry->second = fresh(range, existential);
+  definitions_[existential].push_back(
+      any({all({condition, equals(result, a)}), all({negate(condition), equals(result, b)})}));
+  return result;
+}
+
+Affine Problem::opaque(const Application& application, const Interval& range) {
+  // A proof may choose the operands, but not the result.
+  for (const Affine& operand : std::get<std::vector<Affine>>(application)) {
+    if (is_existential(operand)) throw Undecided{};
+  }
+  const auto [entry, is_new] = opaque_.try_emplace(application);
+  if (is_new) entry->second = fresh(range);
+  return entry->second;
+}
+
+void Instance::share(const std::vector<Axis>& vars, Instance& other) {
+  for (const Axis& var : vars) pin(var, other.variable(var.node()));
+}
+
+Affine Instance::value(const Expr& e) {
+  if (e->op == Op::var) return variable(e->var);
+  if (e->op == Op::constant) {
+    return is_float(e.type()) ? Wide{std::bit_cast<std::int64_t>(e->value.real)} : widen(e->value.integer, e.type());
+  }
+  if (const auto found = values_.find(e.node()); found != values_.end()) return found->second;
+  kept_.push_back(e);
+  Affine result = compute(e);
+  return values_[e.node()] = std::move(result);
+}
+
+std::vector<Affine> Instance::values(const std::vector<Expr>& exprs) {
+  std::vector<Affine> result;
+  for (const Expr& e : exprs) result.push_back(value(e));
+  return result;
+}
+
+Formula Instance::happens() {
+  std::vector<Formula> parts;
+  for (const Scope* scope : access_.scopes) {
+    if (scope->stmt->kind == StmtKind::guard) parts.push_back(condition(scope->stmt->value));
+  }
+  for (const auto& [chosen_by, holds] : access_.choices) {
+    parts.push_back(holds ? condition(chosen_by) : negate(condition(chosen_by)));
+  }
+  return all(std::move(parts));
+}
+
+Affine Instance::variable(const Var& var) {
+  if (const auto found = values_.find(var.get()); found != values_.end()) return found->second;
+  Interval range{widen(var->range.min, var->type), widen(var->range.max, var->type)};
+  if (var->kind != VarNode::Kind::axis) {
+    if (is_float(var->type) || (var->type == u64 && var->range.min < 0)) range = values_of(var->type);
+    return problem_.opaque({Op::var, var->type, var.get(), {}, nullptr}, range);
+  }
+  for (const Scope* scope : access_.scopes) {
+    const StmtNode& stmt = *scope->stmt;
+    if (scope->repeats() || !contains(stmt.vars, Axis{var})) continue;
+    if (stmt.kind == StmtKind::let) {
+      pin(stmt.vars[0], wrap(value(stmt.value), var->type));
+    } else {
+      bind(stmt);
+    }
+    return values_.at(var.get());
+  }
+  return values_[var.get()] = problem_.fresh(range, existential_);
+}
+
+void Instance::bind(const StmtNode& stmt) {
+  Affine number;
+  for (const Axis& digit : stmt.from) number = number * digit.extent() + variable(digit.node());
+  std::vector<Wide> radices;
+  for (std::size_t i = 1; i < stmt.vars.size(); ++i) radices.push_back(stmt.vars[i].extent());
+  const std::vector<Affine> digits = problem_.digits(number, radices);
+  for (std::size_t i = 0; i < digits.size(); ++i) pin(stmt.vars[i], wrap(digits[i], stmt.vars[i].node()->type));
+}
+
+Formula Instance::condition(const Expr& e) {
+  const std::vector<Expr>& args = e->args;
+  if (is_comparison(e->op) && !is_float(args[0].type())) {
+    const Affine a = value(args[0]);
+    const Affine b = value(args[1]);
+    if (e->op == Op::lt) return at_most(a + 1, b);
+    if (e->op == Op::le) return at_most(a, b);
+    return e->op == Op::eq ? equals(a, b) : negate(equals(a, b));
+  }
+  switch (e->op) {
+    case Op::bit_and: return all({condition(args[0]), condition(args[1])});
+    case Op::bit_or: return any({condition(args[0]), condition(args[1])});
+    case Op::bit_not: return negate(condition(args[0]));
+    case Op::bit_xor: return negate(equals(value(args[0]), value(args[1])));
+    default: return at_most(1, value(e));
+  }
+}
+
+Affine Instance::compute(const Expr& e) {
+  const Type type = e.type();
+  const std::vector<Expr>& args = e->args;
+  if (e->op == Op::load || is_float(type)) return opaque(e, values_of(type));
+  if (e->op == Op::select) {
+    const Affine a = value(args[1]);
+    const Affine b = value(args[2]);
+    const auto [p, q] = std::pair{problem_.range(a), problem_.range(b)};
+    return problem_.choice(condition(args[0]), a, b, {std::min(p.min, q.min), std::max(p.max, q.max)});
+  }
+  if (is_float(args[0].type())) return opaque(e, type == boolean ? values_of(type) : truncated_range(args[0], type));
+  if (is_comparison(e->op) || (type == boolean && e->op >= Op::bit_and && e->op <= Op::bit_not)) {
+    return problem_.choice(condition(e), 1, 0, {0, 1});
+  }
+
+  const Affine a = value(args[0]);
+  const Affine b = args.size() > 1 ? value(args[1]) : Affine{};
+  const auto [p, q] = std::pair{problem_.range(a), problem_.range(b)};
+  const Wide power = Wide{1} << static_cast<int>(b.constant & (bits_of(type) - 1));
+  switch (e->op) {
+    case Op::cast: return type == boolean ? problem_.choice(equals(a, 0), 0, 1, {0, 1}) : wrap(a, type);
+    case Op::add: return wrap(a + b, type);
+    case Op::sub: return wrap(a - b, type);
+    case Op::neg: return wrap(a * -1, type);
+    case Op::bit_not: return wrap(-1 - a, type);
+    case Op::abs: return wrap(extreme(Op::max, a, a * -1), type);
+    case Op::min:
+    case Op::max: return extreme(e->op, a, b);
+    case Op::div:
+    case Op::mod: return divide(e, a, b);
+    case Op::mul:
+      if (b.is_constant() && q.within(small)) return wrap(a * b.constant, type);
+      if (a.is_constant() && p.within(small)) return wrap(b * a.constant, type);
+      if (p.within(small) && q.within(small) && product_range(p, q).within(values_of(type))) {
+        return opaque(e, product_range(p, q));
+      }
+      break;
+    case Op::shl:
+      if (b.is_constant() && power <= max_factor) return wrap(a * power, type);
+      break;
+    case Op::shr:
+      if (b.is_constant()) return problem_.digits(a, {power})[0];
+      return opaque(e, {std::min<Wide>(p.min, 0), std::max<Wide>(p.max, 0)});
+    case Op::bit_and:
+      if (b.is_constant() && b.constant >= 0 && (b.constant & (b.constant + 1)) == 0) {
+        return problem_.digits(a, {b.constant + 1})[1];
+      }
+      [[fallthrough]];
+    case Op::bit_or:
+    case Op::bit_xor: return opaque(e, bitwise_range(e->op, p, q, type));
+    default: break;
+  }
+  return opaque(e, values_of(type));
+}
+
+Affine Instance::divide(const Expr& e, const Affine& a, const Affine& b) {
+  const bool is_quotient = e->op == Op::div;
+  if (b.is_constant()) {
+    if (b.constant == 0) return 0;
+    const Wide sign = b.constant < 0 ? -1 : 1;
+    const std::vector<Affine> digits = problem_.digits(a * sign, {b.constant * sign});
+    return is_quotient ? wrap(digits[0], e.type()) : digits[1] * sign;
+  }
+  const auto [p, q] = std::pair{problem_.range(a), problem_.range(b)};
+  if (!is_quotient) return opaque(e, {std::min<Wide>(q.min + 1, 0), std::max<Wide>(q.max - 1, 0)});
+  if (q.min < 0) return opaque(e, values_of(e.type()));
+  const Wide least = std::max<Wide>(q.min, 1);
+  return opaque(e, {std::min<Wide>(divide_down(p.min, least), 0), std::max<Wide>(divide_down(p.max, least), 0)});
+}
+
+Affine Instance::extreme(Op op, const Affine& a, const Affine& b) {
+  if (op == Op::max) return extreme(Op::min, a * -1, b * -1) * -1;
+  const auto [p, q] = std::pair{problem_.range(a), problem_.range(b)};
+  if (p.max <= q.min) return a;
+  if (q.max <= p.min) return b;
+  return problem_.choice(at_most(a, b), a, b, {std::min(p.min, q.min), std::min(p.max, q.max)});
+}
+
+Affine Instance::wrap(const Affine& a, Type type) {
+  const Interval whole = values_of(type);
+  if (problem_.range(a).within(whole)) return a;
+  return problem_.digits(a - whole.min, {whole.span() + 1})[1] + whole.min;
+}
+
+Affine Instance::opaque(const Expr& e, const Interval& range) {
+  approximated_ |= !e->has_load && is_integer(e.type());
+  const Memory memory = e->op == Op::load ? kernel_.buffer(e->tensor).memory : Memory::constant;
+  const bool may_change = memory == Memory::local || memory == Memory::private_;
+  return problem_.opaque({e->op, e.type(), e->tensor.node(), values(e->args), may_change ? this : nullptr}, range);
+}
+
+std::string Instance::describe(const std::vector<Expr>& exprs, const Point& point) {
+  std::vector<std::string> items;
+  for (const Expr& e : exprs) {
+    items.push_back(fmt::format("{} = {}", to_string(e), static_cast<std::int64_t>(value_at(value(e), point))));
+  }
+  return join(items);
+}
+
+std::string element_text(const std::string& name, const std::vector<Affine>& indices, const Point& point) {
+  std::vector<std::string> items;
+  for (const Affine& index : indices)
+    items.push_back(std::to_string(static_cast<std::int64_t>(value_at(index, point))));
+  return fmt::format("{}({})", name, join(items));
+}
+
+std::vector<Expr> variables_in(const std::vector<Expr>& exprs) {
+  std::vector<Var> seen;
+  std::vector<Expr> result;
+  for (const Expr& e : exprs) {
+    for (const Var& var : free_vars(e)) {
+      if (is_float(var->type) || std::ranges::count(seen, var) > 0) continue;
+      seen.push_back(var);
+      result.push_back(make_var(var));
+    }
+  }
+  return result;
+}
+
+Formula within_shape(const std::vector<Affine>& indices, const Shape& shape) {
+  std::vector<Formula> parts;
+  for (std::size_t i = 0; i < shape.size(); ++i) parts.push_back(inside(indices[i], {0, shape[i] - 1}));
+  return all(std::move(parts));
+}
+
+}  // namespace weft::ir::proof

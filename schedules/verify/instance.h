@@ -1,0 +1,94 @@
+#pragma once
+
+// From the loop IR's expressions to linear formulas.
+
+#include <map>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+
+#include "schedules/verify/accesses.h"
+#include "schedules/verify/formula.h"
+
+namespace weft::ir::proof {
+
+/// The unknowns of one proof. Whatever is not linear gets an unknown of its own, the same one each time it is met.
+class Problem {
+ public:
+  const Unknowns& unknowns() const { return unknowns_; }
+  Interval range(const Affine& a) const { return range_of(a, unknowns_); }
+  /// What defines the unknowns that are not existential.
+  Formula definitions() const { return all(definitions_[0]); }
+  /// What defines the existential unknowns that were made since the last call.
+  Formula take_existential_definitions() { return all(std::exchange(definitions_[1], {})); }
+
+  Affine fresh(const Interval& range, bool existential = false);
+  /// The mixed-radix digits of `number`. The first takes whatever is left, so it has no radix.
+  std::vector<Affine> digits(const Affine& number, const std::vector<Wide>& radices);
+  /// `condition ? a : b`, which is known to lie in `range`.
+  Affine choice(const Formula& condition, const Affine& a, const Affine& b, const Interval& range);
+
+  /// An operation, what it is applied to, and the one instance that its value is good for, if only one.
+  using Application = std::tuple<Op, Type, const void*, std::vector<Affine>, const void*>;
+  /// A value of which nothing is known but its range, and that equal applications are equal.
+  Affine opaque(const Application& application, const Interval& range);
+
+ private:
+  bool is_existential(const Affine& a) const;
+
+  Unknowns unknowns_;
+  std::vector<Formula> definitions_[2];  // of the universal and the existential unknowns
+  std::map<std::pair<Affine, std::vector<Wide>>, std::vector<Affine>> digits_;
+  std::map<std::vector<Affine>, Affine> choices_;
+  std::map<Application, Affine> opaque_;
+};
+
+/// One visit to an access: by one thread of one group, in one iteration of each loop.
+class Instance {
+ public:
+  /// The loops of an `existential` instance are the proof's to choose, except those that are pinned.
+  Instance(Problem& problem, const Kernel& kernel, const Access& access, bool existential = false)
+      : problem_(problem), kernel_(kernel), access_(access), existential_(existential) {}
+
+  /// Gives a launch or loop variable its value, unless it has one. Returns whether it did.
+  bool pin(const Axis& var, const Affine& value) { return values_.emplace(var.node().get(), value).second; }
+  void share(const std::vector<Axis>& vars, Instance& other);
+
+  Affine value(const Expr& e);
+  std::vector<Affine> values(const std::vector<Expr>& exprs);
+  std::vector<Affine> indices() { return values(access_.indices); }
+  /// Holds where the guards and selects around the access let it happen.
+  Formula happens();
+  /// Whether some value so far is known only by its range, for a reason other than that it was loaded.
+  bool approximated() const { return approximated_; }
+
+  /// "y = 3, x = 0". `point` must come from a search that began after `values(exprs)`.
+  std::string describe(const std::vector<Expr>& exprs, const Point& point);
+
+ private:
+  Affine variable(const Var& var);
+  void bind(const StmtNode& stmt);
+  Formula condition(const Expr& e);
+  Affine compute(const Expr& e);
+  Affine divide(const Expr& e, const Affine& a, const Affine& b);
+  Affine extreme(Op op, const Affine& a, const Affine& b);
+  Affine wrap(const Affine& a, Type type);
+  Affine opaque(const Expr& e, const Interval& range);
+
+  Problem& problem_;
+  const Kernel& kernel_;
+  const Access& access_;
+  bool existential_;
+  bool approximated_ = false;
+  std::unordered_map<const void*, Affine> values_;  // of variables and expression nodes
+  std::vector<Expr> kept_;                          // so that no address in `values_` is used again
+};
+
+/// "image(0, 113, 4)".
+std::string element_text(const std::string& name, const std::vector<Affine>& indices, const Point& point);
+/// The variables that `exprs` use, each once.
+std::vector<Expr> variables_in(const std::vector<Expr>& exprs);
+/// Holds where each index is within its extent.
+Formula within_shape(const std::vector<Affine>& indices, const Shape& shape);
+
+}  // namespace weft::ir::proof

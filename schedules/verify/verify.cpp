@@ -1,0 +1,98 @@
+#include "schedules/verify/verify.h"
+
+#include <algorithm>
+
+#include "dsl/error.h"
+#include "schedules/verify/checks.h"
+#include "schedules/verify/instance.h"
+#include "schedules/verify/solver.h"
+
+namespace weft::ir {
+namespace proof {
+namespace {
+
+void check_bounds(const Kernel& kernel, const Access& access, long operations) {
+  const Shape& shape = access.buffer->tensor.shape();
+  Problem problem;
+  Instance instance{problem, kernel, access};
+  const std::vector<Affine> indices = instance.indices();
+  std::vector<Formula> escapes;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const Interval range = problem.range(indices[i]);
+    if (range.min < 0) escapes.push_back(at_most(indices[i], -1));
+    if (range.max >= shape[i]) escapes.push_back(at_most(shape[i], indices[i]));
+  }
+  if (escapes.empty()) return;
+
+  const bool approximated = instance.approximated();
+  const Formula happens = instance.happens();
+  const char* verb = access.is_store ? "writes" : "reads";
+  const auto claim = [&] {
+    return fmt::format("stage '{}' {} '{}' within its bounds", access.stage, verb, access.name());
+  };
+  std::optional<Point> point;
+  try {
+    point = find_point(problem.unknowns(), all({problem.definitions(), happens}), any(escapes), operations);
+  } catch (const Undecided&) {
+    fail_unproved(access.where, claim());
+  }
+  if (!point) return;
+
+  std::size_t bad = 0;
+  while (value_at(indices[bad], *point) >= 0 && value_at(indices[bad], *point) < shape[bad]) ++bad;
+  const Expr& index = access.indices[bad];
+  const std::string remedy =
+      fmt::format("clamp(index, 0, {}), or a select around the read, keeps it in range", shape[bad] - 1);
+  if (approximated && !index->has_load) {
+    fail("not-proved", access.where, "cannot prove that " + claim(),
+         {fmt::format("index {}, {}, is not linear in the axes", bad, to_string(index)), remedy});
+  }
+  const std::string at = instance.describe(variables_in(access.indices), *point);
+  std::vector<std::string> notes{fmt::format(
+      "{}it {} {}, but '{}' is {}", at.empty() ? "" : "at " + at + " ", index->has_load ? "may touch" : verb,
+      element_text(access.name(), indices, *point), access.name(), shape_text(shape))};
+  if (index->has_load) notes.push_back(fmt::format("index {} depends on data: {}", bad, remedy));
+  fail("out-of-bounds", access.where,
+       fmt::format("stage '{}' {} '{}' out of bounds", access.stage, verb, access.name()), std::move(notes));
+}
+
+/// Each element of a local or private buffer has its position inside the buffer's storage.
+void check_storage(const Kernel& kernel, const KernelBuffer& buffer, long operations) {
+  if (buffer.memory != Memory::local && buffer.memory != Memory::private_) return;
+  Problem problem;
+  const Access nowhere;
+  Instance instance{problem, kernel, nowhere};
+  const Formula outside = negate(inside(instance.value(buffer.position), {0, buffer.elements - 1}));
+  const std::vector<Affine> element = instance.values(as_exprs(buffer.dims));
+  try {
+    if (const std::optional<Point> point = find_point(problem.unknowns(), problem.definitions(), outside, operations)) {
+      fail("out-of-bounds", kernel.root->where, fmt::format("'{}' does not fit its storage", name_of(buffer)),
+           {fmt::format("{} lies outside the {} elements that it has", element_text(name_of(buffer), element, *point),
+                        buffer.elements)});
+    }
+  } catch (const Undecided&) {
+    fail_unproved(kernel.root->where, fmt::format("'{}' fits its storage", name_of(buffer)));
+  }
+}
+
+}  // namespace
+
+void fail_unproved(const Location& where, const std::string& claim) {
+  fail("not-proved", where, "cannot prove that " + claim,
+       {"the proof ran out of steps, and found no counterexample",
+        "fewer splits of fused loops, or factors that divide their loops, make it shorter"});
+}
+
+}  // namespace proof
+
+void verify(const Kernel& kernel, const Target& target, long proof_operations) {
+  check_limits(kernel, target);
+  if (element_count(kernel.root.shape()) == 0) return;
+  const proof::Accesses program{kernel};
+  for (const KernelBuffer& buffer : kernel.buffers) proof::check_storage(kernel, buffer, proof_operations);
+  for (const proof::Access& access : program.accesses) proof::check_bounds(kernel, access, proof_operations);
+  proof::check_coverage(program, proof_operations);
+  proof::check_races(program, proof_operations);
+}
+
+}  // namespace weft::ir
