@@ -59,6 +59,7 @@ struct VarNode {
   Range range;
   double declared_min = 0;  // of a param
   double declared_max = 0;
+  std::shared_ptr<const VarNode> origin;  // of a reduction axis that inlining renamed: the one that the user wrote
 };
 using Var = std::shared_ptr<const VarNode>;
 

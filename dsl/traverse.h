@@ -25,6 +25,8 @@ Expr substitute(const Expr& e, const Substitution& values);
 
 bool uses(const Expr& e, const VarNode* var);
 inline bool uses(const Expr& e, const Axis& axis) { return uses(e, axis.node().get()); }
+/// Whether a reduction inside `e` runs over `axis`.
+bool reduces_over(const Expr& e, const Axis& axis);
 /// The variables that no reduction inside `e` binds, in order of first use.
 std::vector<Var> free_vars(const Expr& e);
 /// The tensors that `e` loads, in order of first use.
@@ -37,7 +39,7 @@ std::vector<Expr> conjuncts(const Expr& condition);
 Expr instantiate(const Expr& body, const std::vector<Axis>& axes, const std::vector<Expr>& indices);
 
 /// Spells out what f16 arithmetic means: it is done in f32, and only loads and casts have the type f16.
-/// The result is an f32 if `e` is an f16.
+/// The result is an f32 if `e` is an f16, and has no inlined markers.
 Expr widen_half(const Expr& e);
 
 /// The stages that `outputs` depend on, each after those that it reads.

@@ -1,0 +1,3 @@
+weft_add_library(dsl
+  buffer.cpp error.cpp evaluate.cpp expr.cpp ir.cpp pipeline.cpp print.cpp scalar.cpp simplify.cpp traverse.cpp)
+target_link_libraries(weft_dsl PUBLIC fmt::fmt)

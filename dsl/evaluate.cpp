@@ -1,0 +1,366 @@
+// The evaluator turns an expression into a list of steps, and runs each step on many points at once.
+
+#include "dsl/evaluate.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <deque>
+
+#include "dsl/error.h"
+#include "dsl/scalar.h"
+#include "dsl/traverse.h"
+
+namespace weft::ir {
+namespace {
+
+constexpr size_t batch = 64;
+
+// Both sides of a select are computed, so a read out of bounds only marks its lane. It is an error if the mark
+// reaches the result.
+struct Register {
+  std::array<Scalar, batch> lanes{};
+  uint64_t poisoned = 0;
+  const ExprNode* culprit = nullptr;
+  uint64_t levels = 1;  // a bit for each enclosing reduction loop that the value depends on; bit 0 is the point itself
+
+  void inherit(const Register& other, uint64_t mask = ~uint64_t{0}) {
+    if ((other.poisoned & mask) == 0) return;
+    poisoned |= other.poisoned & mask;
+    culprit = other.culprit;
+  }
+};
+
+struct Step {
+  const ExprNode* node;
+  Register* out;
+  std::vector<Register*> args;
+  const std::byte* data = nullptr;  // load
+  bool narrows = true;
+
+  // A reduction: a counter and a body for each axis. The last body ends by computing `combined`.
+  std::vector<Register*> counters;
+  std::vector<std::vector<Step>> bodies;
+  std::vector<Register*> totals;
+  std::vector<Register*> combined;
+};
+
+using Params = std::unordered_map<const VarNode*, double>;
+
+class Evaluator {
+ public:
+  Evaluator(const Tensor& stage, const std::vector<Axis>& axes, const Expr& body, const BufferOf& buffer_of,
+            const Params& params)
+      : stage_(stage), axes_(axes), body_(widen_half(body)), buffer_of_(buffer_of), levels_(1) {
+    for (const Axis& axis : axes) point_.push_back(vars_[axis.node().get()] = &registers_.emplace_back());
+    for (const auto& [var, value] : params) {
+      (vars_[var] = &registers_.emplace_back())->lanes.fill(convert(f32, var->type, {.real = value}));
+    }
+    result_ = compile(body_);
+  }
+
+  /// Fills `out`, whose element i is the stage's at row-major `position(i)`.
+  void run(Buffer& out, const auto& position) {
+    const Shape shape = extents_of(axes_);
+    Shape index(shape.size());
+    int64_t previous = -2;
+    for (int64_t first = 0, size = out.size(); first < size; first += batch) {
+      count_ = std::min<int64_t>(batch, size - first);
+      for (size_t lane = 0; lane < count_; ++lane) {
+        const int64_t next = position(first + static_cast<int64_t>(lane));
+        seek(index, shape, next, next == previous + 1);
+        previous = next;
+        for (size_t d = 0; d < shape.size(); ++d) point_[d]->lanes[lane].integer = index[d];
+      }
+      execute(levels_[0].steps);
+      if (result_->poisoned != 0) report(std::countr_zero(result_->poisoned));
+      for (size_t lane = 0; lane < count_; ++lane) {
+        write_element(out.type(), out.bytes().data(), first + static_cast<int64_t>(lane), result_->lanes[lane]);
+      }
+    }
+  }
+
+ private:
+  struct Level {
+    std::vector<Step> steps;
+    std::vector<const ExprNode*> known;  // the entries of `compiled_` that end with this level
+  };
+
+  static void seek(Shape& index, const Shape& shape, int64_t position, bool is_next) {
+    for (size_t d = shape.size(); d-- > 0;) {
+      if (is_next) {
+        if (++index[d] < shape[d]) return;
+        index[d] = 0;
+      } else {
+        index[d] = position % shape[d];
+        position /= shape[d];
+      }
+    }
+  }
+
+  // A step goes in the outermost loop that it can.
+  Register* compile(const Expr& e, bool narrows = true) {
+    if (e->op == Op::var) return vars_.at(e->var.get());
+    if (const auto known = compiled_.find(e.node()); known != compiled_.end()) return known->second;
+    Step step{.node = e.node(), .out = &registers_.emplace_back()};
+    step.narrows = is_float(e.type()) ? narrows : e->wraps;
+    if (e->op == Op::reduce) {
+      compile_reduction(step);
+    } else {
+      for (const Expr& arg : e->args) step.out->levels |= step.args.emplace_back(compile(arg, narrows))->levels;
+    }
+    if (e->op == Op::load)
+      step.data = (is_constant(e->tensor) ? *e->tensor->data : buffer_of_(e->tensor)).bytes().data();
+    Register* out = compiled_[e.node()] = step.out;
+    Level& level = levels_[std::bit_width(out->levels) - 1];
+    level.known.push_back(e.node());
+    if (e->op == Op::constant) {
+      out->lanes.fill(e->value);
+    } else {
+      level.steps.push_back(std::move(step));
+    }
+    return out;
+  }
+
+  void compile_reduction(Step& step) {
+    const Reduction& reduction = *step.node->reduction;
+    const size_t base = levels_.size();
+    if (base + reduction.axes.size() > 63)
+      fail("too-deep", stage_->where, fmt::format("stage '{}' nests too many reductions", stage_.name()));
+    for (const Axis& axis : reduction.axes) {
+      vars_[axis.node().get()] = step.counters.emplace_back(&registers_.emplace_back());
+      step.counters.back()->levels = uint64_t{1} << levels_.size();
+      levels_.emplace_back();
+    }
+    for (const Expr& value : step.node->args) step.out->levels |= step.args.emplace_back(compile(value))->levels;
+    step.out->levels &= (uint64_t{1} << base) - 1;
+    for (size_t i = 0; i < step.args.size(); ++i) {
+      vars_[reduction.lhs[i].get()] = step.totals.emplace_back(&registers_.emplace_back());
+      step.totals.back()->levels = step.counters.back()->levels;
+      vars_[reduction.rhs[i].get()] = step.args[i];
+    }
+    // Totals stay doubles until the end: the order is free, so the reference should be the most exact one.
+    for (const Expr& combined : reduction.combined) step.combined.push_back(compile(combined, false));
+    for (const Expr& combined : reduction.combined)
+      visit(combined, [&](const Expr& e) { return compiled_.erase(e.node()), true; });
+    for (size_t level = base; level < levels_.size(); ++level) {
+      for (const ExprNode* node : levels_[level].known) compiled_.erase(node);
+      step.bodies.push_back(std::move(levels_[level].steps));
+    }
+    levels_.resize(base);
+  }
+
+  void execute(const std::vector<Step>& steps) {
+    for (const Step& step : steps) {
+      const ExprNode& node = *step.node;
+      Register& out = *step.out;
+      const std::span<Scalar> lanes(out.lanes.data(), count_);
+      out.poisoned = 0;
+      if (node.op == Op::reduce) {
+        reduce(step);
+        narrow(node.type, lanes);
+        continue;
+      }
+      if (node.op == Op::select) {
+        select(step);
+        continue;
+      }
+      for (const Register* arg : step.args) out.inherit(*arg);
+      if (node.op == Op::load) {
+        load(step);
+      } else if (node.op != Op::cast) {
+        apply(node.op, node.args[0]->type, step.args[0]->lanes.data(), step.args.back()->lanes.data(), lanes);
+        if (step.narrows) narrow(node.type, lanes);
+      } else if (is_integer(node.type) && !is_float(node.args[0]->type) && !node.wraps) {
+        out.lanes = step.args[0]->lanes;
+      } else {
+        for (size_t i = 0; i < count_; ++i) lanes[i] = convert(node.args[0]->type, node.type, step.args[0]->lanes[i]);
+      }
+    }
+  }
+
+  void select(const Step& step) const {
+    uint64_t taken = 0;
+    for (size_t i = 0; i < count_; ++i) {
+      const bool holds = step.args[0]->lanes[i].integer != 0;
+      taken |= static_cast<uint64_t>(holds) << i;
+      step.out->lanes[i] = step.args[holds ? 1 : 2]->lanes[i];
+    }
+    step.out->inherit(*step.args[0]);
+    step.out->inherit(*step.args[1], taken);
+    step.out->inherit(*step.args[2], ~taken);
+  }
+
+  void load(const Step& step) const {
+    const TensorNode& tensor = *step.node->tensor.node();
+    std::array<uint64_t, batch> positions{};
+    uint64_t outside = 0;
+    for (size_t d = 0; d < step.args.size(); ++d) {
+      const uint64_t extent = tensor.shape[d];
+      const Scalar* indices = step.args[d]->lanes.data();
+      for (size_t i = 0; i < count_; ++i) {
+        const auto index = static_cast<uint64_t>(indices[i].integer);
+        if (index >= extent) outside |= uint64_t{1} << i;
+        positions[i] = positions[i] * extent + index;
+      }
+    }
+    for (size_t i = 0; i < count_; ++i) {
+      step.out->lanes[i] =
+          read_element(tensor.type, step.data, (outside >> i & 1) != 0 ? 0 : static_cast<int64_t>(positions[i]));
+    }
+    if (outside == 0) return;
+    step.out->poisoned |= outside;
+    step.out->culprit = step.node;
+  }
+
+  void reduce(const Step& step) {
+    for (size_t i = 0; i < step.totals.size(); ++i)
+      step.totals[i]->lanes.fill(step.node->reduction->identities[i]->value);
+    std::vector<std::array<Scalar, batch>> next(step.totals.size());
+    iterate(step, 0, next);
+    step.out->lanes = step.totals[step.node->value.integer]->lanes;
+  }
+
+  void iterate(const Step& step, size_t depth, std::vector<std::array<Scalar, batch>>& next) {
+    if (depth == step.counters.size()) {
+      for (const Register* value : step.args) step.out->inherit(*value);
+      for (size_t i = 0; i < next.size(); ++i) std::copy_n(step.combined[i]->lanes.begin(), count_, next[i].begin());
+      for (size_t i = 0; i < next.size(); ++i) std::copy_n(next[i].begin(), count_, step.totals[i]->lanes.begin());
+      return;
+    }
+    for (int64_t k = 0, extent = step.node->reduction->axes[depth].extent(); k < extent; ++k) {
+      std::fill_n(step.counters[depth]->lanes.begin(), count_, Scalar{.integer = k});
+      execute(step.bodies[depth]);
+      iterate(step, depth + 1, next);
+    }
+  }
+
+  [[noreturn]] void report(int lane) const {
+    std::vector<std::string> point;
+    for (size_t d = 0; d < axes_.size(); ++d)
+      point.push_back(fmt::format("{} = {}", axes_[d].name(), point_[d]->lanes[lane].integer));
+    const Tensor& read = result_->culprit->tensor;
+    fail("out-of-bounds", result_->culprit->where,
+         fmt::format("stage '{}' reads outside '{}' ({})", stage_.name(), read.name(), shape_text(read.shape())),
+         {fmt::format("for example at ({})", join(point)), "guard the read with select(), or clamp() its index"});
+  }
+
+  const Tensor& stage_;
+  const std::vector<Axis>& axes_;
+  Expr body_;
+  const BufferOf& buffer_of_;
+  std::deque<Register> registers_;
+  std::vector<Level> levels_;
+  std::unordered_map<const VarNode*, Register*> vars_;
+  std::unordered_map<const ExprNode*, Register*> compiled_;
+  std::vector<Register*> point_;
+  Register* result_ = nullptr;
+  size_t count_ = 0;
+};
+
+Buffer evaluate_whole(const Tensor& stage, const std::vector<Axis>& axes, const Expr& body, const BufferOf& buffer_of,
+                      const Params& params) {
+  Buffer out(stage.type(), extents_of(axes));
+  Evaluator(stage, axes, body, buffer_of, params).run(out, [](int64_t i) { return i; });
+  return out;
+}
+
+Params params_of(const Pipeline& pipeline, const std::vector<double>& values) {
+  Params params;
+  for (size_t i = 0; i < values.size(); ++i) params[pipeline.params()[i].node().get()] = values[i];
+  return params;
+}
+
+const Buffer& input_of(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const Tensor& tensor) {
+  return inputs.at(std::find(pipeline.inputs().begin(), pipeline.inputs().end(), tensor) - pipeline.inputs().begin());
+}
+
+// Keeps each stage only until its last reader is done.
+std::vector<Buffer> evaluate_stages(const std::vector<Tensor>& stages, const std::vector<Tensor>& outputs,
+                                    const BufferOf& input, const Params& params) {
+  std::unordered_map<const TensorNode*, int> readers;
+  for (const Tensor& output : outputs) ++readers[output.node()];
+  for (const Tensor& stage : stages) {
+    for (const Tensor& read : tensors_read(stage->body)) ++readers[read.node()];
+  }
+  std::unordered_map<const TensorNode*, Buffer> values;
+  const BufferOf buffer_of = [&](const Tensor& t) -> const Buffer& {
+    return is_stage(t) ? values.at(t.node()) : input(t);
+  };
+  for (const Tensor& stage : stages) {
+    values.emplace(stage.node(), evaluate_whole(stage, stage->axes, stage->body, buffer_of, params));
+    for (const Tensor& read : tensors_read(stage->body)) {
+      if (--readers[read.node()] == 0) values.erase(read.node());
+    }
+  }
+  std::vector<Buffer> results;
+  for (const Tensor& output : outputs) results.push_back(std::move(values.at(output.node())));
+  return results;
+}
+
+Expr inline_stages(const Expr& e) {
+  ExprMap<Expr> inlined;
+  return rewrite(e, [&](const Expr& node) {
+    if (node->op != Op::load || !is_stage(node->tensor)) return node;
+    Expr& value = inlined[node];
+    if (!value.defined()) value = instantiate(inline_stages(node->tensor->body), node->tensor->axes, node->args);
+    return value;
+  });
+}
+
+}  // namespace
+
+Buffer evaluate_body(const Tensor& stage, const std::vector<Axis>& axes, const Expr& body, const BufferOf& buffer_of) {
+  return evaluate_whole(stage, axes, body, buffer_of, {});
+}
+
+Buffer evaluate_constant(const Tensor& tensor) {
+  if (is_constant(tensor)) return *tensor->data;
+  const Pipeline closed(tensor.name(), {}, {tensor}, {}, tensor->where);
+  return std::move(evaluate(closed, {})[0]);
+}
+
+Buffer evaluate_at(const Pipeline& pipeline, int output, const std::vector<int64_t>& positions,
+                   const std::vector<Buffer>& inputs, const std::vector<double>& params) {
+  check_arguments(pipeline, inputs, params);
+  const Tensor& stage = pipeline.outputs().at(output);
+  const BufferOf input = [&](const Tensor& t) -> const Buffer& { return input_of(pipeline, inputs, t); };
+  Buffer out(stage.type(), {std::ssize(positions)});
+  Evaluator(stage, stage->axes, inline_stages(stage->body), input, params_of(pipeline, params))
+      .run(out, [&](int64_t i) { return positions[i]; });
+  return out;
+}
+
+void check_arguments(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const std::vector<double>& params) {
+  if (inputs.size() != pipeline.inputs().size() || params.size() != pipeline.params().size()) {
+    fail("bad-argument", {},
+         fmt::format("pipeline '{}' takes {} inputs and {} parameters, but was given {} and {}", pipeline.name(),
+                     pipeline.inputs().size(), pipeline.params().size(), inputs.size(), params.size()));
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& want = pipeline.inputs()[i];
+    if (inputs[i].type() == want.type() && inputs[i].shape() == want.shape()) continue;
+    fail("bad-argument", {},
+         fmt::format("input '{}' is {} {}, but was given {} {}", want.name(), shape_text(want.shape()),
+                     to_string(want.type()), shape_text(inputs[i].shape()), to_string(inputs[i].type())));
+  }
+  for (size_t i = 0; i < params.size(); ++i) {
+    const Param& want = pipeline.params()[i];
+    if (params[i] >= want.min() && params[i] <= want.max() &&
+        (is_float(want.type()) || params[i] == std::floor(params[i])))
+      continue;
+    fail("bad-argument", {},
+         fmt::format("parameter '{}' is a {} from {} to {}, but was given {}", want.name(), to_string(want.type()),
+                     want.min(), want.max(), params[i]));
+  }
+}
+
+}  // namespace weft::ir
+
+std::vector<weft::Buffer> weft::evaluate(const Pipeline& pipeline, const std::vector<Buffer>& inputs,
+                                         const std::vector<double>& params) {
+  ir::check_arguments(pipeline, inputs, params);
+  const ir::BufferOf input = [&](const Tensor& t) -> const Buffer& { return ir::input_of(pipeline, inputs, t); };
+  return ir::evaluate_stages(pipeline.stages(), pipeline.outputs(), input, ir::params_of(pipeline, params));
+}

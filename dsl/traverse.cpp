@@ -1,0 +1,216 @@
+#include "dsl/traverse.h"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+namespace weft::ir {
+namespace {
+
+using Memo = std::unordered_map<const ExprNode*, Expr>;
+
+void visit(const Expr& e, const std::function<bool(const Expr&)>& f, std::unordered_set<const ExprNode*>& seen) {
+  if (!e->args.empty() && !seen.insert(e.node()).second) return;
+  if (!f(e)) return;
+  for (const Expr& arg : e->args) visit(arg, f, seen);
+}
+
+// `before` may replace a node outright; `after` sees it with its operands rewritten.
+template <typename Before, typename After>
+Expr transform(const Expr& e, const Before& before, const After& after, Memo& memo) {
+  if (!e->args.empty()) {
+    if (const auto known = memo.find(e.node()); known != memo.end()) return known->second;
+  }
+  Expr result = before(e);
+  if (!result.defined()) {
+    std::vector<Expr> args;
+    args.reserve(e->args.size());
+    for (const Expr& arg : e->args) args.push_back(transform(arg, before, after, memo));
+    result = after(e, std::move(args));
+  }
+  if (!e->args.empty()) memo.emplace(e.node(), result);
+  return result;
+}
+
+Expr keep_looking(const Expr&) { return {}; }
+
+Expr with_reduction(const Expr& e, std::vector<Expr> values, std::shared_ptr<const Reduction> reduction) {
+  const Type type = values[e->value.integer].type();
+  return finish({.op = Op::reduce,
+                 .type = type,
+                 .args = std::move(values),
+                 .value = e->value,
+                 .reduction = std::move(reduction)});
+}
+
+using Reductions = std::unordered_map<const Reduction*, std::shared_ptr<const Reduction>>;
+
+std::shared_ptr<const Reduction> widened(const std::shared_ptr<const Reduction>& original) {
+  auto wide = std::make_shared<Reduction>(*original);
+  Substitution operands;
+  for (std::vector<Var>* side : {&wide->lhs, &wide->rhs}) {
+    for (Var& var : *side) {
+      if (var->type != f16) continue;
+      const Var narrow = std::exchange(var, make_value_var(var->name, f32, {}));
+      operands[narrow.get()] = make_var(var);
+    }
+  }
+  for (Expr& identity : wide->identities) identity = widen_half(identity);
+  for (Expr& combined : wide->combined) {
+    combined = replace(widen_half(combined), [&](const Expr& e) {
+      const auto found = e->op == Op::cast ? operands.find(e->args[0]->var.get()) : operands.end();
+      return found == operands.end() ? Expr() : make_cast(e.type(), found->second);
+    });
+  }
+  return wide;
+}
+
+}  // namespace
+
+void visit(const Expr& e, const std::function<bool(const Expr&)>& f) {
+  std::unordered_set<const ExprNode*> seen;
+  visit(e, f, seen);
+}
+
+Expr rewrite(const Expr& e, const std::function<Expr(const Expr&)>& f) {
+  Memo memo;
+  return transform(
+      e, keep_looking, [&](const Expr& old, std::vector<Expr> args) { return f(with_args(old, std::move(args))); },
+      memo);
+}
+
+Expr replace(const Expr& e, const std::function<Expr(const Expr&)>& f) {
+  Memo memo;
+  return transform(e, f, with_args, memo);
+}
+
+Expr substitute(const Expr& e, const Substitution& values) {
+  if (values.empty()) return e;
+  return replace(e, [&](const Expr& node) {
+    const auto found = node->op == Op::var ? values.find(node->var.get()) : values.end();
+    return found == values.end() ? Expr() : make_cast(node.type(), found->second);
+  });
+}
+
+bool uses(const Expr& e, const VarNode* var) {
+  if (e->depth <= 6) {
+    return e->var.get() == var ||
+           std::any_of(e->args.begin(), e->args.end(), [var](const Expr& arg) { return uses(arg, var); });
+  }
+  bool found = false;
+  visit(e, [&](const Expr& node) { return !(found |= node->var.get() == var); });
+  return found;
+}
+
+bool reduces_over(const Expr& e, const Axis& axis) {
+  bool found = false;
+  visit(e, [&](const Expr& node) {
+    found |= node->op == Op::reduce && contains(node->reduction->axes, axis);
+    return node->has_reduce;
+  });
+  return found;
+}
+
+std::vector<Var> free_vars(const Expr& e) {
+  std::vector<Var> vars;
+  const auto add = [&](const Var& var) {
+    if (std::find(vars.begin(), vars.end(), var) == vars.end()) vars.push_back(var);
+  };
+  visit(e, [&](const Expr& node) {
+    if (node->op == Op::var) add(node->var);
+    if (node->op != Op::reduce) return true;
+    for (const Expr& value : node->args) {
+      for (const Var& var : free_vars(value)) {
+        if (!contains(node->reduction->axes, Axis(var))) add(var);
+      }
+    }
+    return false;
+  });
+  return vars;
+}
+
+std::vector<Tensor> tensors_read(const Expr& e) {
+  std::vector<Tensor> tensors;
+  visit(e, [&](const Expr& node) {
+    if (node->op == Op::load && std::find(tensors.begin(), tensors.end(), node->tensor) == tensors.end()) {
+      tensors.push_back(node->tensor);
+    }
+    return node->has_load;
+  });
+  return tensors;
+}
+
+std::vector<Expr> conjuncts(const Expr& condition) {
+  std::vector<Expr> terms;
+  visit(condition, [&](const Expr& node) {
+    if (node->op != Op::bit_and) terms.push_back(node);
+    return node->op == Op::bit_and;
+  });
+  return terms;
+}
+
+Expr instantiate(const Expr& body, const std::vector<Axis>& axes, const std::vector<Expr>& indices) {
+  Substitution values;
+  for (size_t i = 0; i < axes.size(); ++i) values[axes[i].node().get()] = indices[i];
+  Reductions renamed;
+  visit(body, [&](const Expr& node) {
+    if (node->op == Op::reduce && !renamed.contains(node->reduction.get())) {
+      auto fresh = std::make_shared<Reduction>(*node->reduction);
+      for (Axis& axis : fresh->axes) {
+        Expr& value = values[axis.node().get()];
+        if (!value.defined()) {
+          VarNode copy = *axis.node();
+          if (!copy.origin) copy.origin = axis.node();
+          value = make_var(std::make_shared<const VarNode>(std::move(copy)));
+        }
+        axis = Axis(value->var);
+      }
+      renamed[node->reduction.get()] = fresh;
+    }
+    return node->has_reduce;
+  });
+  const auto rename = [&](const Expr& e, std::vector<Expr> args) {
+    if (e->op == Op::reduce) return with_reduction(e, std::move(args), renamed.at(e->reduction.get()));
+    const auto found = e->op == Op::var ? values.find(e->var.get()) : values.end();
+    return found == values.end() ? with_args(e, std::move(args)) : make_cast(e.type(), found->second);
+  };
+  Memo memo;
+  return make_cast(body.type(), transform(body, keep_looking, rename, memo));
+}
+
+Expr widen_half(const Expr& e) {
+  Reductions reductions;
+  const auto widen = [&](const Expr& old, std::vector<Expr> args) {
+    if (old->op == Op::inlined) return args[0];
+    if (old->op == Op::reduce) {
+      std::shared_ptr<const Reduction>& wide = reductions[old->reduction.get()];
+      if (!wide) wide = widened(old->reduction);
+      return with_reduction(old, std::move(args), wide);
+    }
+    const Expr result = with_args(old, std::move(args));
+    return result.type() == f16 ? make_cast(f32, result) : result;
+  };
+  Memo memo;
+  return transform(e, keep_looking, widen, memo);
+}
+
+std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs) {
+  std::vector<Tensor> order;
+  std::unordered_set<const TensorNode*> seen;
+  // An explicit stack, as a network can be thousands of stages deep. The flag says that the producers are done.
+  std::vector<std::pair<Tensor, bool>> stack;
+  for (auto output = outputs.rbegin(); output != outputs.rend(); ++output) stack.emplace_back(*output, false);
+  while (!stack.empty()) {
+    const auto [tensor, ready] = std::move(stack.back());
+    stack.pop_back();
+    if (ready) order.push_back(tensor);
+    if (ready || !is_stage(tensor) || !seen.insert(tensor.node()).second) continue;
+    stack.emplace_back(tensor, true);
+    const std::vector<Tensor> producers = tensors_read(tensor->body);
+    for (auto producer = producers.rbegin(); producer != producers.rend(); ++producer)
+      stack.emplace_back(*producer, false);
+  }
+  return order;
+}
+
+}  // namespace weft::ir
