@@ -1,3 +1,4 @@
 weft_add_library(dsl
-  buffer.cpp error.cpp evaluate.cpp expr.cpp ir.cpp pipeline.cpp print.cpp scalar.cpp simplify.cpp traverse.cpp)
-target_link_libraries(weft_dsl PUBLIC fmt::fmt)
+  buffer.cpp error.cpp evaluate.cpp expr.cpp ir.cpp pipeline.cpp pipeline_json.cpp print.cpp scalar.cpp
+  simplify.cpp traverse.cpp)
+target_link_libraries(weft_dsl PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json)

@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-foreach(folder support runtime worker dsl schedules codegen autoscheduler models tools library)
+foreach(folder support runtime worker dsl schedules codegen autoscheduler models tools jit library)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

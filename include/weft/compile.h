@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -45,6 +46,9 @@ class Jit {
   explicit Jit(const Module& module, std::string_view device = {});
   /// Compiles for the device's own profile.
   explicit Jit(const Schedule& schedule, std::string_view device = {});
+  /// The same, for a schedule that depends on the target, as `autoschedule`'s does. If the device refuses a kernel's
+  /// threads, `schedule_for` is called again with a lower `max_threads`.
+  explicit Jit(std::function<Schedule(const Target&)> schedule_for, std::string_view device = {});
 
   /// Runs once, and returns the outputs.
   std::vector<Buffer> operator()(const std::vector<Buffer>& inputs, const std::vector<double>& params = {});

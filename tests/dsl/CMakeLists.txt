@@ -1,0 +1,1 @@
+weft_add_test(pipeline_json SOURCES pipeline_json_test.cpp LIBRARIES weft_dsl)
