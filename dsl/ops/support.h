@@ -33,6 +33,8 @@ Expr scalar(Type type, double value);
 /// The least and the greatest value of a type: infinities for floats.
 Expr lowest(Type type);
 Expr highest(Type type);
+/// `x` in the type that sums of it are taken in: f32 for floats, and i32 for integers narrower than that.
+Expr widen(const Expr& x);
 /// `values[position]`: a number if all are equal, else a read of a constant called `name`.
 Expr lookup(const std::string& name, Type type, const std::vector<double>& values, const Expr& position);
 

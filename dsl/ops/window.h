@@ -6,6 +6,11 @@
 
 namespace weft::ops {
 
+/// "y" and "x" for two dimensions.
+std::string spatial_name(std::size_t dimension, std::size_t dimensions);
+/// `input` itself if `padding`, which lists every dimension, is all zero.
+Tensor pad_if_needed(const std::string& name, const Tensor& input, const Padding& padding, const Location& where = {});
+
 /// `window` with one entry in each list for each of `dimensions`.
 Window complete(const std::string& name, Window window, std::size_t dimensions, const Location& where = {});
 /// `window`, padded so that each output extent is the input's over the stride, rounded up. An odd element of padding

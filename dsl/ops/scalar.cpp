@@ -1,0 +1,100 @@
+#include "dsl/ops/scalar.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "dsl/ops/support.h"
+
+namespace weft::ops {
+
+Expr logistic(const Expr& x) { return 1 / (1 + exp(-x)); }
+
+Expr hard_swish(const Expr& x) { return x * clamp(x + 3, 0, 6) * (1.0 / 6); }
+
+Expr leaky_relu(const Expr& x, const Expr& slope) { return select(x < 0, x * slope, x); }
+
+Expr elu(const Expr& x, double alpha) { return select(x < 0, alpha * expm1(x), x); }
+
+Expr gelu(const Expr& x, bool tanh_approximation) {
+  const Expr step = tanh_approximation ? tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))
+                                       : erf(x * (1 / std::numbers::sqrt2));
+  return 0.5 * x * (1 + step);
+}
+
+Expr softplus(const Expr& x) { return max(x, 0) + log1p(exp(-abs(x))); }
+
+Expr sign(const Expr& x) {
+  const Expr not_positive = is_unsigned(x.type()) ? x : select(x < 0, scalar(x.type(), -1), x);
+  return select(x > 0, scalar(x.type(), 1), not_positive);
+}
+
+Expr round_away(const Expr& x) {
+  const Expr whole = trunc(x);
+  return select(abs(x - whole) >= 0.5, whole + sign(x), whole);
+}
+
+Expr truncating_div(const Expr& a, const Expr& b) {
+  if (is_unsigned(a.type())) return a / b;
+  const Expr floored = a / b;
+  return select(floored < 0 && a % b != 0, floored + 1, floored);
+}
+
+Expr truncating_mod(const Expr& a, const Expr& b) {
+  if (is_unsigned(a.type())) return a % b;
+  const Expr floored = a % b;
+  return select(floored != 0 && ((a < 0) != (b < 0)), floored - b, floored);
+}
+
+Expr integer_pow(const Expr& base, const Expr& exponent) {
+  // Square and multiply, over the bits of every power that does not overflow.
+  constexpr int exponent_bits = 7;
+  const Expr one = scalar(base.type(), 1);
+  Expr result = one;
+  Expr square = base;
+  for (int bit = 0; bit < exponent_bits; ++bit) {
+    result = result * select((exponent & (1 << bit)) != 0, square, one);
+    square = square * square;
+  }
+  const Expr zero = scalar(base.type(), 0);
+  result = select(base == 0 && exponent != 0, zero, result);
+  return is_unsigned(exponent.type()) ? result : select(exponent < 0 && abs(base) != 1, zero, result);
+}
+
+Expr saturate(Type type, const Expr& x) {
+  return cast(type, clamp(x, cast(x.type(), lowest(type)), cast(x.type(), highest(type))));
+}
+
+FixedPoint FixedPoint::of(double multiplier) {
+  if (!std::isfinite(multiplier) || std::abs(multiplier) >= 0x1p30) {
+    fail("bad-operand", {}, fmt::format("the scale {} is too large for integer arithmetic", multiplier));
+  }
+  int shift = 0;
+  std::int64_t mantissa = std::llround(std::frexp(multiplier, &shift) * 0x1p31);
+  if (mantissa == std::int64_t{1} << 31) {
+    mantissa /= 2;
+    ++shift;
+  }
+  return shift < -31 ? FixedPoint{} : FixedPoint{static_cast<std::int32_t>(mantissa), shift};
+}
+
+Expr doubling_high_multiply(const Expr& a, const Expr& b) {
+  return cast(i32, (cast(i64, a) * cast(i64, b) + (1 << 30)) >> 31);
+}
+
+Expr rounding_shift(const Expr& x, const Expr& count) {
+  const Expr mask = (scalar(i32, 1) << count) - 1;
+  return (x >> count) + cast(i32, (x & mask) > (mask >> 1) + cast(i32, x < 0));
+}
+
+Expr rescale(const Expr& x, FixedPoint multiplier) {
+  const Expr high = doubling_high_multiply(multiplier.shift > 0 ? x << multiplier.shift : x, multiplier.mantissa);
+  return multiplier.shift < 0 ? rounding_shift(high, -multiplier.shift) : high;
+}
+
+Expr rescale_wide(const Expr& x, const Expr& mantissa, const Expr& shift) {
+  const Expr short_mantissa = min((cast(i64, mantissa) + (1 << 15)) >> 16, INT16_MAX);
+  const Expr count = cast(i64, 15 - shift);
+  return cast(i32, (x * short_mantissa + (scalar(i64, 1) << (count - 1))) >> count);
+}
+
+}  // namespace weft::ops
