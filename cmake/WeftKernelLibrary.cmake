@@ -169,6 +169,7 @@ function(weft_add_kernel_library name)
   add_dependencies(${name} ${name}_compile)
 
   set(tuning)
+  list(FILTER sources EXCLUDE REGEX "\\.weft$") # already compiled
   foreach(source IN LISTS sources)
     list(APPEND tuning COMMAND ${autosched} ${source} -o ${arg_SCHEDULES} --target ${arg_TARGET} ${arg_OPTIONS}
                                ${arg_TUNE_OPTIONS})

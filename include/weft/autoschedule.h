@@ -56,6 +56,17 @@ struct TuneReport {
   double seconds = 0;       ///< Since the call.
 };
 
+/// Which device runs the candidates. docs/remote.md tells how to reach other machines.
+struct DeviceAddress {
+  std::string device;  ///< As for `Jit`, on the workers' machine.
+  std::string remote;  ///< A shell command that starts a worker.
+  std::string farm;    ///< Or the URL of a farm,
+  std::string key;     ///< and the key of its workers.
+
+  /// With neither, the workers are the `weft-worker` beside this program, else the one on PATH.
+  bool is_local() const { return remote.empty() && farm.empty(); }
+};
+
 struct TuneOptions {
   std::string records;  ///< The file that each trial is appended to. The trials that it holds are not repeated.
   double seconds = 60;  ///< 0 for no limit.
@@ -63,9 +74,8 @@ struct TuneOptions {
   Search search = Search::guided;
   std::uint64_t seed = 0;
 
-  int jobs = 0;                 ///< Worker processes. 0 for one on each core, up to 16, or two with `remote`.
-  std::string device;           ///< As for `Jit`, on the workers' machine.
-  std::string remote;           ///< A shell command that starts a worker. Empty for this machine's `weft-worker`.
+  DeviceAddress address;
+  int jobs = 0;                 ///< Workers. 0 for one on each core, up to 16, or two on another machine.
   double timeout_seconds = 30;  ///< For building or running one candidate.
 
   std::function<void(const TuneReport&)> progress;  ///< Called a few times a second, on the calling thread.

@@ -1,0 +1,129 @@
+#include "autoscheduler/measure.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "codegen/module.h"
+#include "dsl/types.h"
+#include "worker/farm.h"
+
+namespace weft::autoscheduler {
+namespace {
+
+// Each holds the device for about its budget, and two more launches.
+constexpr runtime::LaunchTiming warm_up{.repeats = 1, .samples = 1, .budget_us = 0};
+constexpr runtime::LaunchTiming first_look{.repeats = 20, .samples = 3, .budget_us = 1000};
+constexpr runtime::LaunchTiming second_look{.repeats = 30, .samples = 5, .budget_us = 4000};
+
+/// Fetching and comparing an output of more bytes takes about as long as building a kernel.
+constexpr std::uint64_t large_output = 16 << 20;
+
+const char* name_of(worker::WorkerLost::Cause cause) {
+  using enum worker::WorkerLost::Cause;
+  return cause == crash ? "crash" : cause == hang ? "hang" : "disconnect";
+}
+
+}  // namespace
+
+worker::Connector connector_for(const DeviceAddress& address) {
+  if (address.is_local()) return worker::local_worker();
+  return address.farm.empty() ? worker::remote_command(address.remote) : worker::farm({address.farm, address.key});
+}
+
+Reference::Reference(Pipeline pipeline) : pipeline_(std::move(pipeline)), tolerance_(pipeline_, 0) {
+  for (std::size_t i = 0; i < pipeline_.inputs().size(); ++i) job_.inputs.push_back({.seed = i + 1});
+  for (const Param& param : pipeline_.params()) {
+    params_.push_back(typical_value(param.type(), param.min(), param.max()));
+    job_.scalars.push_back(ir::to_number(param.type(), params_.back()));
+  }
+}
+
+std::string Reference::check(worker::Client& client, worker::PlanId id, const runtime::Plan& plan, bool is_default,
+                             double timeout_seconds) {
+  std::unique_lock lock(mutex_);
+  closed_.wait(lock, [&] { return is_default || default_closed_; });
+  if (expected_) {
+    lock.unlock();
+    const std::string fault =
+        tolerance_.judge(client.compare(id, {expected_}, timeout_seconds).at(0), element_count(plan.outputs[0].shape))
+            .fault;
+    return fault.empty() ? fault : "against the default schedule, " + fault;
+  }
+  const runtime::Blob output = client.outputs(id, timeout_seconds).at(0);
+  std::vector<Buffer> inputs;
+  for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
+    inputs.push_back(to_buffer(plan.inputs[i], worker::seeded_data(plan.inputs[i], job_.inputs[i].seed)));
+  }
+  const Sampling sampling = is_default ? Sampling{} : Sampling{.points = 1 << 16, .seconds = 1};
+  const std::string fault =
+      check_samples(pipeline_, inputs, params_, to_buffer(plan.outputs[0], *output), sampling).fault;
+  if (!fault.empty()) return "against the reference evaluator, " + fault;
+  expected_ = output;
+  return {};
+}
+
+void Reference::close_default() {
+  const std::lock_guard lock(mutex_);
+  default_closed_ = true;
+  closed_.notify_all();
+}
+
+const runtime::DeviceInfo& Measurer::connect() {
+  const runtime::DeviceInfo& device = client_.device();
+  on_host_cores_ = device.kind == runtime::DeviceKind::cpu;
+  return device;
+}
+
+std::shared_lock<std::shared_mutex> Measurer::borrow_cores() {
+  return on_host_cores_ ? std::shared_lock(bench_.device) : std::shared_lock<std::shared_mutex>();
+}
+
+Measurement Measurer::measure(const runtime::Plan& plan, Reference& reference, bool is_default, double best) {
+  Measurement result;
+  worker::PlanId id = 0;
+  try {
+    {
+      const auto cores = borrow_cores();
+      id = client_.load(plan, reference.job(), timeout());
+      // A new worker builds its stopwatch on first use, and a CPU driver builds a kernel at its first launch.
+      if (!warmed_up_ || on_host_cores_) client_.time_launches(id, warm_up, timeout());
+      warmed_up_ = true;
+    }
+    result = time_and_check(id, plan, reference, is_default, best);
+  } catch (const worker::WorkerLost& lost) {
+    warmed_up_ = false;
+    result = {.failure = name_of(lost.cause), .detail = lost.what()};
+  } catch (const runtime::Error& error) {
+    result = {.failure = id == 0 ? "build" : "run", .detail = error.what()};
+  }
+  client_.unload(id);
+  return result;
+}
+
+Measurement Measurer::time_and_check(worker::PlanId id, const runtime::Plan& plan, Reference& reference,
+                                     bool is_default, double best) {
+  const double first = time_alone(id, first_look, best);
+  const bool may_win = best == 0 || first < 1.03 * best;
+  if (!may_win && !is_default && dense_bytes(plan.outputs[0]) > large_output) return {first, false};
+  std::string fault = reference.check(client_, id, plan, is_default, timeout());
+  if (!fault.empty()) return {.failure = "wrong", .detail = std::move(fault)};
+  if (!may_win) return {first};
+  // The least of many noisy times is a lucky one, so the time that put a candidate forward is not the one that is kept.
+  const double second = time_alone(id, second_look, best);
+  if (std::abs(second - first) < 0.03 * first) return {second};
+  return {runtime::median({first, second, time_alone(id, second_look, best)})};
+}
+
+double Measurer::time_alone(worker::PlanId id, const runtime::LaunchTiming& timing, double best) {
+  const auto turn = bench_.takes_turns ? std::unique_lock(bench_.device) : std::unique_lock<std::shared_mutex>();
+  // Every worker waits while a kernel hangs here, and one that is this much slower than the best is of no interest.
+  const double patience = best > 0 ? std::min(timeout(), 5 + 200 * best / 1e6) : timeout();
+  const std::vector<double> times = client_.time_launches(id, timing, patience);
+  return std::accumulate(times.begin(), times.end(), 0.0);
+}
+
+double Measurer::timeout() const {
+  return std::min(bench_.timeout_seconds, std::max(bench_.cutoff - clock_seconds(), 0.0));
+}
+
+}  // namespace weft::autoscheduler

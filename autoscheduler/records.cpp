@@ -1,0 +1,154 @@
+#include "autoscheduler/records.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cmath>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <string_view>
+
+#include "dsl/error.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+
+namespace weft::autoscheduler {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int format_version = 1;
+constexpr std::string_view opening = R"({"weft_record":)";
+
+[[noreturn]] void fail_file(const std::string& message) { fail("bad-records", {}, message); }
+
+std::string to_line(const Record& record) {
+  Json json{{"weft_record", format_version}, {"key", record.key},       {"target", record.target},
+            {"device", record.device},       {"kernel", record.kernel}, {"config", Json::object()}};
+  for (const auto& [knob, value] : record.config) json["config"][knob] = value;
+  if (record.failure.empty()) {
+    json["us"] = std::max(std::round(record.microseconds * 1000), 1.0) / 1000;
+    if (!record.checked) json["checked"] = false;
+  } else {
+    json["failure"] = record.failure;
+    json["detail"] = record.detail;
+  }
+  if (!record.trace.empty()) json["trace"] = Json::parse(record.trace);
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+std::optional<Record> parse_line(std::string_view line, const std::string& path) {
+  try {
+    const Json json = Json::parse(line);
+    if (const int version = json.at("weft_record"); version != format_version) {
+      fail_file(fmt::format("'{}' holds tuning records of version {}, but this Weft reads version {}", path, version,
+                            format_version));
+    }
+    Record record{.key = json.at("key"),
+                  .target = json.at("target"),
+                  .device = json.value("device", ""),
+                  .kernel = json.value("kernel", ""),
+                  .checked = json.value("checked", true),
+                  .failure = json.value("failure", ""),
+                  .detail = json.value("detail", "")};
+    for (const auto& knob : json.at("config").items()) record.config.emplace_back(knob.key(), knob.value());
+    if (!record.failure.empty()) return record;
+    record.microseconds = json.at("us");
+    record.trace = json.at("trace").dump();
+    return record.microseconds > 0 ? std::optional(record) : std::nullopt;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
+/// Whether the line could be what a killed tuner left.
+bool is_torn_record(std::string_view line) { return line.starts_with(opening) || opening.starts_with(line); }
+
+void read_line(std::string_view line, const std::string& path, Records& records) {
+  if (auto record = parse_line(line, path)) return records.trials.push_back(std::move(*record));
+  // A torn record has no line end, so whatever was appended or concatenated after it shares its line.
+  const std::size_t last = line.rfind(opening);
+  ++records.damaged_lines;
+  if (last == 0 || last == std::string_view::npos) return;
+  if (auto record = parse_line(line.substr(last), path)) records.trials.push_back(std::move(*record));
+}
+
+/// Tuners share the lock; compaction, which replaces the file, needs it alone.
+int open_locked(const std::string& path, int flags, int lock) {
+  const int descriptor = open(path.c_str(), flags | O_CLOEXEC, 0666);
+  if (descriptor < 0) fail_file(fmt::format("cannot open '{}': {}", path, std::strerror(errno)));
+  if (flock(descriptor, lock | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(descriptor);
+    fail_file(fmt::format("'{}' is in use by another autosched; try again when it has finished", path));
+  }
+  return descriptor;
+}
+
+}  // namespace
+
+std::map<std::string, const Record*> Records::best(const std::string& target) const {
+  std::map<std::string, const Record*> result;
+  for (const Record& record : trials) {
+    if (record.target != target || !record.usable()) continue;
+    const Record*& best = result[record.key];
+    if (!best || record.microseconds < best->microseconds) best = &record;
+  }
+  return result;
+}
+
+Records read_records(const std::string& path) {
+  runtime::Bytes bytes;
+  try {
+    bytes = runtime::read_file(path);
+  } catch (const runtime::Error& error) {
+    fail_file(error.what());
+  }
+  Records records;
+  bool foreign = false;
+  for (std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size()); !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+    foreign |= !is_torn_record(line);
+    read_line(line, path, records);
+  }
+  if (foreign && records.trials.empty()) fail_file(fmt::format("'{}' is not a file of tuning records", path));
+  return records;
+}
+
+std::size_t compact_records(const std::string& path) {
+  const int descriptor = open_locked(path, O_RDONLY, LOCK_EX);
+  const std::unique_ptr<const int, void (*)(const int*)> lock(&descriptor, [](const int* open) { close(*open); });
+  const Records records = read_records(path);
+  std::set<std::string> targets;
+  for (const Record& record : records.trials) targets.insert(record.target);
+  std::string text;
+  std::size_t count = 0;
+  for (const std::string& target : targets) {
+    for (const auto& [key, record] : records.best(target)) {
+      text += to_line(*record);
+      ++count;
+    }
+  }
+  runtime::replace_file(path, std::as_bytes(std::span(text)));
+  return count;
+}
+
+RecordLog::RecordLog(std::string path)
+    : path_(std::move(path)), descriptor_(open_locked(path_, O_WRONLY | O_CREAT | O_APPEND, LOCK_SH)) {}
+
+RecordLog::~RecordLog() { close(descriptor_); }
+
+void RecordLog::append(const Record& record) const {
+  // One write, which the system does not mix with those of other threads and processes.
+  const std::string line = to_line(record);
+  const ssize_t written = write(descriptor_, line.data(), line.size());
+  if (written != static_cast<ssize_t>(line.size())) {
+    fail_file(fmt::format("cannot write '{}': {}", path_, std::strerror(written < 0 ? errno : ENOSPC)));
+  }
+}
+
+}  // namespace weft::autoscheduler

@@ -1,0 +1,3 @@
+weft_add_test(tuning SOURCES search_test.cpp tuner_test.cpp LIBRARIES weft_autoscheduler weft_test_system)
+add_dependencies(tuning_test weft-worker)
+target_compile_definitions(tuning_test PRIVATE WEFT_WORKER="$<TARGET_FILE:weft-worker>")
