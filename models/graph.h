@@ -98,7 +98,7 @@ class Graph {
   /// Appends a node, and returns its outputs. The definition may give more tensors than `results` asks for. If an input
   /// is not `known`, or the operation is `Unsupported`, neither are the outputs. Throws what the definition throws, and
   /// then adds nothing.
-  std::vector<ValueId> add(const std::string& op, int op_index, Operation operation, std::vector<ValueId> inputs,
+  std::vector<ValueId> add(const std::string& op, int op_index, Operation operation, std::vector<ValueId> operands,
                            const std::vector<Result>& results);
 
   /// References last until the next value is added.

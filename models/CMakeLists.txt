@@ -1,0 +1,21 @@
+find_program(WEFT_FLATC flatc REQUIRED)
+find_path(WEFT_FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(OUTPUT ${generated}/tflite_schema.h DEPENDS tflite/schema.fbs
+  COMMAND ${WEFT_FLATC} --cpp --scoped-enums --filename-suffix "" -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/tflite/schema.fbs
+  COMMAND ${CMAKE_COMMAND} -E rename ${generated}/schema.h ${generated}/tflite_schema.h
+  VERBATIM)
+
+weft_add_library(models
+  graph.cpp layout.cpp model.cpp nodes.cpp passes.cpp zoo.cpp ${generated}/tflite_schema.h
+  tflite/elementwise.cpp tflite/import.cpp tflite/layers.cpp tflite/model_file.cpp tflite/movement.cpp
+  tflite/quantized.cpp tflite/reduction.cpp)
+target_include_directories(weft_models SYSTEM PRIVATE ${generated} ${WEFT_FLATBUFFERS_INCLUDE})
+target_link_libraries(weft_models PUBLIC weft_dsl PRIVATE weft_runtime fmt::fmt)
+# Tables and coordinates must round as the formats' own runtimes round them.
+target_compile_options(weft_models PRIVATE -ffp-contract=off)
+
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/onnx/CMakeLists.txt)
+  add_subdirectory(onnx)
+  set_property(SOURCE model.cpp APPEND PROPERTY COMPILE_DEFINITIONS WEFT_HAS_ONNX)
+endif()

@@ -1,0 +1,159 @@
+// The DSL definitions of the canonical nodes.
+
+#include "models/nodes.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "dsl/ops/scalar.h"
+#include "dsl/ops/support.h"
+#include "dsl/ops/window.h"
+
+namespace weft::models {
+namespace {
+
+using ops::refuse;
+
+// The entry of a scale or zero point list that applies to the element of `tensor` at `index`.
+template <typename T>
+Expr parameter(const std::string& name, Type type, const std::vector<T>& list, int axis, const Tensor& tensor,
+               const std::vector<Expr>& index) {
+  if (list.size() <= 1) return ops::scalar(type, list.empty() ? 0 : list[0]);
+  axis = ops::resolve_axis(name, axis, tensor.rank());
+  if (std::ssize(list) != tensor.shape()[axis]) {
+    refuse(name, fmt::format("has {} entries for axis {} of {}", list.size(), axis, shape_text(tensor.shape())));
+  }
+  return ops::lookup(name, type, {list.begin(), list.end()}, index[axis]);
+}
+
+Expr zero_point_at(const std::string& name, const Quantization& q, const Tensor& tensor,
+                   const std::vector<Expr>& index) {
+  return parameter(name + ".zero_point", i32, q.zero_points, q.axis, tensor, index);
+}
+
+Expr scale_at(const std::string& name, const Quantization& q, const Tensor& tensor, const std::vector<Expr>& index) {
+  if (q.scales.empty()) refuse(name, "has no quantisation scale");
+  return parameter(name + ".scale", f32, q.scales, q.axis, tensor, index);
+}
+
+std::vector<int> rotated_axes(int rank, bool channels_to_back) {
+  std::vector<int> order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, channels_to_back ? order.begin() + 2 : order.end() - 1, order.end());
+  return order;
+}
+
+// Gives each kind of operation its stages.
+struct Definer {
+  const Graph& graph;
+  const Node& node;
+  const std::string& name;
+  const std::vector<Tensor>& inputs;
+
+  const Tensor& input(std::size_t i) const {
+    if (i >= inputs.size() || !inputs[i].defined()) refuse(name, fmt::format("lacks input {}", i));
+    return inputs[i];
+  }
+
+  // Input `i`, which has one element for each of `channels`.
+  const Tensor& per_channel(std::size_t i, std::int64_t channels) const {
+    if (input(i).shape() != Shape{channels}) {
+      refuse(name,
+             fmt::format("has {} channels, but '{}' is {}", channels, input(i).name(), shape_text(input(i).shape())));
+    }
+    return input(i);
+  }
+
+  std::vector<Tensor> operator()(const Definition& definition) const { return {definition(name, inputs)}; }
+  std::vector<Tensor> operator()(const MultiDefinition& definition) const { return definition(name, inputs); }
+  std::vector<Tensor> operator()(const Unsupported&) const { refuse(name, "is not supported"); }
+
+  std::vector<Tensor> operator()(const Convolution& conv) const {
+    const int rank = input(0).rank();
+    if (rank < 3) refuse(name, "cannot convolve " + shape_text(input(0).shape()));
+    Tensor filter = input(1);
+    ops::ConvolutionOptions options{conv.window, conv.groups, 0, conv.epilogue};
+    if (is_integer(input(0).type())) {
+      const std::vector<std::int32_t>& zero_points = graph[node.inputs[0]].quantization.zero_points;
+      if (zero_points.size() > 1) refuse(name, "has an input with more than one zero point");
+      options.zero_point = zero_points.empty() ? 0 : zero_points[0];
+      filter = without_zero_point(name + ".centered", filter, graph[node.inputs[1]].quantization);
+    }
+    if (!conv.filter_order.empty()) filter = transpose(name + ".weights", filter, conv.filter_order, {});
+    if (inputs.size() > 2 && inputs[2].defined()) {
+      options.epilogue = [&](const std::string& last, const Tensor& sums) {
+        const Tensor bias = ops::convert(name + ".bias", per_channel(2, sums.shape().back()), sums.type());
+        return conv.epilogue ? conv.epilogue(last, add(last + ".biased", sums, bias, {})) : add(last, sums, bias, {});
+      };
+    }
+    const auto convolve = conv.transposed ? ops::convolve_transposed : ops::convolve;
+    if (!conv.channels_first) return {convolve(name, input(0), filter, options, {})};
+    const Tensor image = transpose(name + ".input", input(0), rotated_axes(rank, true), {});
+    return {transpose(name, convolve(name + ".conv", image, filter, options, {}), rotated_axes(rank, false), {})};
+  }
+
+  std::vector<Tensor> operator()(const BatchNorm& norm) const {
+    const Tensor& x = input(0);
+    const int axis = ops::resolve_axis(name, norm.axis, x.rank());
+    const auto statistic = [&](std::size_t i) { return per_channel(i, x.shape()[axis]); };
+    const Line line = batch_norm_line(name, norm, statistic(1), statistic(2), statistic(3), statistic(4));
+    return {ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
+      return cast(x.type(), cast(f32, x.at(index)) * line.slope(index[axis]) + line.offset(index[axis]));
+    })};
+  }
+
+  std::vector<Tensor> operator()(const Quantize& how) const {
+    const Quantization& q = graph[node.outputs[0]].quantization;
+    const Tensor& x = input(0);
+    return {ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
+      const Expr steps = cast(f32, x.at(index)) / scale_at(name, q, x, index);
+      return cast(how.type, (how.halves_to_even ? round(steps) : ops::round_away(steps)) +
+                                cast(f32, zero_point_at(name, q, x, index)));
+    })};
+  }
+
+  std::vector<Tensor> operator()(const Dequantize& how) const {
+    return {dequantize(name, input(0), how.quantization, how.type)};
+  }
+};
+
+}  // namespace
+
+Tensor without_zero_point(const std::string& name, const Tensor& tensor, const Quantization& quantization) {
+  const auto all_are = [&](int value) {
+    return std::ranges::all_of(quantization.zero_points, [&](std::int32_t zero_point) { return zero_point == value; });
+  };
+  if (all_are(0)) return tensor;
+  const Type type = tensor.type() == u8 && all_are(128) ? i8 : bits_of(tensor.type()) == 8 ? i16 : i32;
+  return ops::generate(name, tensor.shape(), [&](const std::vector<Expr>& index) {
+    return cast(type, cast(i32, tensor.at(index)) - zero_point_at(name, quantization, tensor, index));
+  });
+}
+
+Tensor dequantize(const std::string& name, const Tensor& tensor, const Quantization& quantization, Type type) {
+  return ops::generate(name, tensor.shape(), [&](const std::vector<Expr>& index) {
+    const Expr steps = cast(i32, tensor.at(index)) - zero_point_at(name, quantization, tensor, index);
+    return cast(type, cast(f32, steps) * scale_at(name, quantization, tensor, index));
+  });
+}
+
+Line batch_norm_line(const std::string& name, const BatchNorm& norm, const Tensor& scale, const Tensor& bias,
+                     const Tensor& mean, const Tensor& variance) {
+  const Tensor slope = ops::zip(name + ".slope", scale, variance, [&](const Expr& s, const Expr& v) {
+    return cast(f32, s) / sqrt(cast(f32, v) + norm.epsilon);
+  });
+  const auto offset = [](const std::vector<Expr>& x) { return cast(f32, x[0]) - cast(f32, x[1]) * x[2]; };
+  return {slope, elementwise(name + ".offset", {bias, mean, slope}, offset, {})};
+}
+
+std::vector<Tensor> Graph::define(const Node& node, const std::vector<Tensor>& tensors) const {
+  const std::string& name = values.at(node.outputs.at(0)).name;
+  std::vector<Tensor> results = std::visit(Definer{*this, node, name, tensors}, node.operation);
+  for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+    if (i >= results.size() || !results[i].defined())
+      refuse(name, fmt::format("has no definition for its output {}", i));
+  }
+  return results;
+}
+
+}  // namespace weft::models

@@ -1,0 +1,21 @@
+#pragma once
+
+// Parts of the canonical nodes' definitions that passes and importers use too.
+
+#include "models/graph.h"
+
+namespace weft::models {
+
+/// Integers minus their zero points, in the narrowest type that holds any such difference.
+Tensor without_zero_point(const std::string& name, const Tensor& tensor, const Quantization& quantization);
+Tensor dequantize(const std::string& name, const Tensor& tensor, const Quantization& quantization, Type type = f32);
+
+/// `x * slope + offset`, with one f32 of each for each channel.
+struct Line {
+  Tensor slope;
+  Tensor offset;
+};
+Line batch_norm_line(const std::string& name, const BatchNorm& norm, const Tensor& scale, const Tensor& bias,
+                     const Tensor& mean, const Tensor& variance);
+
+}  // namespace weft::models

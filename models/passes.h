@@ -1,0 +1,36 @@
+#pragma once
+
+// The passes between an imported graph and its pipeline. The first works on nodes; the rest work on stages, and so
+// treat built-in and custom operators alike.
+
+#include <unordered_set>
+
+#include "dsl/ir.h"
+#include "models/graph.h"
+
+namespace weft::models {
+
+/// Moves each batch norm into the constant filter and bias of the convolution before it, where nothing else reads that
+/// convolution. `graph.outputs` must be final.
+void fold_batch_norms(Graph& graph);
+
+using TensorSet = std::unordered_set<const ir::TensorNode*>;
+
+/// The constants that `stages` read, and those of `stages` that depend on nothing else.
+TensorSet fixed_tensors(const std::vector<Tensor>& stages);
+/// Whether a stage reduces over two tensors at once, as a convolution and a matrix product do.
+bool is_contraction(const Tensor& stage);
+
+// Each of these returns outputs with the same names, types and shapes.
+
+/// Stores `values`, and the weights of contractions, as f16. Arithmetic and the stages inside an operator stay in f32,
+/// as do the first `exact` outputs.
+std::vector<Tensor> store_as_f16(const std::vector<Tensor>& outputs, std::size_t exact, const TensorSet& values);
+/// Turns every f16 stage into an f32 one.
+std::vector<Tensor> store_as_f32(const std::vector<Tensor>& outputs);
+
+/// Permutes the dimensions of the stages that work in any layout, so that the transpositions that remain move the
+/// fewest bytes. Inputs, contractions and reshapes keep their layouts.
+std::vector<Tensor> assign_layouts(const std::vector<Tensor>& outputs);
+
+}  // namespace weft::models

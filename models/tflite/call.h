@@ -1,0 +1,105 @@
+#pragma once
+
+// What the importer of one operator works with.
+
+#include "dsl/ops/support.h"
+#include "models/graph.h"
+#include "models/tflite/model_file.h"
+#include "models/tflite/quantized.h"
+
+namespace weft::tflite {
+
+using Inputs = std::vector<Tensor>;
+using schema::BuiltinOperator;
+
+/// Throws the reason why an operator is not supported as the file uses it.
+[[noreturn]] void unsupported(const std::string& why);
+
+/// One operator of a file, all of whose inputs are known.
+class Call {
+ public:
+  Call(const ModelFile& file, int op_index, std::string name, models::Graph& graph, std::vector<models::ValueId> inputs,
+       bool resized);
+
+  int input_count() const { return static_cast<int>(inputs_.size()); }
+  int output_count() const { return static_cast<int>(results_.size()); }
+  bool has_input(int i) const { return i < input_count() && inputs_[i] != models::no_value; }
+  models::Value input(int i) const { return graph_[id(i)]; }
+  Shape shape(int i) const { return input(i).shape; }
+  int rank(int i) const { return static_cast<int>(shape(i).size()); }
+  /// The shape that the file gives an input, before `--batch` or `--shape` changed it.
+  Shape declared_shape(int i) const;
+  /// Whether the file itself holds the elements of an input, which therefore cannot follow such a change.
+  bool is_stored(int i) const { return input(i).constant && input(i).producer < 0; }
+
+  /// The elements of an input, which must be a constant.
+  const Buffer& data(int i) { return graph_.data(id(i)); }
+  Shape integers(int i) { return graph_.integers(id(i)); }
+  Shape integers(int i, std::size_t count);
+  /// The one element of an input.
+  double number(int i);
+  /// The axis of input `of` that `axis` names.
+  int axis(std::int64_t axis, int of = 0) const { return ops::resolve_axis(results_[0].name, axis, rank(of)); }
+
+  /// The axes of the first input that input `i` lists.
+  std::vector<int> axes(int i);
+
+  const std::string& output_name() const { return results_[0].name; }
+  Type output_type() const { return file_.type(op_.outputs()->Get(0)); }
+  const Quantization& output_quantization() const { return results_[0].quantization; }
+  /// These two throw for a tensor with one scale for each channel.
+  Encoding in(int i) const;
+  Encoding out() const;
+
+  /// The operator's options, or their defaults.
+  template <typename T>
+  const T& options() const {
+    // A list of no fields, then a table that points back to it.
+    alignas(4) static constexpr std::uint8_t empty[] = {4, 0, 4, 0, 4, 0, 0, 0};
+    const bool stored = op_.options_type() == schema::OptionsTraits<T>::enum_value && op_.options() != nullptr;
+    return *static_cast<const T*>(stored ? op_.options() : empty + 4);
+  }
+
+  /// Makes `operation`, on the inputs at `positions`, the meaning of the operator.
+  void define(models::Operation operation, const std::vector<int>& positions);
+  /// The same on every input. One that the file leaves out is not `defined`.
+  void define(models::Operation operation);
+  /// Gives the one output as `f` of the first input.
+  void define_unary(const std::function<Tensor(const std::string& name, const Tensor& x)>& f);
+  void define_constant(const Buffer& values);
+  /// If weights `i` are integers and the output is a float, replaces them with the floats that they stand for.
+  void dequantize_weights(int i);
+
+  /// What `define` gave.
+  const std::vector<models::ValueId>& outputs() const { return outputs_; }
+
+ private:
+  models::ValueId id(int i) const;
+  void define_on(models::Operation operation, const std::vector<models::ValueId>& operands);
+
+  const ModelFile& file_;
+  const schema::Operator& op_;
+  int op_index_;
+  std::string name_;
+  models::Graph& graph_;
+  std::vector<models::ValueId> inputs_;
+  bool resized_;
+  std::vector<models::Result> results_;
+  std::vector<models::ValueId> outputs_;
+};
+
+struct Builtin {
+  BuiltinOperator code;
+  void (*import)(Call& call);
+  const char* remarks = "";
+};
+
+std::span<const Builtin> elementwise_builtins();
+std::span<const Builtin> layer_builtins();
+std::span<const Builtin> movement_builtins();
+std::span<const Builtin> reduction_builtins();
+
+/// The definitions that `ModelOptions::custom_operators` adds to.
+std::map<std::string, CustomOperator> known_custom_operators();
+
+}  // namespace weft::tflite

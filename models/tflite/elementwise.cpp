@@ -1,0 +1,353 @@
+// Activations, arithmetic, comparisons and conversions.
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "models/tflite/call.h"
+
+namespace weft::tflite {
+namespace {
+
+using schema::Activation;
+using Unary = std::function<Expr(const Expr&)>;
+using Binary = std::function<Expr(const Expr&, const Expr&)>;
+
+void unary(Call& call, const Unary& f) {
+  call.define_unary([f](const std::string& name, const Tensor& x) { return ops::map(name, x, f); });
+}
+
+void binary(Call& call, const Binary& f) {
+  call.define([f](const std::string& name, const Inputs& in) { return ops::zip(name, in[0], in[1], f); }, {0, 1});
+}
+
+void refuse_quantized(const Call& call) {
+  if (call.in(0).quantized()) unsupported("TFLite defines it on no quantised type");
+}
+
+// A function of floats that has no quantised form.
+template <Expr (*f)(const Operand&)>
+void math(Call& call) {
+  refuse_quantized(call);
+  unary(call, [](const Expr& x) { return f(x); });
+}
+
+void plain(Call& call, const Binary& f) {
+  refuse_quantized(call);
+  binary(call, f);
+}
+
+// A function of floats, whose quantised form is a table of `host` at each value.
+void tabulated(Call& call, const Unary& f, const std::function<float(float)>& host) {
+  const Encoding in = call.in(0), out = call.out();
+  if (!in.quantized()) return unary(call, f);
+  require_quantized({out});
+  const auto entry = [=](std::int32_t x) {
+    const float steps = host(in.scale * static_cast<float>(x - in.zero_point)) * (1 / out.scale);
+    return Encoding{out.type, 1, out.zero_point}.encode(steps);
+  };
+  call.define_unary([=](const std::string& name, const Tensor& x) { return by_table(name, x, out.type, entry); });
+}
+
+void gelu(Call& call) {
+  const bool approximate = call.options<schema::GeluOptions>().approximate();
+  tabulated(
+      call, [=](const Expr& x) { return ops::gelu(x, approximate); },
+      [=](float x) {
+        const float inner = std::sqrt(2 / std::numbers::pi_v<float>) * (x + 0.044715F * x * x * x);
+        return 0.5F * x * (approximate ? 1 + std::tanh(inner) : std::erfc(-x / std::numbers::sqrt2_v<float>));
+      });
+}
+
+void rsqrt(Call& call) {
+  const Encoding in = call.in(0), out = call.out();
+  if (!in.quantized() || in.type == i16) {
+    return tabulated(call, [](const Expr& x) { return 1 / sqrt(x); }, [](float x) { return 1 / std::sqrt(x); });
+  }
+  require_quantized({out});
+  constexpr int fraction_bits = 20;
+  const double multiplier = std::ldexp(1.0 / (std::sqrt(in.scale) * out.scale), -fraction_bits);
+  unary(call, [=](const Expr& x) {
+    const Fraction root = inverse_sqrt(max(in.steps(x), 0));
+    const Expr fine = ops::doubling_high_multiply(ops::scalar(i32, 1) << (fraction_bits - root.shift), root.mantissa);
+    return select(in.steps(x) == 0, ops::highest(out.type), out.from_steps(scaled(fine, multiplier)));
+  });
+}
+
+void rectifier(Call& call, float low, float high) {
+  const Encoding in = call.in(0), out = call.out();
+  if (!in.quantized())
+    return unary(call, [=](const Expr& x) { return std::isinf(high) ? max(x, low) : clamp(x, low, high); });
+  require_quantized({out});
+  unary(call, [=](const Expr& x) {
+    const Expr steps = in.scale == out.scale ? in.steps(x) : scaled(in.steps(x), in.scale / out.scale);
+    return cast(out.type, clamp(steps + out.zero_point, out.encode(low), out.encode(high)));
+  });
+}
+
+void leaky_relu(Call& call) {
+  const Encoding in = call.in(0), out = call.out();
+  const float alpha = call.options<schema::LeakyReluOptions>().alpha();
+  if (!in.quantized()) return unary(call, [=](const Expr& x) { return ops::leaky_relu(x, alpha); });
+  unary(call, [=](const Expr& x) {
+    const Expr steps = in.steps(x);
+    return out.from_steps(
+        select(steps >= 0, scaled(steps, in.scale / out.scale), scaled(steps, in.scale * alpha / out.scale)));
+  });
+}
+
+void prelu(Call& call) {
+  const Encoding in = call.in(0), slope = call.in(1), out = call.out();
+  if (!in.quantized()) return binary(call, ops::leaky_relu);
+  require_quantized({slope, out});
+  binary(call, [=](const Expr& x, const Expr& alpha) {
+    const Expr steps = in.steps(x);
+    return out.from_steps(select(steps >= 0, scaled(steps, in.scale / out.scale),
+                                 scaled(steps * slope.steps(alpha), in.scale * slope.scale / out.scale)));
+  });
+}
+
+void hard_swish(Call& call) {
+  const Encoding in = call.in(0), out = call.out();
+  unary(call, [=](const Expr& x) { return in.quantized() ? quantized_hard_swish(x, in, out) : ops::hard_swish(x); });
+}
+
+void absolute(Call& call) {
+  const Encoding in = call.in(0), out = call.out();
+  unary(call, [=](const Expr& x) {
+    return in.quantized() ? out.from_steps(scaled(abs(in.steps(x)), in.scale / out.scale)) : abs(x);
+  });
+}
+
+// The operands of a sum, on one scale that is finer than either's own.
+struct CommonScale {
+  Encoding a, b;
+  int extra_bits;
+
+  double coarse() const { return 2.0 * std::max(a.scale, b.scale); }
+  double scale() const { return std::ldexp(coarse(), -extra_bits); }
+  Expr steps(const Encoding& of, const Expr& x) const {
+    return scaled(of.steps(x) * (1 << extra_bits), of.scale / coarse());
+  }
+};
+
+bool is_power_of_two(const Encoding& e) {
+  return e.zero_point == 0 && std::abs(std::log2(e.scale) - std::round(std::log2(e.scale))) < 1e-3;
+}
+
+template <typename Options>
+void add_or_subtract(Call& call) {
+  const Encoding a = call.in(0), b = call.in(1), out = call.out();
+  const Activation activation = call.options<Options>().activation();
+  const auto combine = [](const Expr& x, const Expr& y) {
+    return std::is_same_v<Options, schema::AddOptions> ? x + y : x - y;
+  };
+  if (!out.quantized())
+    return plain(call, [=](const Expr& x, const Expr& y) { return out.activate(combine(x, y), activation); });
+  require_quantized({a, b});
+  const auto shift_of = [out](const Encoding& e) {
+    return static_cast<int>(std::round(std::log2(out.scale)) - std::round(std::log2(e.scale)));
+  };
+  if (out.type == i16 && call.options<Options>().pot_scale_int16() && is_power_of_two(a) && is_power_of_two(b) &&
+      is_power_of_two(out) && std::min(shift_of(a), shift_of(b)) == 0 && std::max(shift_of(a), shift_of(b)) < 32) {
+    return binary(call, [=](const Expr& x, const Expr& y) {
+      return out.from_steps(
+          combine(ops::rounding_shift(a.steps(x), shift_of(a)), ops::rounding_shift(b.steps(y), shift_of(b))),
+          activation);
+    });
+  }
+  const CommonScale common{a, b, out.type == i16 ? 15 : 20};
+  binary(call, [=](const Expr& x, const Expr& y) {
+    return out.from_steps(scaled(combine(common.steps(a, x), common.steps(b, y)), common.scale() / out.scale),
+                          activation);
+  });
+}
+
+void multiply(Call& call) {
+  const Encoding a = call.in(0), b = call.in(1), out = call.out();
+  const Activation activation = call.options<schema::MulOptions>().activation();
+  if (!out.quantized())
+    return plain(call, [=](const Expr& x, const Expr& y) { return out.activate(x * y, activation); });
+  require_quantized({a, b});
+  binary(call, [=](const Expr& x, const Expr& y) {
+    return out.from_steps(scaled(a.steps(x) * b.steps(y), a.scale * b.scale / out.scale), activation);
+  });
+}
+
+void divide(Call& call) {
+  const Encoding a = call.in(0), b = call.in(1), out = call.out();
+  const Activation activation = call.options<schema::DivOptions>().activation();
+  if (!out.quantized()) {
+    return plain(call, [=](const Expr& x, const Expr& y) {
+      return out.activate(is_float(x.type()) ? x / y : ops::truncating_div(x, y), activation);
+    });
+  }
+  require_quantized({a, b});
+  const ops::FixedPoint multiplier = ops::FixedPoint::of(a.scale / (b.scale * out.scale));
+  binary(call, [=](const Expr& x, const Expr& y) {
+    const Expr dividend = select(b.steps(y) < 0, -a.steps(x), a.steps(x));
+    const Fraction inverse = reciprocal(abs(b.steps(y)), 31);
+    const Expr headroom = leading_zeros(select(dividend < 0, ~dividend, dividend)) - 1;
+    const Expr quotient = ops::doubling_high_multiply(dividend << headroom, inverse.mantissa);
+    const Expr shift = inverse.shift + headroom - multiplier.shift;
+    const Expr steps =
+        ops::rounding_shift(ops::doubling_high_multiply(quotient, multiplier.mantissa), clamp(shift, 0, 31));
+    return out.from_steps(select(shift > 31, 0, steps), activation);
+  });
+}
+
+void squared_difference(Call& call) {
+  const Encoding a = call.in(0), b = call.in(1), out = call.out();
+  if (!out.quantized()) return plain(call, [](const Expr& x, const Expr& y) { return (x - y) * (x - y); });
+  require_quantized({a, b});
+  const CommonScale common{a, b, out.type == i16 ? 0 : 7};
+  binary(call, [=](const Expr& x, const Expr& y) {
+    const Expr difference = common.steps(a, x) - common.steps(b, y);
+    return out.from_steps(scaled(difference * difference, common.scale() * common.scale() / out.scale));
+  });
+}
+
+Expr floor_mod(const Expr& x, const Expr& y) {
+  if (!is_float(x.type())) return x % y;
+  const Expr rest = fmod(x, y);
+  return select(rest != 0 && ((rest < 0) != (y < 0)), rest + y, rest);
+}
+
+// An operator that TFLite applies to the stored elements, whatever their scales.
+template <Expr (*f)(const Operand&, const Operand&)>
+void raw(Call& call) {
+  binary(call, [](const Expr& x, const Expr& y) { return f(x, y); });
+}
+
+template <Expr (*f)(const Operand&, const Operand&)>
+void compare(Call& call) {
+  const Encoding a = call.in(0), b = call.in(1);
+  if (!a.quantized() || bits_of(a.type) != 8) return raw<f>(call);
+  require_quantized({b});
+  binary(call, [=](const Expr& x, const Expr& y) {
+    return f(scaled(a.steps(x) * 256, a.scale), scaled(b.steps(y) * 256, b.scale));
+  });
+}
+
+void choose(Call& call, bool condition_picks_rows) {
+  call.define(
+      [=](const std::string& name, Inputs in) {
+        if (condition_picks_rows && in[0].rank() == 1 && in[1].rank() > 1) {
+          Shape rows(in[1].rank(), 1);
+          rows[0] = -1;
+          in[0] = reshape(name + ".condition", in[0], rows);
+        }
+        return elementwise(name, in, [](const std::vector<Expr>& x) { return select(x[0], x[1], x[2]); });
+      },
+      {0, 1, 2});
+}
+
+void add_all(Call& call) {
+  refuse_quantized(call);
+  call.define([](const std::string& name, const Inputs& in) {
+    return elementwise(name, in, [](const std::vector<Expr>& terms) {
+      Expr total = terms[0];
+      for (std::size_t i = 1; i < terms.size(); ++i) total = total + terms[i];
+      return total;
+    });
+  });
+}
+
+void convert(Call& call) {
+  call.define_unary([type = call.out().type](const std::string& name, const Tensor& x) {
+    return type == boolean && x.type() != boolean ? ops::map(name, x, [](const Expr& e) { return e != 0; })
+                                                  : ops::convert(name, x, type);
+  });
+}
+
+void quantize(Call& call) {
+  if (is_float(call.input(0).type)) return call.define(models::Quantize{call.output_type(), false}, {0});
+  const Quantization from = call.input(0).quantization, to = call.output_quantization();
+  if (from.scales.size() != 1 || to.scales.size() != 1) unsupported("it requantises only from one scale to one scale");
+  unary(call, [=, type = call.output_type()](const Expr& x) {
+    return ops::saturate(
+        type, scaled(cast(i32, x) - from.zero_points[0], static_cast<double>(from.scales[0]) / to.scales[0]) +
+                  to.zero_points[0]);
+  });
+}
+
+void dequantize(Call& call) {
+  if (is_float(call.input(0).type)) return convert(call);
+  call.define(models::Dequantize{call.input(0).quantization, call.output_type()}, {0});
+}
+
+using enum BuiltinOperator;
+constexpr const char* rounded_once = "int16 is rounded from floats";
+
+constexpr Builtin builtins[] = {
+    {ABS, absolute},
+    {ADD, add_or_subtract<schema::AddOptions>},
+    {ADD_N, add_all},
+    {ATAN2, raw<atan2>},
+    {BITWISE_XOR, raw<operator^ >},
+    {CAST, convert},
+    {CEIL, math<ceil>},
+    {COS, math<cos>},
+    {DEQUANTIZE, dequantize},
+    {DIV, divide},
+    {ELU,
+     [](Call& c) {
+       tabulated(c, [](const Expr& x) { return ops::elu(x); }, [](float x) { return x < 0 ? std::expm1(x) : x; });
+     }},
+    {EQUAL, compare<operator== >},
+    {EXP, [](Call& c) { tabulated(c, [](const Expr& x) { return exp(x); }, [](float x) { return std::exp(x); }); },
+     rounded_once},
+    {FLOOR, math<floor>},
+    {FLOOR_DIV,
+     [](Call& c) { plain(c, [](const Expr& x, const Expr& y) { return is_float(x.type()) ? floor(x / y) : x / y; }); }},
+    {FLOOR_MOD, [](Call& c) { plain(c, floor_mod); }},
+    {GELU, gelu, rounded_once},
+    {GREATER, compare<(operator>)>},
+    {GREATER_EQUAL, compare<(operator>=)>},
+    {HARD_SWISH, hard_swish},
+    {LEAKY_RELU, leaky_relu},
+    {LESS, compare<(operator<)>},
+    {LESS_EQUAL, compare<(operator<=)>},
+    {LOG, [](Call& c) { tabulated(c, [](const Expr& x) { return log(x); }, [](float x) { return std::log(x); }); },
+     rounded_once},
+    {LOGICAL_AND, raw<operator&& >},
+    {LOGICAL_NOT, math<operator! >},
+    {LOGICAL_OR, raw<operator|| >},
+    {LOGISTIC, [](Call& c) { tabulated(c, ops::logistic, [](float x) { return 1 / (1 + std::exp(-x)); }); },
+     rounded_once},
+    {MAXIMUM, raw<max>},
+    {MINIMUM, raw<min>},
+    {MUL, multiply},
+    {NEG, math<operator- >},
+    {NOT_EQUAL, compare<operator!= >},
+    {POW,
+     [](Call& c) {
+       plain(c, [](const Expr& x, const Expr& y) { return is_float(x.type()) ? pow(x, y) : ops::integer_pow(x, y); });
+     }},
+    {PRELU, prelu},
+    {QUANTIZE, quantize},
+    {RELU, [](Call& c) { rectifier(c, 0, INFINITY); }},
+    {RELU6, [](Call& c) { rectifier(c, 0, 6); }},
+    {RELU_0_TO_1, [](Call& c) { rectifier(c, 0, 1); }},
+    {RELU_N1_TO_1, [](Call& c) { rectifier(c, -1, 1); }},
+    {RIGHT_SHIFT,
+     [](Call& c) { binary(c, [](const Expr& x, const Expr& y) { return x >> clamp(y, 0, bits_of(x.type()) - 1); }); }},
+    {ROUND, math<round>},
+    {RSQRT, rsqrt, rounded_once},
+    {SELECT, [](Call& c) { choose(c, true); }},
+    {SELECT_V2, [](Call& c) { choose(c, false); }},
+    {SIGN, [](Call& c) { refuse_quantized(c), unary(c, ops::sign); }},
+    {SIN, math<sin>},
+    {SQRT, [](Call& c) { tabulated(c, [](const Expr& x) { return sqrt(x); }, [](float x) { return std::sqrt(x); }); }},
+    {SQUARE, [](Call& c) { refuse_quantized(c), unary(c, [](const Expr& x) { return x * x; }); }},
+    {SQUARED_DIFFERENCE, squared_difference},
+    {SUB, add_or_subtract<schema::SubOptions>},
+    {TANH, [](Call& c) { tabulated(c, [](const Expr& x) { return tanh(x); }, [](float x) { return std::tanh(x); }); },
+     rounded_once},
+};
+
+}  // namespace
+
+std::span<const Builtin> elementwise_builtins() { return builtins; }
+
+}  // namespace weft::tflite

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "tflite_schema.h"
+#include "weft/model.h"
+
+namespace weft::tflite {
+
+/// The items of a list that a file may leave out.
+template <typename T>
+std::vector<T> items(const flatbuffers::Vector<T>* list) {
+  return list == nullptr ? std::vector<T>() : std::vector<T>(list->begin(), list->end());
+}
+Shape numbers(const flatbuffers::Vector<std::int32_t>* list);
+
+/// A verified TFLite file. Nothing in it is trusted: each function throws `Error` if what it reads makes no sense.
+class ModelFile {
+ public:
+  explicit ModelFile(std::string path);
+  ModelFile(const ModelFile&) = delete;
+
+  [[noreturn]] void reject(const std::string& why) const;
+
+  /// The main subgraph.
+  const schema::SubGraph& graph() const { return *model_->subgraphs()->Get(0); }
+  const schema::OperatorCode& code_of(const schema::Operator& op) const;
+  std::span<const std::byte> custom_options(const schema::Operator& op) const;
+
+  const schema::Tensor& tensor(int index) const;
+  std::string name(int index) const;
+  /// Four-bit integers count as i8.
+  Type type(int index) const;
+  Quantization quantization(int index) const;
+  /// The elements of a constant, made dense. None for any other tensor.
+  std::optional<Buffer> data(int index) const;
+
+ private:
+  std::span<const std::byte> stored(const flatbuffers::Vector<std::uint8_t>* inside, std::uint64_t offset,
+                                    std::uint64_t size) const;
+
+  std::string path_;
+  std::vector<std::byte> bytes_;
+  const schema::Model* model_ = nullptr;
+};
+
+}  // namespace weft::tflite
