@@ -12,6 +12,8 @@ weft_add_library(models
   tflite/quantized.cpp tflite/reduction.cpp)
 target_include_directories(weft_models SYSTEM PRIVATE ${generated} ${WEFT_FLATBUFFERS_INCLUDE})
 target_link_libraries(weft_models PUBLIC weft_dsl PRIVATE weft_runtime fmt::fmt)
+# Without this, FlatBuffers needs its library as well as its headers.
+target_compile_definitions(weft_models PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)
 # Tables and coordinates must round as the formats' own runtimes round them.
 target_compile_options(weft_models PRIVATE -ffp-contract=off)
 
