@@ -1,0 +1,21 @@
+# The schema gets a package of its own, so that a program may link both Weft and ONNX.
+find_file(WEFT_ONNX_PROTO onnx/onnx.proto REQUIRED DOC "The schema from libonnx-dev")
+file(READ ${WEFT_ONNX_PROTO} schema)
+string(REPLACE "package onnx;" "package weft_onnx;" schema "${schema}")
+if(NOT schema MATCHES "AttributeProto attribute_proto") # ONNX 1.14 added a function's default attributes.
+  string(REPLACE "message FunctionProto {" "message FunctionProto {\n  repeated AttributeProto attribute_proto = 11;"
+         schema "${schema}")
+endif()
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/weft_onnx)
+file(CONFIGURE OUTPUT ${generated}.proto CONTENT "@schema@" @ONLY)
+if(${generated}.proto IS_NEWER_THAN ${generated}.pb.cc)
+  execute_process(COMMAND ${Protobuf_PROTOC_EXECUTABLE} --cpp_out=. weft_onnx.proto
+                  WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+target_sources(weft_models PRIVATE
+  call.cpp constants.cpp elementwise.cpp external_data.cpp import.cpp indexing.cpp model_file.cpp movement.cpp
+  node_order.cpp normalization.cpp products.cpp quantization.cpp quantized_operators.cpp reductions.cpp resize.cpp
+  windows.cpp ${generated}.pb.cc)
+target_include_directories(weft_models SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(weft_models PRIVATE protobuf::libprotobuf-lite)

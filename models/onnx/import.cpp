@@ -1,0 +1,279 @@
+// Walks an ONNX graph, and the functions and branches that it calls, adding each node to a `Graph`.
+
+#include <algorithm>
+#include <list>
+#include <unordered_map>
+
+#include "models/onnx/node_order.h"
+#include "models/onnx/operators.h"
+
+namespace weft::onnx {
+namespace {
+
+// A small file can describe an endless expansion of functions.
+constexpr int max_call_depth = 64;
+constexpr std::size_t max_nodes = 1'000'000;
+
+std::map<std::string, Operator> operator_table() {
+  std::map<std::string, Operator> table;
+  for (const auto family : {elementwise_operators, constant_operators, movement_operators, indexing_operators,
+                            window_operators, product_operators, reduction_operators, normalization_operators,
+                            resize_operators, quantized_operators}) {
+    for (const Operator& op : family()) table.emplace(op.name, op);
+  }
+  return table;
+}
+
+void import_custom(Call& call, const NodeDef& node, const CustomOperator& custom) {
+  CustomCall use;
+  std::vector<ValueId> inputs;
+  for (int i = 0; i < call.input_count(); ++i) {
+    inputs.push_back(call.optional_input(i));
+    use.input_quantization.push_back(call.has_input(i) ? call.graph()[inputs.back()].quantization : Quantization{});
+  }
+  use.output_quantization.resize(call.output_count());
+  for (const auto& [name, value] : node.attributes) {
+    if (std::holds_alternative<std::int64_t>(value)) use.attributes[name] = Shape{call.integer(name)};
+    if (std::holds_alternative<Shape>(value)) use.attributes[name] = call.integers(name);
+    if (std::holds_alternative<float>(value)) use.attributes[name] = std::vector{call.real(name, 0)};
+    if (std::holds_alternative<std::vector<float>>(value)) use.attributes[name] = call.reals(name);
+    if (std::holds_alternative<std::string>(value)) use.attributes[name] = call.text(name);
+  }
+  const auto definition = models::define_custom(custom, std::move(use));
+  for (const ValueId output : call.steps("output", inputs, definition, call.output_count())) call.yield(output);
+}
+
+/// The names of one graph or one call of a function.
+struct Scope {
+  const Scope* outer = nullptr;  // of a branch
+  std::string prefix;
+  int index = -1;  // of the outermost calling node
+  int depth = 0;
+  Attributes arguments;
+  std::unordered_map<std::string, Binding> names;
+
+  Binding find(const std::string& name) const {
+    if (name.empty()) return {};
+    if (const auto found = names.find(name); found != names.end()) return found->second;
+    if (!outer) fail("bad-model", {}, fmt::format("the tensor '{}' is used, but nothing defines it", name));
+    return outer->find(name);
+  }
+};
+
+class Importer {
+ public:
+  Importer(const ModelDef& model, const ModelOptions& options) : model_(model), options_(options) {}
+
+  Graph run() && {
+    Scope scope;
+    add_initializers(model_.graph, scope);
+    // An input that has an initializer is a constant, unless the caller binds another.
+    for (const PortDef& input : model_.graph.inputs) {
+      if (!scope.names.contains(input.name) || options_.constants.contains(input.name)) scope.names[input.name] = add_input(input);
+    }
+    add_nodes(model_.graph.nodes, scope);
+    for (const PortDef& output : model_.graph.outputs) add_output(output.name, scope);
+    return std::move(graph_);
+  }
+
+ private:
+  void add_initializers(const GraphDef& graph, Scope& scope) {
+    for (const TensorDef& tensor : graph.initializers) {
+      scope.names[tensor.name] = bind_constant(graph_, scope.prefix + tensor.name, tensor);
+    }
+  }
+
+  Binding add_input(const PortDef& input) {
+    const std::optional<Type> type = to_type(input.type);
+    if (!type) {
+      const std::string foreign = input.kind == "tensor" || input.kind.empty() ? name_of(input.type) : input.kind;
+      graph_.notes.push_back(fmt::format("input '{}' is left out, as Weft lacks the type {}", input.name, foreign));
+      return {.foreign_type = foreign};
+    }
+    Shape shape;
+    if (input.dimensions) {
+      for (const Dimension& dimension : *input.dimensions) shape.push_back(dimension.extent);
+    } else if (options_.shapes.contains(input.name)) {
+      shape.assign(options_.shapes.at(input.name).size(), -1);
+    } else if (options_.constants.contains(input.name)) {
+      shape.assign(options_.constants.at(input.name).shape().size(), -1);
+    } else {
+      fail("free-dimension", {}, fmt::format("the model gives no shape for its input '{}'", input.name),
+           {fmt::format("give one, as in --shape {}=1x3x224x224", input.name)});
+    }
+    return {graph_.add_input(input.name, *type, shape, options_)};
+  }
+
+  void add_output(const std::string& name, const Scope& scope) {
+    const Binding output = scope.find(name);
+    if (output.value == no_value) {
+      const std::string reason = fmt::format("'{}' has the type {}, which Weft lacks", name, output.foreign_type);
+      graph_.outputs.push_back(graph_.add("output", -1, models::Unsupported{reason}, {}, {{name}})[0]);
+    } else {
+      graph_.outputs.push_back(output.value);
+    }
+  }
+
+  void add_nodes(const std::vector<NodeDef>& nodes, Scope& scope) {
+    for (const int position : dependency_order(nodes)) {
+      if (++node_count_ > max_nodes || scope.depth > max_call_depth) {
+        fail("bad-model", {}, "the model has too many operators, or its functions call each other without end");
+      }
+      const NodeDef& node = with_arguments(nodes[position], scope);
+      std::vector<Binding> inputs;
+      for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
+      const std::vector<Binding> outputs = add_node(node, scope.depth > 0 ? scope.index : position, inputs, scope);
+      for (std::size_t i = 0; i < std::min(outputs.size(), node.outputs.size()); ++i) {
+        scope.names[node.outputs[i]] = outputs[i];
+      }
+    }
+  }
+
+  /// `node`, with the attributes that it takes from the caller of its function.
+  const NodeDef& with_arguments(const NodeDef& node, const Scope& scope) {
+    NodeDef* copy = nullptr;
+    for (const auto& [name, value] : node.attributes) {
+      const auto* reference = std::get_if<AttributeReference>(&value);
+      if (!reference) continue;
+      if (!copy) copy = &specialised_.emplace_back(node);
+      if (const auto argument = scope.arguments.find(reference->name); argument != scope.arguments.end()) {
+        copy->attributes[name] = argument->second;
+      } else {
+        copy->attributes.erase(name);
+      }
+    }
+    return copy ? *copy : node;
+  }
+
+  std::vector<Binding> add_node(const NodeDef& node, int index, const std::vector<Binding>& inputs, const Scope& scope) {
+    const std::size_t values = graph_.values.size();
+    const std::size_t nodes = graph_.nodes.size();
+    const auto opset = model_.opsets.find(node.domain);
+    Call call{graph_, node, {index, opset == model_.opsets.end() ? 0 : opset->second, scope.prefix}, inputs};
+    Scope inner{.prefix = call.name() + "/", .index = index, .depth = scope.depth + 1};
+    std::string reason;
+    try {
+      if (import(call, node, inputs, scope, inner)) return call.finish();
+    } catch (const Error& error) {
+      if (error.diagnostic().code == "bad-model") throw;
+      reason = error.diagnostic().message;
+      graph_.values.resize(values);
+      graph_.nodes.resize(nodes);
+    }
+
+    std::vector<ValueId> operands;
+    for (const Binding& input : inputs) operands.push_back(input.value);
+    std::vector<models::Result> results;
+    for (const std::string& name : node.outputs) results.push_back({scope.prefix + name, {}, name.empty() || scope.depth > 0});
+    std::vector<Binding> outputs;
+    for (const ValueId id : graph_.add(qualified_name(node), index, models::Unsupported{reason}, operands, results)) {
+      outputs.push_back({id});
+    }
+    return outputs;
+  }
+
+  /// False if the operator is supported, but an earlier one that was not leaves its inputs unknown.
+  bool import(Call& call, const NodeDef& node, const std::vector<Binding>& inputs, const Scope& scope, Scope& inner) {
+    const bool is_ready = std::ranges::all_of(
+        inputs, [&](const Binding& input) { return input.value == no_value || graph_[input.value].known; });
+
+    if (const CustomOperator* custom = find_custom(node)) {
+      if (is_ready) import_custom(call, node, *custom);
+    } else if (const FunctionDef* function = find_function(node)) {
+      call_function(call, node, *function, inner);
+      return true;
+    } else if (qualified_name(node) == "If") {
+      if (is_ready) take_branch(call, scope, inner);
+    } else {
+      const Operator& op = find_operator(node, call.opset());
+      if (is_ready) op.import(call);
+    }
+    return is_ready;
+  }
+
+  const CustomOperator* find_custom(const NodeDef& node) const {
+    for (const std::string& name : {qualified_name(node), node.op}) {
+      if (options_.custom_operators.contains(name)) return &options_.custom_operators.at(name);
+    }
+    return nullptr;
+  }
+
+  const FunctionDef* find_function(const NodeDef& node) const {
+    const FunctionDef* found = nullptr;
+    for (const FunctionDef& function : model_.functions) {
+      if (function.name != node.op || function.domain != node.domain) continue;
+      if (found) unsupported("the model has several overloads of this function");
+      found = &function;
+    }
+    return found;
+  }
+
+  const Operator& find_operator(const NodeDef& node, std::int64_t opset) const {
+    const auto found = table_.find(qualified_name(node));
+    if (found == table_.end()) unsupported("Weft has no definition of this operator");
+    const Operator& op = found->second;
+    const std::int64_t newest = node.domain.empty() ? newest_opset : op.since;
+    if (opset < op.since || opset > newest) {
+      unsupported("the model uses opset {}, and Weft has this operator for opsets {} to {}", opset, op.since, newest);
+    }
+    return op;
+  }
+
+  void call_function(Call& call, const NodeDef& node, const FunctionDef& function, Scope& inner) {
+    inner.arguments = function.defaults;
+    for (const auto& [name, value] : node.attributes) inner.arguments[name] = call.attribute(name);
+    for (int i = 0; i < std::ssize(function.inputs); ++i) {
+      inner.names[function.inputs[i]] = call.has_input(i) ? call.binding(i) : Binding{};
+    }
+    add_nodes(function.nodes, inner);
+    yield_all(call, function.outputs, inner);
+  }
+
+  void take_branch(Call& call, const Scope& scope, Scope& inner) {
+    call.ignore({"then_branch", "else_branch"});
+    const char* name = call.input_integer(0) != 0 ? "then_branch" : "else_branch";
+    const auto* branch = std::get_if<std::shared_ptr<const GraphDef>>(&call.attribute(name));
+    if (!branch) unsupported("its attribute '{}' is not a graph", name);
+    inner.outer = &scope;
+    inner.arguments = scope.arguments;
+    add_initializers(**branch, inner);
+    add_nodes((*branch)->nodes, inner);
+    std::vector<std::string> outputs;
+    for (const PortDef& output : (*branch)->outputs) outputs.push_back(output.name);
+    yield_all(call, outputs, inner);
+  }
+
+  static void yield_all(Call& call, const std::vector<std::string>& names, const Scope& scope) {
+    for (const std::string& name : names) {
+      const Binding output = scope.find(name);
+      if (output.value == no_value) unsupported("its result '{}' is not a tensor of a supported type", name);
+      call.yield(output.value);
+    }
+  }
+
+  const ModelDef& model_;
+  const ModelOptions& options_;
+  const std::map<std::string, Operator> table_ = operator_table();
+  Graph graph_;
+  std::list<NodeDef> specialised_;  // a `Binding` may point into one
+  std::size_t node_count_ = 0;
+};
+
+}  // namespace
+}  // namespace weft::onnx
+
+namespace weft::models {
+
+Graph import_onnx(const std::string& path, const ModelOptions& options) {
+  return onnx::Importer{onnx::read_model(path), options}.run();
+}
+
+std::vector<SupportedOperator> onnx_operators() {
+  std::map<std::string, onnx::Operator> table = onnx::operator_table();
+  table.insert({"If", {"If", 1, nullptr, "constant condition"}});
+  std::vector<SupportedOperator> rows;
+  for (const auto& [name, op] : table) rows.push_back({name, op.remarks});
+  return rows;
+}
+
+}  // namespace weft::models

@@ -1,0 +1,121 @@
+// Reductions along axes.
+
+#include "dsl/ops/reduction.h"
+#include "models/onnx/operators.h"
+
+namespace weft::onnx {
+namespace {
+
+using Axes = std::vector<Axis>;
+using Reduction = Tensor (*)(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims);
+
+/// `inputs_since` is the opset in which the axes became an input.
+template <Reduction reduction, int inputs_since = 18>
+void reduce(Call& call) {
+  const bool axes_are_input = call.opset() >= inputs_since;
+  const Shape listed = !axes_are_input ? call.integers("axes") : call.has_input(1) ? call.input_integers(1) : Shape{};
+  const bool none_means_none = axes_are_input && call.flag("noop_with_empty_axes");
+  std::vector<int> axes;
+  for (const std::int64_t axis : listed) axes.push_back(ops::resolve_axis(call.name(), axis, call.rank(0)));
+  if (axes.empty() && !none_means_none) axes = axis_range(0, call.rank(0));
+  call.yield({call.input(0)}, [axes, keep_dims = call.flag("keepdims", true)](Name name, Tensors in) {
+    return reduction(name, in[0], axes, keep_dims);
+  });
+}
+
+/// One stage that works in a type at least 32 bits wide, and gives the type of its input.
+template <Expr (*f)(const Axes& axes, const Expr& x)>
+Tensor staged(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
+  return ops::reduce_axes(name, input, axes, keep_dims, [](const Axes& r, const Expr& x) { return cast(x.type(), f(r, ops::widen(x))); });
+}
+
+Expr total(const Axes& r, const Expr& x) { return sum(r, x); }
+Expr product_of(const Axes& r, const Expr& x) { return product(r, x); }
+Expr largest(const Axes& r, const Expr& x) { return max_over(r, x); }
+Expr smallest(const Axes& r, const Expr& x) { return min_over(r, x); }
+Expr l1_norm(const Axes& r, const Expr& x) { return sum(r, abs(x)); }
+Expr sum_of_squares(const Axes& r, const Expr& x) { return sum(r, x * x); }
+Expr l2_norm(const Axes& r, const Expr& x) { return sqrt(sum_of_squares(r, cast(f32, x))); }
+Expr log_sum(const Axes& r, const Expr& x) { return log(sum(r, cast(f32, x))); }
+
+Tensor mean_of(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
+  return ops::mean_axes(name, input, axes, keep_dims);
+}
+
+Tensor log_sum_exp(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
+  const Tensor peak = ops::reduce_axes(name + ".max", input, axes, true, [](const Axes& r, const Expr& x) {
+    // A finite shift, so that infinities do not cancel to NaN.
+    return clamp(max_over(r, cast(f32, x)), -3e38, 3e38);
+  });
+  const Tensor terms = ops::zip(name + ".exp", input, peak, [](const Expr& x, const Expr& shift) { return exp(cast(f32, x) - shift); });
+  const Tensor sums = ops::reduce_axes(name + ".sum", terms, axes, keep_dims, total);
+  return ops::zip(name, sums, reshape(name + ".shift", peak, sums.shape()),
+                  [&](const Expr& sum, const Expr& shift) { return cast(input.type(), log(sum) + shift); });
+}
+
+template <bool is_max>
+void arg_extreme(Call& call) {
+  call.yield({call.input(0)}, [axis = call.axis(call.rank(0), 0), keep_dims = call.flag("keepdims", true),
+                               last = call.flag("select_last_index")](Name name, Tensors in) {
+    return ops::arg_extreme(name, in[0], axis, keep_dims, is_max, i64, last);
+  });
+}
+
+void cumulative_sum(Call& call) {
+  call.yield({call.input(0)}, [axis = call.resolve_axes({call.input_integer(1)}, call.rank(0))[0],
+                               exclusive = call.flag("exclusive"), reverse = call.flag("reverse")](Name name, Tensors in) {
+    return ops::cumulative_sum(name, in[0], axis, exclusive, reverse);
+  });
+}
+
+template <bool logarithm>
+void import_softmax(Call& call) {
+  call.yield({call.input(0)}, [axes = read_softmax_axes(call, call.opset())](Name name, Tensors in) {
+    return ops::softmax_axes(name, in[0], axes, logarithm);
+  });
+}
+
+void hardmax(Call& call) {
+  const std::vector<int> axes = read_softmax_axes(call, call.opset());
+  const Shape shape = call.shape(0);
+  const auto first = shape.begin() + axes.front();
+  const auto end = shape.begin() + axes.back() + 1;
+  const Shape merged{element_count({shape.begin(), first}), element_count({first, end}), element_count({end, shape.end()})};
+  const ValueId marks = call.step("marks", {reshaped(call, call.input(0), merged)}, [](Name name, Tensors in) {
+    const Tensor best = ops::arg_extreme(name + ".best", in[0], 1, false, true, i32);
+    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& i) { return cast(in[0].type(), best(i[0], i[2]) == i[1]); });
+  });
+  call.yield(reshaped(call, marks, shape));
+}
+
+}  // namespace
+
+std::vector<int> read_softmax_axes(Call& call, std::int64_t opset) {
+  // Until opset 13, the input is taken as a matrix whose rows start at the axis.
+  if (opset < 13) return axis_range(call.axis(call.rank(0), call.rank(0) > 1 ? 1 : 0), call.rank(0));
+  return {call.axis(call.rank(0), -1)};
+}
+
+Operators reduction_operators() {
+  constexpr const char* axes = "constant axes";
+  return {
+      {"ReduceSum", 1, reduce<staged<total>, 13>, axes},
+      {"ReduceMean", 1, reduce<mean_of>, axes},
+      {"ReduceProd", 1, reduce<staged<product_of>>, axes},
+      {"ReduceMax", 1, reduce<staged<largest>>, axes},
+      {"ReduceMin", 1, reduce<staged<smallest>>, axes},
+      {"ReduceL1", 1, reduce<staged<l1_norm>>, axes},
+      {"ReduceL2", 1, reduce<staged<l2_norm>>, axes},
+      {"ReduceSumSquare", 1, reduce<staged<sum_of_squares>>, axes},
+      {"ReduceLogSum", 1, reduce<staged<log_sum>>, axes},
+      {"ReduceLogSumExp", 1, reduce<log_sum_exp>, axes},
+      {"ArgMax", 1, arg_extreme<true>},
+      {"ArgMin", 1, arg_extreme<false>},
+      {"CumSum", 11, cumulative_sum, "constant axis"},
+      {"Softmax", 1, import_softmax<false>},
+      {"LogSoftmax", 1, import_softmax<true>},
+      {"Hardmax", 1, hardmax},
+  };
+}
+
+}  // namespace weft::onnx

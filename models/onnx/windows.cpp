@@ -1,0 +1,194 @@
+// Convolutions and pools.
+
+#include <algorithm>
+#include <utility>
+
+#include "dsl/ops/reduction.h"
+#include "models/onnx/operators.h"
+#include "models/onnx/quantization.h"
+
+namespace weft::onnx {
+namespace {
+
+/// An attribute with `count` entries, each `absent` by default.
+Shape list_attribute(Call& call, const char* name, std::size_t count, std::int64_t absent, std::int64_t least) {
+  Shape list = bounded(name, call.integers(name), least);
+  if (list.empty()) return Shape(count, absent);
+  if (list.size() != count) unsupported("its attribute '{}' has {} entries, not {}", name, list.size(), count);
+  return list;
+}
+
+/// The strides, the dilations and the pads that the file spells out.
+Window explicit_window(Call& call, std::size_t dimensions) {
+  const Shape pads = list_attribute(call, "pads", 2 * dimensions, 0, 0);
+  const auto middle = pads.begin() + std::ssize(pads) / 2;
+  return {list_attribute(call, "strides", dimensions, 1, 1), list_attribute(call, "dilations", dimensions, 1, 1),
+          {pads.begin(), middle}, {middle, pads.end()}};
+}
+
+std::string auto_pad(Call& call) { return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}); }
+
+Window read_window(Call& call, const Shape& image, const Shape& size) {
+  Window window = explicit_window(call, size.size());
+  const std::string mode = auto_pad(call);
+  if (mode == "VALID") window.before = window.after = Shape(size.size(), 0);
+  return mode.starts_with("SAME") ? ops::same_padding(call.name(), window, image, size, mode == "SAME_LOWER") : window;
+}
+
+Window read_transposed_window(Call& call, const Shape& image, const Shape& size) {
+  const std::size_t dimensions = size.size();
+  Window window = explicit_window(call, dimensions);
+  const std::string mode = auto_pad(call);
+  const Shape extra = list_attribute(call, "output_padding", dimensions, 0, 0);
+  Shape wanted = bounded("output_shape", call.integers("output_shape"), 1);
+  if (wanted.size() == dimensions + 2) wanted.erase(wanted.begin(), wanted.begin() + 2);
+  if (!wanted.empty() && wanted.size() != dimensions) unsupported("its output_shape has {} entries", wanted.size());
+
+  for (std::size_t d = 0; d < dimensions; ++d) {
+    if (mode == "VALID") window.before[d] = window.after[d] = 0;
+    if (!wanted.empty() || mode.starts_with("SAME")) {
+      const std::int64_t whole = (image[d] - 1) * window.stride[d] + (size[d] - 1) * window.dilation[d] + 1 + extra[d];
+      const std::int64_t excess = whole - (wanted.empty() ? image[d] * window.stride[d] : wanted[d]);
+      window.before[d] = (std::max<std::int64_t>(excess, 0) + (mode != "SAME_UPPER")) / 2;
+      window.after[d] = excess - window.before[d];
+    }
+    window.after[d] -= extra[d];
+  }
+  return window;
+}
+
+/// A float convolution of dequantised operands runs on their integers.
+std::optional<ValueId> convolve_dequantized(Call& call, const models::Convolution& convolution) {
+  const std::optional<Quantized> data = quantized_source(call.graph(), call.input(0));
+  const std::optional<Quantized> filter = quantized_source(call.graph(), call.input(1));
+  if (!data || !filter || data->quantization.scales.size() != 1) return std::nullopt;
+  if (filter->quantization.scales.size() != 1 && filter->quantization.axis != (convolution.transposed ? 1 : 0)) {
+    return std::nullopt;
+  }
+  const ValueId sums = call.step("sums", {labelled(call, *data), labelled(call, *filter)}, convolution);
+  const ValueId real = scale_sums(call, sums, *data, *filter, 1, call.type(0));
+  if (!call.has_input(2)) return real;
+  Shape by_channel(call.rank(0) - 1, 1);
+  by_channel[0] = call.graph()[sums].shape[1];
+  return call.step("biased", {real, reshaped(call, call.input(2), by_channel)},
+                   [](Name name, Tensors in) { return add(name, in[0], in[1]); });
+}
+
+template <bool transposed>
+void convolve(Call& call) {
+  const models::Convolution convolution = read_convolution(call, call.float_input(0), call.input(1), transposed);
+  if (const std::optional<ValueId> result = convolve_dequantized(call, convolution)) return call.yield(*result);
+  call.yield({call.input(0), call.input(1), call.optional_input(2)}, convolution);
+}
+
+/// The flat position in `input` of the first element of each window that equals its maximum.
+Tensor max_positions(Name name, const Tensor& input, const Tensor& maxima, const ops::Pool& pool, bool column_major) {
+  const Shape& shape = input.shape();
+  const int dimensions = static_cast<int>(pool.size.size());
+  const Tensor taps = ops::generate(name + ".tap", maxima.shape(), [&](const std::vector<Expr>& index) {
+    std::vector<Axis> reduced;
+    std::vector<Expr> source = index;
+    Expr inside = true;
+    Expr position = cast(i64, 0);
+    for (int d = 0; d < dimensions; ++d) {
+      const Axis tap = reduced.emplace_back(fmt::format("k{}", d), pool.size[d]);
+      const Expr place = index[2 + d] * pool.window.stride[d] + tap * pool.window.dilation[d] - pool.window.before[d];
+      inside = inside && place >= 0 && place < shape[2 + d];
+      source[2 + d] = clamp(place, 0, shape[2 + d] - 1);
+      position = position * shape[2 + d] + cast(i64, place);
+    }
+    return min_over(reduced, select(inside && input.at(source) == maxima.at(index), position, ops::highest(i64)));
+  });
+  return ops::generate(name, maxima.shape(), [&](const std::vector<Expr>& index) {
+    Expr position = taps.at(index);
+    if (column_major) {
+      Expr rest = std::exchange(position, cast(i64, 0));
+      for (int d = dimensions - 1; d >= 0; --d) {
+        position = position * shape[2 + d] + rest % shape[2 + d];
+        rest = rest / shape[2 + d];
+      }
+    }
+    return (cast(i64, index[0]) * shape[1] + cast(i64, index[1])) * element_count({shape.begin() + 2, shape.end()}) + position;
+  });
+}
+
+void max_pool(Call& call) {
+  const ops::Pool pool = read_pool(call, 2);
+  const bool column_major = call.flag("storage_order");
+  const ValueId maxima = call.step("", {call.input(0)}, [pool](Name name, Tensors in) { return ops::max_pool(name, in[0], pool); });
+  call.yield(maxima);
+  if (!call.wants_output(1)) return;
+  call.yield({call.input(0), maxima}, [=](Name name, Tensors in) { return max_positions(name, in[0], in[1], pool, column_major); });
+}
+
+void average_pool(Call& call) {
+  ops::Pool pool = read_pool(call, 2);
+  pool.count_padding = call.flag("count_include_pad");
+  call.yield({call.input(0)}, [pool](Name name, Tensors in) { return ops::average_pool(name, in[0], pool); });
+}
+
+void lp_pool(Call& call, const ops::Pool& pool) {
+  const auto p = static_cast<double>(bounded("p", {call.integer("p", 2)}, 1)[0]);
+  call.yield({call.float_input(0)}, [pool, p](Name name, Tensors in) {
+    const Tensor powers = ops::map(name + ".powers", in[0], [&](const Expr& x) { return pow(abs(cast(f32, x)), p); });
+    return ops::sum_pool(name, powers, pool, [&](const Expr& sum, const Expr&) { return cast(in[0].type(), pow(sum, 1 / p)); });
+  });
+}
+
+Shape spatial_extents(const Shape& shape, int first_axis) {
+  if (shape.size() < 3) unsupported("it needs three or more dimensions, not {}", shape_text(shape));
+  return {shape.begin() + first_axis, shape.end() - 2 + first_axis};
+}
+
+std::vector<int> spatial_axes(Call& call) { return axis_range(2, call.rank(0)); }
+
+void global_average_pool(Call& call) {
+  call.yield({call.float_input(0)},
+             [axes = spatial_axes(call)](Name name, Tensors in) { return ops::mean_axes(name, in[0], axes, true); });
+}
+
+void global_max_pool(Call& call) {
+  call.yield({call.input(0)}, [axes = spatial_axes(call)](Name name, Tensors in) {
+    return ops::reduce_axes(name, in[0], axes, true, [](const std::vector<Axis>& r, const Expr& x) { return max_over(r, x); });
+  });
+}
+
+}  // namespace
+
+models::Convolution read_convolution(Call& call, ValueId data, ValueId filter, bool transposed) {
+  const Shape image = spatial_extents(call.graph()[data].shape, 2);
+  const Shape size = spatial_extents(call.graph()[filter].shape, 2);
+  if (size.size() != image.size()) unsupported("its window of {} does not suit an image of {}", shape_text(size), shape_text(image));
+  if (const Shape declared = call.integers("kernel_shape"); !declared.empty() && declared != size) {
+    unsupported("its kernel_shape is {}, but its filter's is {}", shape_text(declared), shape_text(size));
+  }
+  std::vector<int> order = axis_range(2, 2 + static_cast<int>(size.size()));
+  order.insert(order.end(), {transposed ? 0 : 1, transposed ? 1 : 0});
+  return {.window = transposed ? read_transposed_window(call, image, size) : read_window(call, image, size),
+          .groups = bounded("group", {call.integer("group", 1)}, 1)[0],
+          .transposed = transposed,
+          .channels_first = true,
+          .filter_order = order};
+}
+
+ops::Pool read_pool(Call& call, int first_axis) {
+  const Shape image = spatial_extents(call.shape(0), first_axis);
+  call.attribute("kernel_shape");
+  const Shape size = list_attribute(call, "kernel_shape", image.size(), 1, 1);
+  return {size, read_window(call, image, size), first_axis, call.flag("ceil_mode")};
+}
+
+Operators window_operators() {
+  return {
+      {"Conv", 1, convolve<false>},
+      {"ConvTranspose", 1, convolve<true>},
+      {"MaxPool", 1, max_pool},
+      {"AveragePool", 1, average_pool},
+      {"LpPool", 2, [](Call& c) { lp_pool(c, read_pool(c, 2)); }},
+      {"GlobalAveragePool", 1, global_average_pool},
+      {"GlobalMaxPool", 1, global_max_pool},
+      {"GlobalLpPool", 2, [](Call& c) { lp_pool(c, {spatial_extents(c.shape(0), 2), {}, 2}); }},
+  };
+}
+
+}  // namespace weft::onnx
