@@ -116,8 +116,8 @@ Tensor local_response_norm(const std::string& name, const Tensor& input, int axi
                            std::int64_t after, double bias, double alpha, double beta) {
   require_floats(name, input);
   const Tensor squares = map(name + ".squares", input, [](const Expr& x) { return widen(x) * widen(x); });
-  const Pool neighbors{
-      {before + after + 1}, {.before = {before}, .after = {after}}, resolve_axis(name, axis, input.rank())};
+  axis = resolve_axis(name, axis, input.rank());
+  const Pool neighbors{{before + after + 1}, {.before = {before}, .after = {after}}, axis};
   const Tensor scale = sum_pool(name + ".scale", squares, neighbors,
                                 [&](const Expr& sum, const Expr&) { return pow(bias + alpha * sum, -beta); });
   return zip(name, input, scale, [](const Expr& x, const Expr& s) { return cast(x.type(), widen(x) * s); });

@@ -16,9 +16,9 @@ constexpr std::size_t max_nodes = 1'000'000;
 
 std::map<std::string, Operator> operator_table() {
   std::map<std::string, Operator> table;
-  for (const auto family : {elementwise_operators, constant_operators, movement_operators, indexing_operators,
-                            window_operators, product_operators, reduction_operators, normalization_operators,
-                            resize_operators, quantized_operators}) {
+  for (const auto family :
+       {elementwise_operators, constant_operators, movement_operators, indexing_operators, window_operators,
+        product_operators, reduction_operators, normalization_operators, resize_operators, quantized_operators}) {
     for (const Operator& op : family()) table.emplace(op.name, op);
   }
   return table;
@@ -69,7 +69,8 @@ class Importer {
     add_initializers(model_.graph, scope);
     // An input that has an initializer is a constant, unless the caller binds another.
     for (const PortDef& input : model_.graph.inputs) {
-      if (!scope.names.contains(input.name) || options_.constants.contains(input.name)) scope.names[input.name] = add_input(input);
+      if (!scope.names.contains(input.name) || options_.constants.contains(input.name))
+        scope.names[input.name] = add_input(input);
     }
     add_nodes(model_.graph.nodes, scope);
     for (const PortDef& output : model_.graph.outputs) add_output(output.name, scope);
@@ -106,12 +107,13 @@ class Importer {
 
   void add_output(const std::string& name, const Scope& scope) {
     const Binding output = scope.find(name);
-    if (output.value == no_value) {
-      const std::string reason = fmt::format("'{}' has the type {}, which Weft lacks", name, output.foreign_type);
+    const auto refuse = [&](const std::string& reason) {
       graph_.outputs.push_back(graph_.add("output", -1, models::Unsupported{reason}, {}, {{name}})[0]);
-    } else {
-      graph_.outputs.push_back(output.value);
-    }
+    };
+    if (output.value == no_value)
+      return refuse(fmt::format("it has the type {}, which Weft lacks", output.foreign_type));
+    if (element_count(graph_[output.value].shape) == 0) return refuse("it has no elements");
+    graph_.outputs.push_back(output.value);
   }
 
   void add_nodes(const std::vector<NodeDef>& nodes, Scope& scope) {
@@ -145,7 +147,8 @@ class Importer {
     return copy ? *copy : node;
   }
 
-  std::vector<Binding> add_node(const NodeDef& node, int index, const std::vector<Binding>& inputs, const Scope& scope) {
+  std::vector<Binding> add_node(const NodeDef& node, int index, const std::vector<Binding>& inputs,
+                                const Scope& scope) {
     const std::size_t values = graph_.values.size();
     const std::size_t nodes = graph_.nodes.size();
     const auto opset = model_.opsets.find(node.domain);
@@ -164,7 +167,8 @@ class Importer {
     std::vector<ValueId> operands;
     for (const Binding& input : inputs) operands.push_back(input.value);
     std::vector<models::Result> results;
-    for (const std::string& name : node.outputs) results.push_back({scope.prefix + name, {}, name.empty() || scope.depth > 0});
+    for (const std::string& name : node.outputs)
+      results.push_back({scope.prefix + name, {}, name.empty() || scope.depth > 0});
     std::vector<Binding> outputs;
     for (const ValueId id : graph_.add(qualified_name(node), index, models::Unsupported{reason}, operands, results)) {
       outputs.push_back({id});

@@ -10,23 +10,30 @@ using Axes = std::vector<Axis>;
 using Reduction = Tensor (*)(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims);
 
 /// `inputs_since` is the opset in which the axes became an input.
-template <Reduction reduction, int inputs_since = 18>
-void reduce(Call& call) {
+std::vector<int> reduced_axes(Call& call, int inputs_since) {
   const bool axes_are_input = call.opset() >= inputs_since;
   const Shape listed = !axes_are_input ? call.integers("axes") : call.has_input(1) ? call.input_integers(1) : Shape{};
   const bool none_means_none = axes_are_input && call.flag("noop_with_empty_axes");
   std::vector<int> axes;
   for (const std::int64_t axis : listed) axes.push_back(ops::resolve_axis(call.name(), axis, call.rank(0)));
-  if (axes.empty() && !none_means_none) axes = axis_range(0, call.rank(0));
-  call.yield({call.input(0)}, [axes, keep_dims = call.flag("keepdims", true)](Name name, Tensors in) {
-    return reduction(name, in[0], axes, keep_dims);
-  });
+  return axes.empty() && !none_means_none ? axis_range(0, call.rank(0)) : axes;
+}
+
+void yield_reduced(Call& call, ValueId input, Reduction reduction, int inputs_since) {
+  call.yield({input}, [reduction, axes = reduced_axes(call, inputs_since), keep_dims = call.flag("keepdims", true)](
+                          Name name, Tensors in) { return reduction(name, in[0], axes, keep_dims); });
+}
+
+template <Reduction reduction, int inputs_since = 18>
+void reduce(Call& call) {
+  yield_reduced(call, call.input(0), reduction, inputs_since);
 }
 
 /// One stage that works in a type at least 32 bits wide, and gives the type of its input.
 template <Expr (*f)(const Axes& axes, const Expr& x)>
 Tensor staged(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
-  return ops::reduce_axes(name, input, axes, keep_dims, [](const Axes& r, const Expr& x) { return cast(x.type(), f(r, ops::widen(x))); });
+  return ops::reduce_axes(name, input, axes, keep_dims,
+                          [](const Axes& r, const Expr& x) { return cast(x.type(), f(r, ops::widen(x))); });
 }
 
 Expr total(const Axes& r, const Expr& x) { return sum(r, x); }
@@ -38,6 +45,12 @@ Expr sum_of_squares(const Axes& r, const Expr& x) { return sum(r, x * x); }
 Expr l2_norm(const Axes& r, const Expr& x) { return sqrt(sum_of_squares(r, cast(f32, x))); }
 Expr log_sum(const Axes& r, const Expr& x) { return log(sum(r, cast(f32, x))); }
 
+void reduce_product(Call& call) {
+  // Shape computations take the product of an empty list of extents.
+  const bool is_empty_list = call.shape(0) == Shape{0} && !reduced_axes(call, 18).empty();
+  yield_reduced(call, is_empty_list ? call.constant({call.type(0), {1}, {1}}) : call.input(0), staged<product_of>, 18);
+}
+
 Tensor mean_of(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
   return ops::mean_axes(name, input, axes, keep_dims);
 }
@@ -47,7 +60,8 @@ Tensor log_sum_exp(Name name, const Tensor& input, const std::vector<int>& axes,
     // A finite shift, so that infinities do not cancel to NaN.
     return clamp(max_over(r, cast(f32, x)), -3e38, 3e38);
   });
-  const Tensor terms = ops::zip(name + ".exp", input, peak, [](const Expr& x, const Expr& shift) { return exp(cast(f32, x) - shift); });
+  const Tensor terms =
+      ops::zip(name + ".exp", input, peak, [](const Expr& x, const Expr& shift) { return exp(cast(f32, x) - shift); });
   const Tensor sums = ops::reduce_axes(name + ".sum", terms, axes, keep_dims, total);
   return ops::zip(name, sums, reshape(name + ".shift", peak, sums.shape()),
                   [&](const Expr& sum, const Expr& shift) { return cast(input.type(), log(sum) + shift); });
@@ -62,10 +76,11 @@ void arg_extreme(Call& call) {
 }
 
 void cumulative_sum(Call& call) {
-  call.yield({call.input(0)}, [axis = call.resolve_axes({call.input_integer(1)}, call.rank(0))[0],
-                               exclusive = call.flag("exclusive"), reverse = call.flag("reverse")](Name name, Tensors in) {
-    return ops::cumulative_sum(name, in[0], axis, exclusive, reverse);
-  });
+  call.yield({call.input(0)},
+             [axis = call.resolve_axes({call.input_integer(1)}, call.rank(0))[0], exclusive = call.flag("exclusive"),
+              reverse = call.flag("reverse")](Name name, Tensors in) {
+               return ops::cumulative_sum(name, in[0], axis, exclusive, reverse);
+             });
 }
 
 template <bool logarithm>
@@ -80,10 +95,12 @@ void hardmax(Call& call) {
   const Shape shape = call.shape(0);
   const auto first = shape.begin() + axes.front();
   const auto end = shape.begin() + axes.back() + 1;
-  const Shape merged{element_count({shape.begin(), first}), element_count({first, end}), element_count({end, shape.end()})};
+  const Shape merged{element_count({shape.begin(), first}), element_count({first, end}),
+                     element_count({end, shape.end()})};
   const ValueId marks = call.step("marks", {reshaped(call, call.input(0), merged)}, [](Name name, Tensors in) {
     const Tensor best = ops::arg_extreme(name + ".best", in[0], 1, false, true, i32);
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& i) { return cast(in[0].type(), best(i[0], i[2]) == i[1]); });
+    return ops::generate(name, in[0].shape(),
+                         [&](const std::vector<Expr>& i) { return cast(in[0].type(), best(i[0], i[2]) == i[1]); });
   });
   call.yield(reshaped(call, marks, shape));
 }
@@ -101,7 +118,7 @@ Operators reduction_operators() {
   return {
       {"ReduceSum", 1, reduce<staged<total>, 13>, axes},
       {"ReduceMean", 1, reduce<mean_of>, axes},
-      {"ReduceProd", 1, reduce<staged<product_of>>, axes},
+      {"ReduceProd", 1, reduce_product, axes},
       {"ReduceMax", 1, reduce<staged<largest>>, axes},
       {"ReduceMin", 1, reduce<staged<smallest>>, axes},
       {"ReduceL1", 1, reduce<staged<l1_norm>>, axes},

@@ -45,8 +45,9 @@ float source_coordinate(const Method& method, const Stretch& s, std::int64_t pos
     return s.roi_start * (from - 1) + x * (s.roi_end - s.roi_start) * (from - 1) / (to - 1);
   }
   if (kind == "pytorch_half_pixel" && s.to == 1) return 0;
-  const float offset = kind == "half_pixel_symmetric" ? from / 2 * (1 - to / (s.scale * from)) : 0;
-  return offset + (x + 0.5F) / s.scale - 0.5F;
+  if (kind != "half_pixel_symmetric") return (x + 0.5F) / s.scale - 0.5F;
+  const float offset = from / 2 * (1 - to / (s.scale * from));
+  return static_cast<float>(offset + (x + 0.5) / s.scale - 0.5);
 }
 
 double nearest_position(const Method& method, const Stretch& s, double x) {
@@ -109,7 +110,8 @@ Tensor resize(Name name, const Tensor& input, const Method& method, const std::v
       inside = inside && ops::lookup(fmt::format("{}.inside{}", name, each.axis), boolean, is_inside, index[each.axis]);
     }
     // As in ONNX Runtime, an integer is truncated unless it is filtered for aliasing or cubic.
-    const bool rounds = !is_float(input.type()) && (method.mode == "cubic" || (method.mode == "linear" && method.antialias));
+    const bool rounds =
+        !is_float(input.type()) && (method.mode == "cubic" || (method.mode == "linear" && method.antialias));
     const Expr value = rounds ? round(resampled.at(index)) : resampled.at(index);
     return select(inside, cast(input.type(), value), ops::scalar(input.type(), method.outside_value));
   });
@@ -137,9 +139,10 @@ void yield_resized(Call& call, const Method& method, const std::vector<Stretch>&
 void upsample(Call& call) {
   Method method{call.choice("mode", {"nearest", "linear", "bilinear"})};
   if (method.mode == "bilinear") method.mode = "linear";
-  const std::vector<double> scales = call.opset() < 7   ? std::vector<double>{1, 1, call.real("height_scale", 1), call.real("width_scale", 1)}
-                                     : call.opset() < 9 ? call.reals("scales")
-                                                        : call.input_reals(1);
+  const std::vector<double> scales =
+      call.opset() < 7   ? std::vector<double>{1, 1, call.real("height_scale", 1), call.real("width_scale", 1)}
+      : call.opset() < 9 ? call.reals("scales")
+                         : call.input_reals(1);
   if (std::ssize(scales) != call.rank(0)) unsupported("it has {} scales for {} axes", scales.size(), call.rank(0));
   std::vector<Stretch> stretches = unchanged(call.shape(0));
   for (std::size_t i = 0; i < scales.size(); ++i) scale_by(stretches[i], scales[i]);
@@ -171,7 +174,8 @@ void import_resize(Call& call) {
                       call.flag("exclude_outside"),
                       call.flag("antialias"),
                       call.real("extrapolation_value", 0)};
-  const std::vector<int> axes = call.has("axes") ? call.resolve_axes(call.integers("axes"), call.rank(0)) : axis_range(0, call.rank(0));
+  const std::vector<int> axes =
+      call.has("axes") ? call.resolve_axes(call.integers("axes"), call.rank(0)) : axis_range(0, call.rank(0));
   const std::vector<double> scales = call.has_input(2) ? call.input_reals(2) : std::vector<double>{};
   const Shape sizes = call.has_input(3) ? bounded("sizes", call.input_integers(3), 1) : Shape{};
   if (scales.size() + sizes.size() != axes.size() || scales.empty() == sizes.empty()) {
@@ -185,8 +189,10 @@ void import_resize(Call& call) {
     Stretch& s = stretches[axes[i]];
     scale_by(s, scales[i]);
     // The format's tests for these opsets align with the fractional extent, and ONNX Runtime with the whole one.
-    if (method.coordinates == "align_corners" && call.opset() < 18 && s.scale * static_cast<float>(s.from) != static_cast<float>(s.to)) {
-      unsupported("align_corners is ambiguous when a scale ({}) gives a fractional extent; export it with sizes", s.scale);
+    if (method.coordinates == "align_corners" && call.opset() < 18 &&
+        s.scale * static_cast<float>(s.from) != static_cast<float>(s.to)) {
+      unsupported("align_corners is ambiguous when a scale ({}) gives a fractional extent; export it with sizes",
+                  s.scale);
     }
   }
   if (call.has_input(1)) call.binding(1);
@@ -249,17 +255,20 @@ void import_grid_sample(Call& call) {
   const GridMethod method{call.choice("mode", {"linear", "bilinear", "nearest"}) == "nearest",
                           call.choice("padding_mode", {"zeros", "border", "reflection"}), call.flag("align_corners")};
   const int rank = call.rank(0);
-  if (rank < 3 || rank > 5 || call.rank(1) != rank || call.shape(1).back() != rank - 2 || call.shape(1)[0] != call.shape(0)[0]) {
+  if (rank < 3 || rank > 5 || call.rank(1) != rank || call.shape(1).back() != rank - 2 ||
+      call.shape(1)[0] != call.shape(0)[0]) {
     unsupported("it cannot sample {} at a grid of {}", shape_text(call.shape(0)), shape_text(call.shape(1)));
   }
-  call.yield({call.float_input(0), call.input(1)}, [method](Name name, Tensors in) { return grid_sample(name, in[0], in[1], method); });
+  call.yield({call.float_input(0), call.input(1)},
+             [method](Name name, Tensors in) { return grid_sample(name, in[0], in[1], method); });
 }
 
 }  // namespace
 
 Operators resize_operators() {
   return {
-      {"Resize", 10, import_resize, "constant scales, sizes and roi; before opset 18, align_corners needs scales that give whole extents"},
+      {"Resize", 10, import_resize,
+       "constant scales, sizes and roi; before opset 18, align_corners needs scales that give whole extents"},
       {"Upsample", 1, upsample, "constant scales"},
       {"GridSample", 16, import_grid_sample, "floats; not cubic"},
   };
