@@ -166,6 +166,11 @@ Tensor Pipeline::stage(std::string_view name, Location where) const {
     if (stage.name() == name) return stage;
     if (names.size() < 20) names.push_back(stage.name());
   }
+  for (const Tensor& stage : stages_) {
+    for (const Tensor& read : ir::tensors_read(stage->body)) {
+      if (read.name() == name) return read;
+    }
+  }
   fail("unknown-stage", where, fmt::format("pipeline '{}' has no stage '{}'", name_, name),
        {fmt::format("its stages are {}{}", join(names), names.size() < stages_.size() ? ", ..." : "")});
 }

@@ -106,6 +106,20 @@ std::string identifier(const std::string& name) {
   return text.empty() || text[0] <= '9' || text[0] == '_' ? "t" + text : text;
 }
 
+bool is_keyword(std::string_view name) {
+  constexpr std::string_view words =
+      " alignas alignof and asm auto bitand bitor bool break case catch char class compl complex concept const "
+      "constant "
+      "consteval constexpr constinit continue decltype default delete do double else enum explicit export extern false "
+      "float for friend generic global goto half if imaginary inline int kernel linux local long mutable namespace new "
+      "noexcept not nullptr operator or pipe private protected public quad read_only read_write register requires "
+      "restrict return short signed sizeof static struct switch template this throw true try typedef typeid typename "
+      "typeof uchar uint ulong uniform union unix unsigned ushort using vec_step virtual void volatile while "
+      "write_only xor ";
+  return words.find(fmt::format(" {} ", name)) != std::string_view::npos || name.ends_with("_t") ||
+         name.ends_with("_cast");
+}
+
 bool Fingerprint::seen(const void* node) {
   const auto [entry, fresh] = numbers_.emplace(node, numbers_.size());
   text_ += '#';

@@ -19,6 +19,9 @@ constexpr int primary_precedence = 16;
 /// `name` as an identifier of C, C++ and OpenCL C, though perhaps a reserved one.
 std::string identifier(const std::string& name);
 
+/// Whether C++ or OpenCL C keeps `name` for itself.
+bool is_keyword(std::string_view name);
+
 /// Writes structure without names: variables and tensors are numbered in order of first sight.
 class Fingerprint {
  public:

@@ -140,6 +140,21 @@ std::vector<Tensor> tensors_read(const Expr& e) {
   return tensors;
 }
 
+double operation_count(const Expr& e) {
+  double count = 0;
+  visit(e, [&](const Expr& node) {
+    if (node->op == Op::reduce) {
+      double each = 0;
+      for (const Expr& value : node->args) each += 1 + operation_count(value);
+      count += each * static_cast<double>(element_count(extents_of(node->reduction->axes)));
+      return false;
+    }
+    count += node->has_load && node->op > Op::select;
+    return node->has_load && node->op != Op::load;
+  });
+  return count;
+}
+
 std::vector<Expr> conjuncts(const Expr& condition) {
   std::vector<Expr> terms;
   visit(condition, [&](const Expr& node) {
@@ -194,7 +209,8 @@ Expr widen_half(const Expr& e) {
   return transform(e, keep_looking, widen, memo);
 }
 
-std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs) {
+std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs,
+                                    const std::function<std::vector<Tensor>(const Tensor&)>& producers_of) {
   std::vector<Tensor> order;
   std::unordered_set<const TensorNode*> seen;
   // An explicit stack, as a network can be thousands of stages deep. The flag says that the producers are done.
@@ -206,7 +222,7 @@ std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs) {
     if (ready) order.push_back(tensor);
     if (ready || !is_stage(tensor) || !seen.insert(tensor.node()).second) continue;
     stack.emplace_back(tensor, true);
-    const std::vector<Tensor> producers = tensors_read(tensor->body);
+    const std::vector<Tensor> producers = producers_of ? producers_of(tensor) : tensors_read(tensor->body);
     for (auto producer = producers.rbegin(); producer != producers.rend(); ++producer)
       stack.emplace_back(*producer, false);
   }

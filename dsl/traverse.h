@@ -31,6 +31,8 @@ bool reduces_over(const Expr& e, const Axis& axis);
 std::vector<Var> free_vars(const Expr& e);
 /// The tensors that `e` loads, in order of first use.
 std::vector<Tensor> tensors_read(const Expr& e);
+/// The arithmetic on data that one evaluation of `e` does. A multiply-add counts as two, and index arithmetic as none.
+double operation_count(const Expr& e);
 /// The terms of a conjunction.
 std::vector<Expr> conjuncts(const Expr& condition);
 
@@ -43,6 +45,8 @@ Expr instantiate(const Expr& body, const std::vector<Axis>& axes, const std::vec
 Expr widen_half(const Expr& e);
 
 /// The stages that `outputs` depend on, each after those that it reads.
-std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs);
+/// `producers_of`, if given, says what a stage reads in place of its definition.
+std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs,
+                                    const std::function<std::vector<Tensor>(const Tensor&)>& producers_of = {});
 
 }  // namespace weft::ir

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "dsl/ir.h"
+#include "dsl/traverse.h"
 #include "weft/schedule.h"
 
 namespace weft::ir {
@@ -78,6 +78,13 @@ void append(Block& block, const Block& more);
 /// The value of each variable that a `bind` defines, in terms of its `from`.
 std::vector<Expr> bound_values(const StmtNode& bind);
 
+/// For a `bind` or a `let`, adds what it defines to `definitions`, in terms of loop variables alone.
+void define(const StmtNode& stmt, Substitution& definitions);
+/// The tensor that names a local or private buffer.
+Tensor make_buffer(std::string name, Type type, Shape shape);
+
+/// The tensors that `block` loads, in order of first use.
+std::vector<Tensor> tensors_read(const Block& block);
 /// Calls `f` on each statement, parents first.
 void visit(const Block& block, const std::function<void(const Stmt&)>& f);
 /// Calls `f` on the value and the indices of each statement.

@@ -11,7 +11,7 @@ namespace weft::ir {
 std::vector<Tensor> kernel_roots(const Schedule& schedule);
 
 /// The kernel of one of `kernel_roots`, ready for the verifier. Throws if the schedule leaves a stage unbound, crosses
-/// a memory scope, places a stage where a reader cannot see it, or passes a limit of `target`.
+/// a memory scope, or places a stage where a reader cannot see it.
 Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target);
 
 }  // namespace weft::ir

@@ -21,7 +21,7 @@ class Pipeline {
   const std::vector<Param>& params() const { return params_; }
   /// Every stage that an output depends on, each after the stages that it reads.
   const std::vector<Tensor>& stages() const { return stages_; }
-  /// The first stage called `name`. This reaches the stages that a library operator made.
+  /// The first stage called `name`, or else the input or constant. This reaches what a library operator made.
   Tensor stage(std::string_view name, Location where = Location::current()) const;
 
  private:

@@ -1,0 +1,189 @@
+// From a schedule to a plan.
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_set>
+
+#include "codegen/arena.h"
+#include "codegen/module.h"
+#include "codegen/opencl/emit.h"
+#include "dsl/error.h"
+#include "dsl/evaluate.h"
+#include "dsl/print.h"
+#include "runtime/error.h"
+#include "schedules/fixes.h"
+#include "schedules/lower.h"
+#include "schedules/storage.h"
+#include "schedules/verify/verify.h"
+
+namespace weft {
+namespace ir {
+namespace {
+
+using runtime::Argument;
+
+template <typename T>
+int place_in(const std::vector<T>& items, const T& item) {
+  const auto found = std::find(items.begin(), items.end(), item);
+  return found == items.end() ? -1 : static_cast<int>(found - items.begin());
+}
+
+// The bytes of a constant or a folded stage, in the layout that kernels read it in.
+runtime::Blob pack(const ScheduleState& schedule, const Tensor& tensor) {
+  const Buffer values = evaluate_constant(tensor);
+  if (schedule[tensor].layout.empty() && schedule[tensor].padding.empty()) {
+    return std::make_shared<runtime::Bytes>(values.bytes().begin(), values.bytes().end());
+  }
+  const KernelBuffer storage = global_storage(schedule, tensor);
+  const Buffer positions =
+      evaluate_body(make_buffer(tensor.name(), i64, {}), storage.dims, make_cast(i64, storage.position), {});
+  auto bytes = std::make_shared<runtime::Bytes>(storage.bytes());
+  const size_t size = size_of(tensor.type());
+  for (int64_t i = 0; i < values.size(); ++i) {
+    std::memcpy(bytes->data() + static_cast<size_t>(positions.get(i)) * size, values.bytes().data() + i * size, size);
+  }
+  return bytes;
+}
+
+// By the definitions of the stages that the kernel covers, so that recomputing and padding do not count as work.
+uint64_t useful_operations(const ScheduleState& schedule, const Tensor& root) {
+  double operations = 0;
+  const auto merged_producers = [&](const Tensor& stage) {
+    std::vector<Tensor> reads = tensors_read(stage->body);
+    std::erase_if(reads, [&](const Tensor& read) {
+      return schedule[read].placement == Placement::root || schedule[read].placement == Placement::in_place;
+    });
+    return reads;
+  };
+  for (const Tensor& stage : stages_in_order({root}, merged_producers)) {
+    operations += operation_count(stage->body) * static_cast<double>(element_count(stage->shape));
+  }
+  return static_cast<uint64_t>(std::min(operations, 0x1p63));
+}
+
+class PlanBuilder {
+ public:
+  PlanBuilder(const Schedule& schedule, const Target& target)
+      : schedule_(schedule), pipeline_(schedule.pipeline()), target_(target) {
+    plan_.name = pipeline_.name();
+    plan_.target = target.name;
+    for (const Tensor& input : pipeline_.inputs()) {
+      runtime::TensorInfo& info =
+          plan_.inputs.emplace_back(runtime::TensorInfo{input.name(), to_dlpack(input.type()), input.shape()});
+      if (input->pitch)
+        info.pitch = {static_cast<uint32_t>(input->pitch->axis), static_cast<int32_t>(input->pitch->max)};
+    }
+    for (const Tensor& output : pipeline_.outputs())
+      plan_.outputs.push_back({output.name(), to_dlpack(output.type()), output.shape()});
+    for (const Param& param : pipeline_.params()) {
+      params_.push_back(param.node());
+      runtime::ScalarInfo& info = plan_.scalars.emplace_back(
+          runtime::ScalarInfo{param.name(), to_dlpack(param.type()), param.min(), param.max()});
+      if (is_float(param.type())) continue;
+      info.min = param.node()->range.min;
+      info.max = param.node()->range.max;
+    }
+  }
+
+  void add_launch(const Tensor& root) {
+    const Kernel kernel = lower(schedule_, root, target_);
+    runtime::Launch launch{
+        .kernel = kernel_number(kernel), .label = root.name(), .flops = useful_operations(schedule_.state(), root)};
+    for (const Tensor& owner : kernel.buffer_arguments()) launch.arguments.push_back(buffer_argument(owner));
+    for (const Var& scalar : kernel.scalar_arguments()) {
+      if (scalar->kind == VarNode::Kind::param) launch.arguments.push_back(Argument::scalar(place_in(params_, scalar)));
+    }
+    for (const auto& [input, pitch] : kernel.pitches)
+      launch.arguments.push_back(Argument::pitch(place_in(pipeline_.inputs(), input)));
+    for (const KernelBuffer& buffer : kernel.buffers) {
+      if (buffer.owner.defined())
+        launch.bytes_moved += element_count(buffer.tensor.shape()) * size_of(buffer.tensor.type());
+    }
+    plan_.launches.push_back(std::move(launch));
+  }
+
+  runtime::Plan finish() {
+    plan_.arena_bytes = plan_arena(slots_);
+    for (runtime::Launch& launch : plan_.launches) {
+      for (Argument& argument : launch.arguments) {
+        if (argument.kind == Argument::Kind::arena)
+          argument = Argument::arena(slots_[argument.index].offset, slots_[argument.index].bytes);
+      }
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  uint32_t kernel_number(const Kernel& kernel) {
+    const auto [entry, fresh] = kernels_.emplace(fingerprint(kernel), static_cast<uint32_t>(plan_.kernels.size()));
+    if (!fresh) return entry->second;
+    verify(kernel, target_);
+    const std::string name = fmt::format("k{}_{}", entry->second, identifier(kernel.root.name()));
+    plan_.kernels.push_back({name, opencl::emit(prepare_for_emission(kernel), name),
+                             static_cast<uint64_t>(kernel.group_count()), static_cast<uint32_t>(kernel.thread_count()),
+                             static_cast<uint32_t>(kernel.local_bytes())});
+    return entry->second;
+  }
+
+  // Until `finish`, an arena argument holds the number of its slot.
+  Argument buffer_argument(const Tensor& tensor) {
+    if (is_placeholder(tensor)) return Argument::input(place_in(pipeline_.inputs(), tensor));
+    const ScheduleState& state = schedule_.state();
+    if (state[tensor].is_output) return Argument::output(place_in(pipeline_.outputs(), tensor));
+    const bool known = is_constant(tensor) || state[tensor].is_folded();
+    const auto [entry, fresh] =
+        numbers_.emplace(tensor.node(), static_cast<uint32_t>(known ? plan_.constants.size() : slots_.size()));
+    if (known) {
+      if (fresh) plan_.constants.push_back(pack(state, tensor));
+      return Argument::constant(entry->second);
+    }
+    const int launch = static_cast<int>(plan_.launches.size());
+    if (fresh)
+      slots_.push_back({.bytes = static_cast<uint64_t>(global_storage(state, tensor).bytes()), .first = launch});
+    slots_[entry->second].last = launch;
+    return {Argument::Kind::arena, entry->second};
+  }
+
+  const Schedule& schedule_;
+  const Pipeline& pipeline_;
+  const Target& target_;
+  runtime::Plan plan_;
+  std::vector<Var> params_;
+  std::unordered_map<std::string, uint32_t> kernels_;
+  std::unordered_map<const TensorNode*, uint32_t> numbers_;
+  std::vector<ArenaSlot> slots_;
+};
+
+}  // namespace
+}  // namespace ir
+
+Module compile(const Schedule& schedule, const Target& target) {
+  auto module = std::make_shared<ir::ModuleState>();
+  module->roots = ir::kernel_roots(schedule);
+  ir::PlanBuilder builder(schedule, target);
+  for (const Tensor& root : module->roots) {
+    try {
+      builder.add_launch(root);
+    } catch (const Error& error) {
+      ir::throw_with_fixes(error, schedule, root, target);
+    }
+  }
+  module->plan = builder.finish();
+  return Module(std::move(module));
+}
+
+std::string Module::source() const {
+  std::vector<std::string> sources;
+  for (const runtime::Kernel& kernel : state_->plan.kernels) sources.push_back(kernel.source);
+  return join(sources, "\n");
+}
+
+void Module::save(const std::string& path) const {
+  try {
+    runtime::write_plan(state_->plan, path);
+  } catch (const runtime::Error& error) {
+    fail("cannot-write", {}, error.what());
+  }
+}
+
+}  // namespace weft

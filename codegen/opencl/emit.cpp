@@ -1,0 +1,371 @@
+#include "codegen/opencl/emit.h"
+
+#include <algorithm>
+#include <set>
+
+#include "codegen/opencl/operations.h"
+#include "dsl/error.h"
+#include "dsl/simplify.h"
+
+namespace weft::opencl {
+
+using namespace ir;
+
+namespace {
+
+// Local buffers are aligned to this, and so is the widest load that a GPU has.
+constexpr int local_alignment = 16;
+
+// Identifiers that stay close to the user's names, and collide with nothing.
+class Names {
+ public:
+  std::string fresh(const std::string& wanted) {
+    std::string base = identifier(wanted);
+    if (is_reserved(base)) base = "t_" + base + (base.ends_with("_t") || base.ends_with("_cast") ? "1" : "");
+    std::string name = base;
+    int& count = counts_[base];
+    while (!taken_.insert(name).second) name = fmt::format("{}_{}", base, ++count + 1);
+    return name;
+  }
+
+ private:
+  static bool is_reserved(const std::string& name) {
+    const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
+    const bool may_be_macro = name.size() > 2 && name[0] >= 'A' && name[0] <= 'Z' && (name[1] < 'a' || name[1] > 'z');
+    const auto prefixes = {"weft_", "cl_", "convert_", "as_", "vload", "vstore", "get_", "atomic_", "memory_", "pocl_"};
+    const auto functions = {"barrier", "fmin", "fmax", "fabs", "rint", "isnan"};
+    const auto op = parse_op(name);
+    return is_keyword(stem) || is_keyword(name) || may_be_macro ||
+           (op && (is_math(*op) || *op == Op::select || *op == Op::min || *op == Op::max || *op == Op::abs)) ||
+           std::any_of(prefixes.begin(), prefixes.end(),
+                       [&](const char* prefix) { return name.starts_with(prefix); }) ||
+           std::find(functions.begin(), functions.end(), name) != functions.end();
+  }
+
+  std::set<std::string> taken_;
+  std::map<std::string, int> counts_;
+};
+
+class Emitter {
+ public:
+  explicit Emitter(const FlatKernel& flat) : flat_(flat), kernel_(flat.kernel), scopes_(1) {}
+
+  std::string run(const std::string& name) {
+    const std::string parameters = declare_arguments();
+    declare_memory();
+    for (const auto& [var, source] : {std::pair{flat_.group, "get_group_id"}, {flat_.thread, "get_local_id"}}) {
+      if (var.extent() > 1)
+        line(fmt::format("const {} {} = {}(0);", held_type(var.node()->type), enter(var.node()), source));
+    }
+    emit(kernel_.body);
+    return fmt::format("{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
+                       operations_.helpers(), flat_.thread.extent(), name, parameters, scopes_[0].text);
+  }
+
+ private:
+  // A pair of braces. Its text joins its parent's only when it closes, so that code can still be added before it.
+  struct Scope {
+    std::string text;
+    bool unrolled = false;
+    ExprMap<std::string> indices;
+    ExprMap<std::string> values;  // of the current statement only, as a store may change them
+  };
+  struct Variable {
+    std::string name;
+    size_t scope;
+  };
+  struct Array {
+    std::string name;
+    const KernelBuffer* buffer;
+    int lanes = 1;  // of its element type
+  };
+
+  std::string declare_arguments() {
+    std::vector<std::string> parameters;
+    const Tensor written = kernel_.buffer(kernel_.root).owner;
+    for (const Tensor& owner : kernel_.buffer_arguments()) {
+      const std::string name = names_.fresh(owner.name());
+      Memory memory = Memory::global;
+      for (const KernelBuffer& buffer : kernel_.buffers) {
+        if (buffer.owner != owner) continue;
+        arrays_[buffer.tensor.node()] = {name, &buffer};
+        memory = buffer.memory;
+      }
+      parameters.push_back(fmt::format("{} {}{}* restrict {}", space_of(memory), owner == written ? "" : "const ",
+                                       stored_type(owner.type()), name));
+    }
+    for (const Var& scalar : flat_.scalars) {
+      const std::string name = enter(scalar);
+      parameters.push_back(fmt::format("const {} {}", stored_type(scalar->type == f16 ? f32 : scalar->type), name));
+    }
+    return join(parameters, ",\n    ");
+  }
+
+  static const char* space_of(Memory memory) {
+    return memory == Memory::global ? "__global" : memory == Memory::constant ? "__constant" : "__local";
+  }
+
+  void declare_memory() {
+    // A private array is one of vectors if every access to it is a whole one.
+    std::unordered_map<const TensorNode*, int> widths;
+    const auto note = [&](const Tensor& tensor, const Expr& position, int lanes) {
+      int& width = widths.emplace(tensor.node(), lanes).first->second;
+      if (width != lanes || Linear::of(position).divisor() % lanes != 0) width = 1;
+    };
+    visit(kernel_.body, [&](const Stmt& stmt) {
+      if (stmt->kind == StmtKind::store) note(stmt->buffer, stmt->indices[0], stmt->value->lanes);
+    });
+    visit_exprs(kernel_.body, [&](const Expr& root) {
+      visit(root, [&](const Expr& e) {
+        if (e->op == Op::load) note(e->tensor, e->args[0], e->lanes);
+        return e->has_load;
+      });
+    });
+    const std::string pool = names_.fresh("local_memory");
+    if (kernel_.local_bytes() > 0)
+      line(fmt::format("__local uint4 {}[{}];", pool, ceil_div(kernel_.local_bytes(), local_alignment)));
+    for (const KernelBuffer& buffer : kernel_.buffers) {
+      if (buffer.owner.defined() || !widths.contains(buffer.tensor.node())) continue;
+      Array& array = arrays_[buffer.tensor.node()] = {names_.fresh(buffer.tensor.name()), &buffer};
+      if (buffer.memory == Memory::local) {
+        line(fmt::format("__local {0}* const {1} = (__local {0}*)({2} + {3});", stored_type(buffer.tensor.type()),
+                         array.name, pool, buffer.offset / local_alignment));
+        continue;
+      }
+      array.lanes = widths.at(buffer.tensor.node());
+      const Type type = buffer.tensor.type();
+      line(fmt::format("{} {}[{}];", type == boolean ? stored_type(type, array.lanes) : held_type(type, array.lanes),
+                       array.name, ceil_div(buffer.elements, array.lanes)));
+    }
+  }
+
+  std::string enter(const Var& var) {
+    // Loops that are not nested in each other may share a name.
+    std::string& name = loop_names_[{var->name, scopes_.size()}];
+    if (name.empty() || scopes_.size() == 1) name = names_.fresh(var->name);
+    variables_[var.get()] = {name, scopes_.size() - 1};
+    return name;
+  }
+
+  void line(const std::string& text) { scopes_.back().text += std::string(2 * scopes_.size(), ' ') + text + '\n'; }
+
+  std::string close_scope() {
+    std::string text = std::move(scopes_.back().text);
+    scopes_.pop_back();
+    return text;
+  }
+
+  void emit_braces(const std::string& head, const std::string& body) {
+    line(head + " {");
+    scopes_.back().text += body;
+    line("}");
+  }
+
+  void emit(const Block& block) {
+    for (const Stmt& stmt : block) {
+      if (stmt->kind == StmtKind::barrier) {
+        line("barrier(CLK_LOCAL_MEM_FENCE);");
+      } else if (stmt->kind == StmtKind::loop) {
+        const Axis& var = stmt->vars[0];
+        scopes_.push_back({.unrolled = stmt->loop_kind == LoopKind::unrolled});
+        const std::string name = enter(var.node());
+        emit(stmt->body);
+        const std::string body = close_scope();
+        if (stmt->loop_kind == LoopKind::unrolled) line("#pragma unroll");
+        emit_braces(fmt::format("for ({1} {0} = 0; {0} < {2}; ++{0})", name, held_type(var.node()->type), var.extent()),
+                    body);
+      } else if (stmt->kind == StmtKind::guard) {
+        begin_statement(*stmt);
+        const Code condition = value(stmt->value);
+        scopes_.emplace_back();
+        emit(stmt->body);
+        emit_braces(fmt::format("if ({})", condition.text), close_scope());
+      } else {
+        begin_statement(*stmt);
+        store(*stmt);
+      }
+    }
+  }
+
+  void begin_statement(const StmtNode& stmt) {
+    for (Scope& scope : scopes_) scope.values.clear();
+    uses_.clear();
+    count_uses(stmt.value);
+  }
+
+  void count_uses(const Expr& e) {
+    if (++uses_[e] > 1) return;
+    for (const Expr& arg : e->args) count_uses(arg);
+  }
+
+  Code value(const Expr& e) {
+    if (e->op == Op::var) {
+      const Code name{variables_.at(e->var.get()).name};
+      return e.type() == f16 ? operations_.from_stored(f16, 1, operations_.to_stored(f16, 1, name))
+                             : operations_.from_stored(e.type(), 1, name);
+    }
+    if (e->op == Op::constant) return operations_.apply(e, {});
+    if (!e->has_load && e->lanes == 1 && is_integer(e.type()) &&
+        (e->op == Op::div || e->op == Op::mod || flat_.names.contains(e)))
+      return hoisted(e, "i");
+    for (const Scope& scope : scopes_) {
+      if (const auto known = scope.values.find(e); known != scope.values.end()) return {known->second};
+    }
+    const Code code = compute(e);
+    if (uses_[e] <= 1 || (!e->has_load && e->depth <= 4)) return code;
+    const std::string name = names_.fresh("v");
+    line(fmt::format("const {} {} = {};", held_type(e.type(), e->lanes), name, code.text));
+    return {scopes_.back().values[e] = name};
+  }
+
+  Code compute(const Expr& e) {
+    if (e->op == Op::load) return load(e);
+    if (e->op == Op::select && e->args[0]->lanes == 1) return branch(e);
+    std::vector<Code> args;
+    for (const Expr& arg : e->args) args.push_back(value(arg));
+    return operations_.apply(e, args);
+  }
+
+  // Only the chosen side may run, so a side that needs statements gets a block of its own.
+  Code branch(const Expr& e) {
+    const Code condition = value(e->args[0]);
+    Code sides[2];
+    std::string statements[2];
+    for (int side = 0; side < 2; ++side) {
+      scopes_.emplace_back();
+      sides[side] = value(e->args[side + 1]);
+      statements[side] = close_scope();
+    }
+    if (statements[0].empty() && statements[1].empty()) {
+      return {fmt::format("{} ? {} : {}", condition.within(4), sides[0].within(4), sides[1].within(3)), 3};
+    }
+    const std::string name = names_.fresh("v");
+    line(fmt::format("{} {};", held_type(e.type(), e->lanes), name));
+    for (int side = 0; side < 2; ++side) {
+      line(side == 0 ? fmt::format("if ({}) {{", condition.text) : "} else {");
+      scopes_.back().text += statements[side];
+      line(fmt::format("  {} = {};", name, sides[side].text));
+    }
+    line("}");
+    return {name};
+  }
+
+  size_t scope_of(const Expr& e) const {
+    size_t scope = e->op == Op::var ? variables_.at(e->var.get()).scope : 0;
+    if (e->depth > 8) {
+      for (const Var& var : free_vars(e)) scope = std::max(scope, variables_.at(var.get()).scope);
+    } else {
+      for (const Expr& arg : e->args) scope = std::max(scope, scope_of(arg));
+    }
+    return scope;
+  }
+
+  // Names index arithmetic in the outermost scope that has its variables. It loads nothing, so it is safe anywhere.
+  Code hoisted(const Expr& e, const std::string& fallback_name) {
+    if (e->args.empty()) return value(e);
+    const size_t scope = scope_of(e);
+    if (const auto known = scopes_[scope].indices.find(e); known != scopes_[scope].indices.end())
+      return {known->second};
+    std::vector<Scope> inner(std::make_move_iterator(scopes_.begin() + static_cast<int>(scope) + 1),
+                             std::make_move_iterator(scopes_.end()));
+    scopes_.resize(scope + 1);
+    const Code code = compute(e);
+    const auto given = flat_.names.find(e);
+    const std::string name = names_.fresh(given == flat_.names.end() ? fallback_name : given->second);
+    line(fmt::format("const {} {} = {};", held_type(e.type()), name, code.text));
+    scopes_[scope].indices[e] = name;
+    scopes_.insert(scopes_.end(), std::make_move_iterator(inner.begin()), std::make_move_iterator(inner.end()));
+    return {name};
+  }
+
+  // A position as a base, and an offset that unrolling makes constant. Apart, they become one register and immediates.
+  std::pair<std::string, Code> address(const Array& array, const Expr& position) {
+    const Linear sum = Linear::of(position);
+    Linear base;
+    Linear offset{.constant = sum.constant};
+    for (const auto& [atom, coefficient] : sum.terms) {
+      const bool by_unrolling = atom->op == Op::var && scopes_[scope_of(atom)].unrolled;
+      (by_unrolling ? offset : base).add(atom, coefficient);
+    }
+    const bool stays_inside = array.buffer->owner.defined() || base.range().within(0, array.buffer->elements);
+    if (position->has_load || base.terms.empty() || !stays_inside || !sum.range().within(INT64_MIN + 1, INT64_MAX - 1))
+      return {array.name, value(position)};
+    const Code start = hoisted(base.expr(), array.name + "_at");
+    if (offset.terms.empty() && offset.constant == 0) return {array.name, start};
+    return {fmt::format("({} + {})", array.name, start.text), value(offset.expr())};
+  }
+
+  std::string pointer(const Array& array, const Expr& position) {
+    const auto [start, offset] = address(array, position);
+    return offset.text == "0" ? start : fmt::format("{} + {}", start, offset.within(13));
+  }
+
+  // An lvalue for the access, if there is one. Its type is the stored one, but ushort for a vector of halves.
+  std::optional<Code> element(const Array& array, const Expr& position, int lanes, bool writes) {
+    const Type type = array.buffer->tensor.type();
+    const Memory memory = array.buffer->memory;
+    if (array.lanes > 1) return Code{fmt::format("{}[{}]", array.name, value(simplify(position / lanes)).text)};
+    if (lanes == 1 && (type != f16 || memory == Memory::private_)) {
+      const auto [start, offset] = address(array, position);
+      return Code{fmt::format("{}[{}]", start, offset.text)};
+    }
+    const bool aligned = Linear::of(position).divisor() % lanes == 0 &&
+                         (memory != Memory::local || lanes * size_of(type) <= local_alignment);
+    if (lanes == 1 || memory == Memory::private_ || !aligned) return std::nullopt;
+    // vloadn assumes only the element's alignment, so it becomes n scalar loads.
+    return Code{fmt::format("*({} {}{}*)({})", space_of(memory), writes ? "" : "const ",
+                            stored_type(type == f16 ? u16 : type, lanes), pointer(array, position)),
+                unary_precedence};
+  }
+
+  static bool holds_registers(const Array& array) {
+    return array.buffer->memory == Memory::private_ && array.buffer->tensor.type() != boolean;
+  }
+  static std::string suffix(const Array& array, int lanes) {
+    const bool halves = array.buffer->tensor.type() == f16 && !holds_registers(array);
+    return (halves ? "_half" : "") + (lanes > 1 ? std::to_string(lanes) : "");
+  }
+
+  Code load(const Expr& e) {
+    const Array& array = arrays_.at(e->tensor.node());
+    const std::optional<Code> direct = element(array, e->args[0], e->lanes, false);
+    const Code code =
+        direct ? *direct : Code{fmt::format("vload{}(0, {})", suffix(array, e->lanes), pointer(array, e->args[0]))};
+    return holds_registers(array) || (e.type() == f16 && !direct) ? code
+                                                                  : operations_.from_stored(e.type(), e->lanes, code);
+  }
+
+  void store(const StmtNode& stmt) {
+    const Array& array = arrays_.at(stmt.buffer.node());
+    const Type type = stmt.buffer.type();
+    const int lanes = stmt.value->lanes;
+    const std::optional<Code> direct = element(array, stmt.indices[0], lanes, true);
+    Expr stored = stmt.value;
+    // Storing converts, so a cast to the same end would do it twice.
+    if (stored->op == Op::cast && !holds_registers(array) && type == f16 && is_float(stored->args[0].type()))
+      stored = stored->args[0];
+    const bool accumulates = direct && type == f32 && stored->op == Op::add && stored->args[0]->tensor == stmt.buffer &&
+                             stored->args[0]->lanes == lanes && equal(stored->args[0]->args, stmt.indices);
+    if (accumulates) return line(fmt::format("{} += {};", direct->text, value(stored->args[1]).text));
+    Code code = value(stored);
+    if (!holds_registers(array) && (type != f16 || direct)) code = operations_.to_stored(type, lanes, code);
+    if (direct) return line(fmt::format("{} = {};", direct->text, code.text));
+    line(fmt::format("vstore{}({}, 0, {});", suffix(array, lanes), code.text, pointer(array, stmt.indices[0])));
+  }
+
+  const FlatKernel& flat_;
+  const Kernel& kernel_;
+  Names names_;
+  Operations operations_;
+  std::vector<Scope> scopes_;
+  std::unordered_map<const VarNode*, Variable> variables_;
+  std::map<std::pair<std::string, size_t>, std::string> loop_names_;
+  std::unordered_map<const TensorNode*, Array> arrays_;
+  ExprMap<int> uses_;
+};
+
+}  // namespace
+
+std::string emit(const FlatKernel& kernel, const std::string& name) { return Emitter(kernel).run(name); }
+
+}  // namespace weft::opencl

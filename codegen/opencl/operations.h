@@ -1,0 +1,47 @@
+#pragma once
+
+// How OpenCL C spells each operation. Values are held in six types, so that no overload is ambiguous: float (for f16
+// too), int (for the narrower integers too), uint, long, ulong, and bool, whose vectors are int masks of 0 or -1.
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "dsl/print.h"
+
+namespace weft::opencl {
+
+struct Code {
+  std::string text;
+  int precedence = ir::primary_precedence;
+
+  /// The text, in parentheses unless it binds at least as tightly as `context`.
+  std::string within(int context) const { return precedence >= context ? text : "(" + text + ")"; }
+};
+
+/// The type in memory: "uchar4", "half".
+std::string stored_type(Type type, int lanes = 1);
+/// The type in registers.
+std::string held_type(Type type, int lanes = 1);
+
+/// Spells operations, and collects the helper functions that they call.
+class Operations {
+ public:
+  /// Anything but a variable, a load, or a select with a scalar condition.
+  Code apply(const Expr& e, const std::vector<Code>& args);
+  /// From the stored type to the held one and back. Halves go as their bits, in ushorts.
+  Code from_stored(Type type, int lanes, const Code& value);
+  Code to_stored(Type type, int lanes, const Code& value);
+
+  std::string helpers() const;
+
+ private:
+  Code cast(const Expr& e, const Code& value);
+  Code divide(const Expr& e, const Code& a, const Code& b);
+  Code call_helper(const std::string& name, const std::string& result, const std::string& parameters,
+                   const std::string& body, const std::vector<Code>& args);
+
+  std::map<std::string, std::string> helpers_;
+};
+
+}  // namespace weft::opencl

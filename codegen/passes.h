@@ -1,0 +1,33 @@
+#pragma once
+
+// From a verified kernel to the form that a back end prints. These passes are not proved; the property test covers
+// them.
+
+#include "schedules/loop_ir.h"
+
+namespace weft::ir {
+
+/// A kernel whose body holds only loops, guards, stores and barriers. Each access has one index, its position in
+/// storage. A load or a store of several lanes covers the consecutive positions from that one.
+struct FlatKernel {
+  Kernel kernel;
+  Axis group;  // the launch's two variables
+  Axis thread;
+  std::vector<Var> scalars;    // the scalar arguments, though simplifying may have left some unused
+  ExprMap<std::string> names;  // what the user called the loops and axes that some index expressions stand for
+};
+
+/// Runs the passes below, in order.
+FlatKernel prepare_for_emission(const Kernel& kernel);
+
+/// Substitutes binds and lets away, shares out each spread among the threads, and turns indices into positions.
+FlatKernel flatten(const Kernel& kernel);
+/// Computes each prefetched stage ahead of its loop, into registers, and drops every produce. Needs flat indices.
+void pipeline_prefetches(Kernel& kernel);
+/// Turns each vectorized loop into whole vectors where it can, and into an unrolled loop where it cannot.
+Block vectorize_loops(const Block& body);
+
+/// Applies `values`, simplifies, and drops the guards that this decides.
+Block substitute_and_simplify(const Block& body, const Substitution& values);
+
+}  // namespace weft::ir

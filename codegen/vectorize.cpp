@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <bit>
+
+#include "codegen/passes.h"
+#include "dsl/simplify.h"
+
+namespace weft::ir {
+namespace {
+
+// The lanes are independent, so each statement of the loop may be vectorised, or run lane by lane, on its own.
+class Vectorizer {
+ public:
+  explicit Vectorizer(Axis lane) : lane_(std::move(lane)), width_(static_cast<uint8_t>(lane_.extent())) {}
+
+  Block run(const Block& block) {
+    Block result;
+    for (const Stmt& stmt : block) {
+      if (stmt->kind == StmtKind::store && is_dense(stmt->indices[0])) {
+        evaluated_.clear();
+        note_evaluated(stmt->value);
+        done_.clear();
+        result.push_back(make_store(stmt->buffer, {at(stmt->indices[0], 0)}, widen(vector(stmt->value)), stmt->stage));
+      } else if (stmt->kind == StmtKind::loop || (stmt->kind == StmtKind::guard && !uses(stmt->value, lane_))) {
+        result.push_back(with_body(stmt, run(stmt->body)));
+      } else if (stmt->kind == StmtKind::guard && is_interval(stmt->value)) {
+        const Expr whole = simplify(at(stmt->value, 0) && at(stmt->value, width_ - 1));
+        if (as_int(whole) != 0) append(result, guarded(whole, run(stmt->body)));
+        if (as_int(whole) != 1) append(result, guarded(simplify(!whole), {lane_by_lane(stmt)}));
+      } else {
+        result.push_back(lane_by_lane(stmt));
+      }
+    }
+    return result;
+  }
+
+ private:
+  Stmt lane_by_lane(const Stmt& stmt) const { return make_loop(lane_, LoopKind::unrolled, {stmt}); }
+  Expr at(const Expr& e, int lane) const {
+    return simplify(substitute(e, {{lane_.node().get(), make_int(i32, lane)}}));
+  }
+
+  std::optional<int64_t> stride_of(const Expr& index) const {
+    int64_t stride = 0;
+    for (const auto& [atom, coefficient] : Linear::of(index).terms) {
+      if (atom->var == lane_.node()) {
+        stride = coefficient;
+      } else if (uses(atom, lane_)) {
+        return std::nullopt;
+      }
+    }
+    return stride;
+  }
+  bool is_dense(const Expr& index) const { return stride_of(index) == 1; }
+
+  // Whether the condition holds for every lane if it holds for the first and the last.
+  bool is_interval(const Expr& condition) const {
+    const std::vector<Expr> terms = conjuncts(condition);
+    return !condition->has_load && std::all_of(terms.begin(), terms.end(), [&](const Expr& term) {
+      if (!uses(term, lane_)) return true;
+      return (term->op == Op::lt || term->op == Op::le) && is_signed(term->args[0].type()) &&
+             stride_of(term->args[0]) && stride_of(term->args[1]);
+    });
+  }
+
+  void note_evaluated(const Expr& root) {
+    visit(root, [&](const Expr& e) {
+      if (e->op == Op::load) evaluated_.emplace(e, true);
+      if (e->op == Op::select) note_evaluated(e->args[0]);
+      return e->has_load && e->op != Op::select;
+    });
+  }
+
+  // A vector select evaluates both sides, which is safe if they load only what the statement loads anyway.
+  bool can_speculate(const Expr& branch) const {
+    bool safe = true;
+    visit(branch, [&](const Expr& e) {
+      if (e->op == Op::load) safe &= evaluated_.contains(e);
+      return safe && e->has_load && e->op != Op::load;
+    });
+    return safe;
+  }
+
+  static bool needs_scalar_code(const Expr& e) {
+    if (e->op != Op::div && e->op != Op::mod) return false;
+    if (is_float(e.type())) return e->op == Op::mod;
+    const int64_t divisor = as_int(e->args[1]).value_or(0);
+    return divisor <= 0 || !std::has_single_bit(static_cast<uint64_t>(divisor));
+  }
+
+  Expr widen(const Expr& e) const {
+    return e->lanes > 1 ? e : finish({.op = Op::broadcast, .type = e.type(), .lanes = width_, .args = {e}});
+  }
+
+  Expr gather(const Expr& e) const {
+    std::vector<Expr> lanes;
+    for (int lane = 0; lane < width_; ++lane) lanes.push_back(at(e, lane));
+    return finish({.op = Op::lanes, .type = e.type(), .lanes = width_, .args = std::move(lanes)});
+  }
+
+  // Stays a scalar if it is the same in every lane.
+  Expr vector(const Expr& e) {
+    if (const auto known = done_.find(e); known != done_.end()) return known->second;
+    return done_[e] = uses(e, lane_) ? vary(e) : e;
+  }
+
+  Expr vary(const Expr& e) {
+    if (e->op == Op::load && is_dense(e->args[0])) {
+      return finish(
+          {.op = Op::load, .type = e.type(), .lanes = width_, .args = {at(e->args[0], 0)}, .tensor = e->tensor});
+    }
+    if (e->op == Op::load || !e->has_load || needs_scalar_code(e)) return gather(e);
+    const bool selects_by_lane = e->op == Op::select && uses(e->args[0], lane_);
+    if (selects_by_lane && !(can_speculate(e->args[1]) && can_speculate(e->args[2]))) return gather(e);
+    std::vector<Expr> args;
+    for (const Expr& arg : e->args) {
+      const bool stays_scalar = e->op == Op::select && args.empty();
+      args.push_back(stays_scalar ? vector(arg) : widen(vector(arg)));
+    }
+    return finish({.op = e->op, .type = e.type(), .lanes = width_, .args = std::move(args)});
+  }
+
+  Axis lane_;
+  uint8_t width_;
+  ExprMap<Expr> done_;
+  ExprMap<bool> evaluated_;
+};
+
+}  // namespace
+
+Block vectorize_loops(const Block& body) {
+  return rewrite(body, [](const Stmt& stmt) -> Block {
+    if (stmt->kind != StmtKind::loop || stmt->loop_kind != LoopKind::vectorized) return {stmt};
+    const Axis& lane = stmt->vars[0];
+    const bool has_vector_type =
+        lane.extent() >= 2 && lane.extent() <= 16 && std::has_single_bit(static_cast<uint64_t>(lane.extent()));
+    return has_vector_type ? Vectorizer(lane).run(stmt->body) : Block{make_loop(lane, LoopKind::unrolled, stmt->body)};
+  });
+}
+
+}  // namespace weft::ir

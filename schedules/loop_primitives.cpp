@@ -1,0 +1,243 @@
+// The primitives that change a stage's loops and bind them.
+
+#include <algorithm>
+
+#include "dsl/error.h"
+#include "schedules/state.h"
+
+namespace weft {
+
+using ir::Loop;
+using ir::LoopKind;
+using ir::StageState;
+
+namespace {
+
+constexpr int64_t max_factor = 1 << 24;
+constexpr int64_t max_unroll = 1024;
+
+std::vector<Loop>::iterator place_of(StageState& stage, const Axis& axis) {
+  return stage.loops.begin() + (stage.find_loop(axis) - stage.loops.data());
+}
+
+[[noreturn]] void refuse(const StageState& stage, const char* verb, const Axis& loop, const std::string& why,
+                         const Location& where) {
+  fail("bad-loop", where, fmt::format("cannot {} loop '{}' of stage '{}': {}", verb, loop.name(), stage.name(), why));
+}
+
+void require_plain(const StageState& stage, const char* verb, const Axis& loop, const Location& where) {
+  const LoopKind kind = stage.find_loop(loop)->kind;
+  if (stage.is_bound(loop)) refuse(stage, verb, loop, "it is already bound", where);
+  if (kind != LoopKind::serial)
+    refuse(stage, verb, loop, kind == LoopKind::unrolled ? "it is already unrolled" : "it is already vectorized",
+           where);
+}
+
+void require_unoccupied(const ir::ScheduleState& state, const StageState& stage, const char* verb, const Axis& loop,
+                        const Location& where) {
+  require_plain(stage, verb, loop, where);
+  for (const Tensor& guest : stage.attached) {
+    if (ir::same(*state[guest].at, loop))
+      refuse(stage, verb, loop, fmt::format("stage '{}' is computed at it", guest.name()), where);
+  }
+}
+
+void record(ir::ScheduleState& state, int index, const char* primitive, const std::vector<Axis>& loops,
+            std::vector<int64_t> numbers = {}) {
+  StageState& stage = state.stages[index];
+  stage.has_loop_schedule = true;
+  state.trace.push_back({primitive, index, ir::loop_numbers(stage, loops), std::move(numbers)});
+}
+
+std::array<Axis, 2> split_loop(StageState& stage, const Axis& loop, int64_t factor, Tail tail) {
+  const std::array<Axis, 2> parts{ir::make_axis(loop.name() + "o", ceil_div(loop.extent(), factor)),
+                                  ir::make_axis(loop.name() + "i", factor)};
+  const auto place = place_of(stage, loop);
+  place->axis = parts[1];
+  stage.loops.insert(place, {parts[0], place->reduces});
+  stage.known.insert(stage.known.end(), parts.begin(), parts.end());
+  stage.relations.push_back({{parts[0], parts[1]}, {loop}, tail});
+  return parts;
+}
+
+void check_split(const ir::ScheduleState& state, const StageState& stage, const Axis& loop, int64_t factor,
+                 const Location& where) {
+  require_unoccupied(state, stage, "split", loop, where);
+  if (factor < 1 || factor > max_factor)
+    refuse(stage, "split", loop, fmt::format("the factor {} is outside 1 to {}", factor, max_factor), where);
+  element_count({element_count(ir::extents_of(stage.loop_axes())) / loop.extent(), round_up(loop.extent(), factor)});
+}
+
+void check_binding(const StageState& stage, const std::vector<Axis>& loops, bool to_groups, const Location& where) {
+  for (const Axis& loop : loops) {
+    require_plain(stage, "bind", loop, where);
+    if (to_groups && stage.find_loop(loop)->reduces) {
+      fail("memory-scope", where,
+           fmt::format("cannot bind reduction loop '{}' of stage '{}' to groups, which share no memory", loop.name(),
+                       stage.name()),
+           {"bind it to threads, or rfactor it into a stage of partial results"});
+    }
+  }
+}
+
+[[noreturn]] void already_bound(const StageState& stage, const Axis& loop, const std::vector<Axis>& holders,
+                                const std::string& dimension, const Location& where) {
+  fail("binding-conflict", where,
+       fmt::format("loop '{}' (extent {}) of stage '{}' cannot be bound to {}, which already runs ({})", loop.name(),
+                   loop.extent(), stage.name(), dimension, ir::names_of(holders)),
+       {"each point of the two loops needs a place of its own: list both in one bind_groups or bind_threads"});
+}
+
+void bind_list(StageState& stage, const std::vector<Axis>& loops, bool to_groups, const Location& where) {
+  ir::Binding& binding = to_groups ? stage.groups : stage.threads;
+  check_binding(stage, loops, to_groups, where);
+  if (loops.empty()) {
+    binding.made = true;
+    return;
+  }
+  if (!binding.loops.empty()) already_bound(stage, loops[0], binding.loops, to_groups ? "groups" : "threads", where);
+  binding = {.loops = loops, .made = true};
+}
+
+}  // namespace
+
+std::vector<Axis> Stage::loops() const { return state_->stages[index_].loop_axes(); }
+
+std::vector<Axis> Stage::reduction_loops() const {
+  std::vector<Axis> result;
+  for (const Loop& loop : state_->stages[index_].loops) {
+    if (loop.reduces) result.push_back(loop.axis);
+  }
+  return result;
+}
+
+std::array<Axis, 2> Stage::split(const Axis& loop, int64_t factor, Tail tail, Location where) {
+  StageState& stage = state_->stages[index_];
+  const Axis parent = current_loops(stage, {loop}, where)[0];
+  check_split(*state_, stage, parent, factor, where);
+  record(*state_, index_, "split", {parent}, {factor, static_cast<int64_t>(tail)});
+  std::array<Axis, 2> parts = split_loop(stage, parent, factor, tail);
+  state_->trace.back().made = loop_numbers(stage, {parts[0], parts[1]});
+  return parts;
+}
+
+Axis Stage::fuse(const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  const std::vector<Axis> parts = current_loops(stage, loops, where);
+  if (parts.empty()) fail("bad-loop", where, fmt::format("fuse on stage '{}' needs at least one loop", stage.name()));
+  if (parts.size() == 1) return parts[0];
+  std::string name;
+  for (const Axis& part : parts) {
+    require_unoccupied(*state_, stage, "fuse", part, where);
+    if (stage.find_loop(part)->reduces != stage.find_loop(parts[0])->reduces) {
+      refuse(stage, "fuse", part, fmt::format("only one of it and '{}' is a reduction loop", parts[0].name()), where);
+    }
+    name += (name.empty() ? "" : "_") + part.name();
+  }
+  Axis fused = ir::make_axis(name, element_count(ir::extents_of(parts)));
+  record(*state_, index_, "fuse", parts);
+  place_of(stage, parts[0])->axis = fused;
+  std::erase_if(stage.loops, [&](const Loop& loop) { return ir::contains(parts, loop.axis); });
+  stage.known.push_back(fused);
+  stage.relations.push_back({{fused}, parts});
+  state_->trace.back().made = loop_numbers(stage, {fused});
+  return fused;
+}
+
+Stage Stage::reorder(const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  const std::vector<Axis> order = current_loops(stage, loops, where);
+  std::vector<Loop> reordered = stage.loops;
+  auto next = order.begin();
+  for (Loop& loop : reordered) {
+    if (ir::contains(order, loop.axis)) loop = *stage.find_loop(*next++);
+  }
+  stage.loops = std::move(reordered);
+  record(*state_, index_, "reorder", order);
+  return *this;
+}
+
+std::array<Axis, 4> Stage::tile(const Axis& y, const Axis& x, int64_t height, int64_t width, Tail tail,
+                                Location where) {
+  // Checked before the first split, so that a refusal changes nothing.
+  const StageState& stage = state_->stages[index_];
+  check_split(*state_, stage, current_loops(stage, {y, x}, where)[1], width, where);
+  const auto [yo, yi] = split(y, height, tail, where);
+  const auto [xo, xi] = split(x, width, tail, where);
+  reorder({yo, xo, yi, xi}, where);
+  return {yo, xo, yi, xi};
+}
+
+Stage Stage::unroll(const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  const std::vector<Axis> unrolled = current_loops(stage, loops, where);
+  for (const Axis& loop : unrolled) {
+    require_plain(stage, "unroll", loop, where);
+    // An attached stage's extents are those of its region, which only lowering knows.
+    if (loop.extent() > max_unroll && stage.placement == ir::Placement::root) {
+      refuse(stage, "unroll", loop,
+             fmt::format("its {} iterations are more than {}; split it first", loop.extent(), max_unroll), where);
+    }
+  }
+  for (const Axis& loop : unrolled) place_of(stage, loop)->kind = LoopKind::unrolled;
+  record(*state_, index_, "unroll", unrolled);
+  return *this;
+}
+
+Stage Stage::vectorize(const Axis& loop, int width, Location where) {
+  StageState& stage = state_->stages[index_];
+  const Axis whole = current_loops(stage, {loop}, where)[0];
+  require_unoccupied(*state_, stage, "vectorize", whole, where);
+  for (const Loop& other : stage.loops) {
+    if (other.kind == LoopKind::vectorized)
+      refuse(stage, "vectorize", whole, fmt::format("'{}' is already its vector loop", other.axis.name()), where);
+  }
+  if (width != 0 && width != 2 && width != 4 && width != 8 && width != 16) {
+    refuse(stage, "vectorize", whole, fmt::format("the width {} is not 2, 4, 8 or 16", width), where);
+  }
+  if (width == 0 && whole.extent() > 16) {
+    refuse(stage, "vectorize", whole,
+           fmt::format("its {} iterations are more than 16 lanes; give a width", whole.extent()), where);
+  }
+  const Axis lanes = width == 0 ? whole : split(whole, width, Tail::guard, where)[1];
+  place_of(stage, lanes)->kind = LoopKind::vectorized;
+  record(*state_, index_, "vectorize", {lanes});
+  return *this;
+}
+
+Stage Stage::bind_groups(const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  const std::vector<Axis> bound = current_loops(stage, loops, where);
+  bind_list(stage, bound, true, where);
+  record(*state_, index_, "bind_groups", bound);
+  return *this;
+}
+
+Stage Stage::bind_threads(const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  const std::vector<Axis> bound = current_loops(stage, loops, where);
+  bind_list(stage, bound, false, where);
+  record(*state_, index_, "bind_threads", bound);
+  return *this;
+}
+
+Stage Stage::bind(const Axis& loop, Gpu dimension, Location where) {
+  StageState& stage = state_->stages[index_];
+  const Axis bound = current_loops(stage, {loop}, where)[0];
+  const bool to_groups = dimension < Gpu::thread_x;
+  check_binding(stage, {bound}, to_groups, where);
+  ir::Binding& binding = to_groups ? stage.groups : stage.threads;
+  const std::string name = fmt::format("{}_{}", to_groups ? "group" : "thread", "xyz"[static_cast<int>(dimension) % 3]);
+  if (binding.dimensions.size() != binding.loops.size()) already_bound(stage, bound, binding.loops, name, where);
+  size_t place = 0;
+  while (place < binding.loops.size() && binding.dimensions[place] > dimension) ++place;
+  if (place < binding.loops.size() && binding.dimensions[place] == dimension)
+    already_bound(stage, bound, {binding.loops[place]}, name, where);
+  binding.loops.insert(binding.loops.begin() + static_cast<int>(place), bound);
+  binding.dimensions.insert(binding.dimensions.begin() + static_cast<int>(place), dimension);
+  binding.made = true;
+  record(*state_, index_, "bind", {bound}, {static_cast<int64_t>(dimension)});
+  return *this;
+}
+
+}  // namespace weft

@@ -1,0 +1,249 @@
+// The primitives that say where a stage is computed and how it is stored.
+
+#include <algorithm>
+
+#include "dsl/error.h"
+#include "dsl/traverse.h"
+#include "schedules/state.h"
+
+namespace weft {
+
+using ir::Op;
+using ir::Placement;
+using ir::StageState;
+
+namespace {
+
+constexpr int max_prefetch = 8;
+constexpr int64_t max_padding = 4096;
+
+[[noreturn]] void refuse(const StageState& stage, const char* how, const std::string& why, const Location& where) {
+  fail("bad-placement", where, fmt::format("cannot compute stage '{}' {}: {}", stage.name(), how, why));
+}
+
+void require_movable(const StageState& stage, const char* how, const Location& where) {
+  if (stage.placement == Placement::inlined) refuse(stage, how, "it was already inlined", where);
+  if (stage.placement == Placement::in_place) refuse(stage, how, "it is already computed in place", where);
+}
+
+void require_leaving_root(const StageState& stage, const char* how, const Location& where) {
+  require_movable(stage, how, where);
+  if (stage.is_output) refuse(stage, how, "it is an output, so all of it must reach global memory", where);
+  if (stage.window) refuse(stage, how, fmt::format("it is written in place in '{}'", stage.window->host.name()), where);
+  if (stage.has_root_cache)
+    refuse(stage, how, "it has a cache at the root, which is laid out for its whole loops", where);
+}
+
+void require_untouched(const StageState& stage, const char* how, const Location& where) {
+  if (!stage.attached.empty())
+    refuse(stage, how, fmt::format("stage '{}' is computed at one of its loops", stage.attached[0].name()), where);
+  if (stage.has_loop_schedule) refuse(stage, how, "its loops were already scheduled, and it would have none", where);
+}
+
+void detach(ir::ScheduleState& state, StageState& stage) {
+  if (stage.placement == Placement::attached) std::erase(state[stage.consumer].attached, stage.tensor);
+  stage.consumer = {};
+  stage.at.reset();
+}
+
+bool feeds(const ir::ScheduleState& state, const Tensor& producer, const Tensor& consumer) {
+  std::vector<Tensor> reached{producer};
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (const Tensor& reader : state.readers_of(reached[i])) {
+      if (reader == consumer) return true;
+      if (std::find(reached.begin(), reached.end(), reader) == reached.end()) reached.push_back(reader);
+    }
+  }
+  return false;
+}
+
+void require_own_storage(const StageState& stage, const Location& where) {
+  if (!stage.is_output && !stage.window) return;
+  fail("bad-layout", where,
+       fmt::format("the storage of stage '{}' cannot change: it is {}", stage.name(),
+                   stage.is_output ? "an output, which the caller lays out" : "written in place in another stage"));
+}
+
+// Whether `loops` hold each of the axes once: going from the axes through splits and fuses must end at just these.
+bool spans_axes(const StageState& stage, const std::vector<Axis>& loops) {
+  std::vector<Axis> cut = stage.axes;
+  for (const ir::Relation& relation : stage.relations) {
+    const auto open = [&](const Axis& axis) { return ir::contains(cut, axis) && !ir::contains(loops, axis); };
+    if (!std::all_of(relation.to.begin(), relation.to.end(), open)) continue;
+    std::erase_if(cut, [&](const Axis& axis) { return ir::contains(relation.to, axis); });
+    cut.insert(cut.end(), relation.from.begin(), relation.from.end());
+  }
+  return cut.size() == loops.size() &&
+         std::all_of(cut.begin(), cut.end(), [&](const Axis& axis) { return ir::contains(loops, axis); });
+}
+
+}  // namespace
+
+Stage Stage::compute_inline(Location where) {
+  StageState& stage = state_->stages[index_];
+  require_leaving_root(stage, "inline", where);
+  require_untouched(stage, "inline", where);
+  std::vector<std::pair<Tensor, Expr>> bodies;
+  for (const Tensor& reader : state_->readers_of(stage.tensor)) {
+    // Equal reads share one copy, and so one reduction.
+    ir::ExprMap<Expr> copies;
+    bodies.emplace_back(reader, ir::rewrite((*state_)[reader].body, [&](const Expr& e) {
+                          if (e->op != Op::load || e->tensor != stage.tensor) return e;
+                          Expr& copy = copies[e];
+                          if (!copy.defined()) {
+                            std::vector<Expr> args{ir::instantiate(stage.body, stage.axes, e->args)};
+                            args.insert(args.end(), e->args.begin(), e->args.end());
+                            copy = ir::finish({.op = Op::inlined,
+                                               .type = e.type(),
+                                               .args = std::move(args),
+                                               .tensor = stage.tensor,
+                                               .where = e->where});
+                          }
+                          return copy;
+                        }));
+  }
+  for (auto& [reader, body] : bodies) state_->set_body((*state_)[reader], std::move(body));
+  detach(*state_, stage);
+  stage.placement = Placement::inlined;
+  state_->trace.push_back({"compute_inline", index_});
+  return *this;
+}
+
+Stage Stage::compute_at(const Tensor& consumer, const Axis& loop, Location where) {
+  StageState& stage = state_->stages[index_];
+  const std::string how = fmt::format("at loop '{}' of '{}'", loop.name(), consumer.name());
+  if (stage.is_output) {
+    fail(
+        "memory-scope", where,
+        fmt::format("stage '{}' is an output, so it must reach global memory, and cannot live within loop '{}' of '{}'",
+                    stage.name(), loop.name(), consumer.name()));
+  }
+  require_leaving_root(stage, how.c_str(), where);
+  if (!state_->numbers.contains(consumer.node()) || !feeds(*state_, stage.tensor, consumer)) {
+    const bool inlined =
+        state_->numbers.contains(consumer.node()) && (*state_)[consumer].placement == Placement::inlined;
+    refuse(stage, how.c_str(),
+           fmt::format("'{}' {}", consumer.name(), inlined ? "was inlined" : "does not depend on it"), where);
+  }
+  if (stage.is_attached_cache() && consumer != stage.consumer) {
+    refuse(stage, how.c_str(), fmt::format("it is a cache, indexed by the loops of '{}'", stage.consumer.name()),
+           where);
+  }
+  StageState& host = (*state_)[consumer];
+  const Axis at = current_loops(host, {loop}, where)[0];
+  if (host.find_loop(at)->kind == ir::LoopKind::vectorized)
+    refuse(stage, how.c_str(), "that loop is the lanes of a vector", where);
+  if (!stage.is_attached_cache()) stage.cached = {};
+  detach(*state_, stage);
+  stage.placement = Placement::attached;
+  stage.consumer = consumer;
+  stage.at = at;
+  stage.placed_at = where;
+  host.attached.push_back(stage.tensor);
+  state_->trace.push_back({"compute_at", index_, loop_numbers(host, {at}), {}, state_->number_of(consumer)});
+  return *this;
+}
+
+Stage Stage::compute_root(Location where) {
+  StageState& stage = state_->stages[index_];
+  require_movable(stage, "at the root", where);
+  if (stage.is_attached_cache())
+    refuse(stage, "at the root", "it is a cache of one iteration; call cache_read without a loop", where);
+  detach(*state_, stage);
+  stage.placement = Placement::root;
+  stage.placed_at = where;
+  state_->trace.push_back({"compute_root", index_});
+  return *this;
+}
+
+Stage Stage::compute_in_place(Location where) {
+  StageState& stage = state_->stages[index_];
+  require_movable(stage, "in place", where);
+  require_untouched(stage, "in place", where);
+  if (stage.placement != Placement::root || stage.has_root_cache)
+    refuse(stage, "in place", "it is not a plain stage at the root", where);
+  const auto moves = ir::moved_stages(stage.axes, stage.body);
+  if (moves.empty())
+    refuse(stage, "in place", "it is not a concatenation, reshape or transpose of other stages", where);
+  for (const auto& [tensor, indices] : moves) {
+    const StageState& part = (*state_)[tensor];
+    const bool global =
+        (part.placement == Placement::root || part.placement == Placement::in_place) && !part.from_constants;
+    if (!global || part.is_output || part.window || !part.layout.empty() || !part.padding.empty()) {
+      refuse(stage, "in place", fmt::format("the storage of '{}' is already decided", part.name()), where);
+    }
+  }
+  for (const auto& [tensor, indices] : moves) (*state_)[tensor].window = {stage.tensor, indices};
+  stage.placement = Placement::in_place;
+  state_->trace.push_back({"compute_in_place", index_});
+  return *this;
+}
+
+Stage Stage::store_in(Memory memory, Location where) {
+  StageState& stage = state_->stages[index_];
+  const auto refuse_memory = [&](const std::string& why) {
+    fail("memory-scope", where,
+         fmt::format("stage '{}' cannot be stored in {} memory: {}", stage.name(), ir::to_string(memory), why));
+  };
+  if (stage.placement == Placement::inlined) refuse_memory("it was inlined, so it is not stored at all");
+  if (memory != Memory::global && stage.is_output)
+    refuse_memory("it is an output, which the caller reads from global memory");
+  if (memory == Memory::constant && !stage.from_constants) refuse_memory("it depends on an input or a parameter");
+  stage.memory = memory;
+  stage.placed_at = where;
+  state_->trace.push_back({"store_in", index_, {}, {static_cast<int64_t>(memory)}});
+  return *this;
+}
+
+Stage Stage::pad_storage(const Axis& axis, int64_t elements, Location where) {
+  StageState& stage = state_->stages[index_];
+  require_own_storage(stage, where);
+  const std::vector<Axis>& dimensions = stage.layout.empty() ? stage.axes : stage.layout;
+  if (!ir::contains(dimensions, axis)) {
+    fail("bad-layout", where,
+         fmt::format("'{}' is not a dimension of stage '{}', which is stored as ({})", axis.name(), stage.name(),
+                     ir::names_of(dimensions)));
+  }
+  if (elements < 0 || elements > max_padding) {
+    fail("bad-layout", where,
+         fmt::format("the padding of stage '{}' is {} elements, outside 0 to {}", stage.name(), elements, max_padding));
+  }
+  stage.padding.emplace_back(axis, elements);
+  state_->trace.push_back({"pad_storage", index_, loop_numbers(stage, {axis}), {elements}});
+  return *this;
+}
+
+Stage Stage::transform_layout(const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  require_own_storage(stage, where);
+  std::vector<Axis> layout;
+  for (const Axis& loop : loops) layout.push_back(known_loop(stage, loop, where));
+  if (!spans_axes(stage, layout)) {
+    fail("bad-layout", where,
+         fmt::format("loops ({}) do not cover each axis ({}) of stage '{}' exactly once", ir::names_of(layout),
+                     ir::names_of(stage.axes), stage.name()));
+  }
+  if (!stage.padding.empty())
+    fail("bad-layout", where, fmt::format("stage '{}' is already padded; choose its layout first", stage.name()));
+  stage.layout = layout;
+  state_->trace.push_back({"transform_layout", index_, loop_numbers(stage, layout)});
+  return *this;
+}
+
+Stage Stage::prefetch(int depth, Location where) {
+  StageState& stage = state_->stages[index_];
+  if (depth < 0 || depth > max_prefetch) {
+    fail("bad-prefetch", where,
+         fmt::format("the prefetch depth of stage '{}' is {}, outside 0 to {}", stage.name(), depth, max_prefetch));
+  }
+  if (stage.placement != Placement::attached) {
+    fail("bad-prefetch", where,
+         fmt::format("stage '{}' is not computed at a loop, so there is no iteration to run ahead of", stage.name()));
+  }
+  stage.prefetch = depth;
+  stage.placed_at = where;
+  state_->trace.push_back({"prefetch", index_, {}, {depth}});
+  return *this;
+}
+
+}  // namespace weft

@@ -1,0 +1,73 @@
+#pragma once
+
+// The statements that accumulate reductions.
+
+#include <functional>
+#include <optional>
+
+#include "schedules/loop_ir.h"
+
+namespace weft::ir {
+
+/// Reductions that run over the same loops, seen as one tuple.
+class Tuple {
+ public:
+  /// `reductions` may repeat, and may be different components of one reduction.
+  explicit Tuple(const std::vector<Expr>& reductions);
+
+  const std::vector<Expr>& values() const { return values_; }
+  const std::vector<Expr>& identities() const { return identities_; }
+  std::vector<Expr> combine(const std::vector<Expr>& a, const std::vector<Expr>& b) const;
+  /// `e` with each of the reductions replaced by its entry in `totals`.
+  Expr with_totals(const Expr& e, const std::vector<Expr>& totals) const;
+  /// Whether adding zeros changes nothing.
+  bool is_sum() const;
+
+ private:
+  int find(const Expr& reduction) const;
+
+  std::vector<Expr> reductions_;
+  std::vector<Expr> values_;
+  std::vector<Expr> identities_;
+};
+
+/// One buffer for each value of a tuple.
+struct TupleBuffers {
+  std::vector<Tensor> buffers;
+  Tensor stage;
+
+  std::vector<Expr> load(const std::vector<Expr>& indices) const;
+  Block store(const std::vector<Expr>& indices, const std::vector<Expr>& values) const;
+  Block produce(Block body) const;
+};
+
+/// Writes reductions for one stage, and adds the buffers that they need to the kernel.
+class ReductionWriter {
+ public:
+  /// `lane` is the vector loop that encloses the statements. Temporaries get an element for each of its lanes.
+  ReductionWriter(Kernel& kernel, Tensor stage, std::optional<Axis> lane = {})
+      : kernel_(kernel), stage_(std::move(stage)), lane_(std::move(lane)) {}
+
+  TupleBuffers allocate(const Tuple& tuple, const char* role, Memory memory, const Shape& shape);
+  /// totals[indices] = combine(totals[indices], values)
+  Block update(const Tuple& tuple, const TupleBuffers& totals, const std::vector<Expr>& indices,
+               const std::vector<Expr>& values);
+  /// Appends to `out` a serial reduction over `axes`, and returns its totals. `step` gives the statements of one
+  /// iteration, which end with what its argument makes of the iteration's values.
+  using Update = std::function<Block(const std::vector<Expr>&)>;
+  std::vector<Expr> fold(const Tuple& tuple, const std::vector<Axis>& axes,
+                         const std::function<Block(const Update&)>& step, Block& out);
+  /// Appends to `out` a serial loop for each reduction in `e`, and returns `e` in terms of their totals.
+  Expr hoist(const Expr& e, Block& out);
+
+ private:
+  TupleBuffers temporaries(const Tuple& tuple, const char* role);
+  std::vector<Expr> lane_index() const;
+  Expr hoist(const Expr& e, const Expr& condition, Block& out, ExprMap<Expr>& done);
+
+  Kernel& kernel_;
+  Tensor stage_;
+  std::optional<Axis> lane_;
+};
+
+}  // namespace weft::ir

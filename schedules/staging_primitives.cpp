@@ -1,0 +1,291 @@
+// The primitives that make new stages: cache_read and rfactor.
+
+#include <algorithm>
+#include <set>
+
+#include "dsl/error.h"
+#include "dsl/simplify.h"
+#include "dsl/traverse.h"
+#include "schedules/state.h"
+
+namespace weft {
+
+using ir::Op;
+using ir::StageState;
+
+namespace {
+
+Tensor make_stage(std::string name, std::vector<Axis> axes, const Expr& body, const Location& where) {
+  const Shape shape = ir::extents_of(axes);
+  element_count(shape);
+  return Tensor(std::make_shared<const ir::TensorNode>(ir::TensorNode{.kind = ir::TensorNode::Kind::stage,
+                                                                      .name = std::move(name),
+                                                                      .type = body.type(),
+                                                                      .shape = shape,
+                                                                      .where = where,
+                                                                      .axes = std::move(axes),
+                                                                      .body = body}));
+}
+
+// Writes a stage's axes in terms of some of its loops, and notes the tails on the way.
+class Cut {
+ public:
+  Cut(const StageState& stage, std::vector<Axis> loops) : stage_(stage), loops_(std::move(loops)) {}
+
+  Expr express(const Expr& e) {
+    ir::Substitution values;
+    for (const ir::Var& var : ir::free_vars(e)) {
+      if (var->kind == ir::VarNode::Kind::axis) values[var.get()] = value_of(Axis(var));
+    }
+    return ir::substitute(e, values);
+  }
+
+  Expr value_of(const Axis& axis) {
+    const ir::Relation* relation = ir::contains(loops_, axis) ? nullptr : stage_.definition_of(axis);
+    if (relation == nullptr) {
+      if (!ir::contains(loops_, axis) && !ir::contains(missing_, axis)) missing_.push_back(axis);
+      return axis;
+    }
+    std::vector<Expr> digits;
+    for (const Axis& digit : relation->from) digits.push_back(value_of(digit));
+    const Expr number = ir::flat_index(digits, ir::extents_of(relation->from));
+    if (element_count(ir::extents_of(relation->from)) > element_count(ir::extents_of(relation->to)) &&
+        guarded_.insert(relation).second) {
+      guards_.push_back(ir::make_cast(i64, number) < axis.extent());
+    }
+    return ir::unflatten(number, ir::extents_of(relation->to))[ir::index_of(relation->to, axis)];
+  }
+
+  Expr in_range() const { return ir::all_of(guards_); }
+  /// The loops that were needed and are not in the cut.
+  const std::vector<Axis>& missing() const { return missing_; }
+
+ private:
+  const StageState& stage_;
+  std::vector<Axis> loops_;
+  std::vector<Axis> missing_;
+  std::vector<Expr> guards_;
+  std::set<const ir::Relation*> guarded_;
+};
+
+// The one place where a body reads a tensor, and the conditions on indices that hold wherever it does.
+class AccessFinder {
+ public:
+  AccessFinder(const Expr& body, const Tensor& source) : source_(source) { walk(body, {}); }
+
+  std::vector<Expr> accesses;
+  std::vector<Expr> conditions;
+
+ private:
+  void walk(const Expr& e, const std::vector<Expr>& path) {
+    if (!reads_source(e)) return;
+    if (e->tensor == source_) {
+      const auto absent = [&](const Expr& c) {
+        return std::none_of(path.begin(), path.end(), [&](const Expr& p) { return ir::equal(p, c); });
+      };
+      if (accesses.empty()) conditions = path;
+      std::erase_if(conditions, absent);
+      if (std::none_of(accesses.begin(), accesses.end(), [&](const Expr& a) { return ir::equal(a, e); }))
+        accesses.push_back(e);
+      return;
+    }
+    if (path.empty() && !walked_.insert(e.node()).second) return;
+    for (size_t i = 0; i < e->args.size(); ++i) {
+      std::vector<Expr> inner = path;
+      if (e->op == Op::select && i > 0 && !e->args[0]->has_load && !e->args[0]->has_reduce) {
+        for (const Expr& term : i == 1 ? ir::conjuncts(e->args[0]) : std::vector{!e->args[0]}) inner.push_back(term);
+      }
+      walk(e->args[i], inner);
+    }
+  }
+
+  bool reads_source(const Expr& e) {
+    if (const auto known = reads_.find(e.node()); known != reads_.end()) return known->second;
+    const bool reads = e->tensor == source_ ||
+                       std::any_of(e->args.begin(), e->args.end(), [&](const Expr& arg) { return reads_source(arg); });
+    return reads_[e.node()] = reads;
+  }
+
+  Tensor source_;
+  std::set<const ir::ExprNode*> walked_;
+  std::unordered_map<const ir::ExprNode*, bool> reads_;
+};
+
+[[noreturn]] void refuse_cache(const StageState& stage, const Tensor& source, const std::string& why,
+                               const Location& where, std::vector<std::string> notes = {}) {
+  fail("bad-cache", where, fmt::format("cannot cache '{}' for stage '{}': {}", source.name(), stage.name(), why),
+       std::move(notes));
+}
+
+bool descends_from(const StageState& stage, const Axis& loop, const Axis& ancestor) {
+  const ir::Relation* relation = stage.definition_of(ancestor);
+  return ir::same(loop, ancestor) ||
+         (relation != nullptr && std::any_of(relation->from.begin(), relation->from.end(),
+                                             [&](const Axis& part) { return descends_from(stage, loop, part); }));
+}
+
+struct CachedAccess {
+  std::vector<Axis> loops;
+  Expr access;
+  Expr value;  // the access, or zero where the stage would not have made it
+};
+
+CachedAccess find_access(const StageState& stage, const Tensor& source, const std::vector<Axis>& listed,
+                         const Location& where) {
+  CachedAccess cached;
+  for (const Axis& axis : listed) {
+    const Axis loop = known_loop(stage, axis, where);
+    for (const Axis& other : cached.loops) {
+      if (descends_from(stage, loop, other) || descends_from(stage, other, loop)) {
+        refuse_cache(stage, source, fmt::format("loops '{}' and '{}' overlap", other.name(), loop.name()), where);
+      }
+    }
+    cached.loops.push_back(loop);
+  }
+  const AccessFinder found(stage.body, source);
+  if (found.accesses.empty()) refuse_cache(stage, source, "the stage does not read it", where);
+  if (found.accesses.size() > 1) {
+    refuse_cache(
+        stage, source,
+        fmt::format("it is read both as {} and as {}", to_string(found.accesses[0]), to_string(found.accesses[1])),
+        where, {"a cache holds one access; compute_at holds the region around several"});
+  }
+  cached.access = found.accesses[0];
+  if (!stage.reduced.empty() && ir::reduces_over(cached.access, stage.reduced[0])) {
+    refuse_cache(stage, source, "the stage took over its reduction when it was inlined", where);
+  }
+  for (const ir::Var& var : ir::free_vars(cached.access)) {
+    if (!ir::contains(stage.known, Axis(var)) && ir::reduces_over(stage.body, Axis(var))) {
+      refuse_cache(stage, source, fmt::format("the read depends on '{}', the axis of an inner reduction", var->name),
+                   where);
+    }
+  }
+  // Only a condition on the access's own variables can be what keeps it in bounds.
+  std::vector<Expr> conditions;
+  for (const Expr& condition : found.conditions) {
+    const std::vector<ir::Var> vars = ir::free_vars(condition);
+    const auto usable = [&](const ir::Var& var) {
+      return var->kind == ir::VarNode::Kind::param || ir::uses(cached.access, var.get());
+    };
+    if (std::all_of(vars.begin(), vars.end(), usable)) conditions.push_back(condition);
+  }
+  cached.value = ir::make(Op::select, {ir::all_of(conditions), cached.access, ir::make_int(source.type(), 0)});
+  return cached;
+}
+
+StageState& add_cache(ir::ScheduleState& state, StageState& stage, const CachedAccess& cached,
+                      const std::string& suffix, const Expr& body, const Location& where) {
+  StageState& cache = state.add(make_stage(cached.access->tensor.name() + suffix, cached.loops, body, where));
+  cache.cached = cached.access;
+  const Expr load = ir::make_load(cache.tensor, ir::as_exprs(cached.loops), cached.access->where);
+  state.set_body(stage,
+                 ir::replace(stage.body, [&](const Expr& e) { return ir::equal(e, cached.access) ? load : Expr(); }));
+  return cache;
+}
+
+bool reads_attached_cache(const ir::ScheduleState& state, const Expr& e) {
+  const std::vector<Tensor> reads = ir::tensors_read(e);
+  return std::any_of(reads.begin(), reads.end(), [&](const Tensor& read) { return state[read].is_attached_cache(); });
+}
+
+}  // namespace
+
+Tensor Stage::cache_read(const Tensor& source, const Axis& at, const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  const Axis level = current_loops(stage, {at}, where)[0];
+  if (stage.find_loop(level)->kind == ir::LoopKind::vectorized) {
+    refuse_cache(stage, source, fmt::format("loop '{}' is the lanes of a vector", level.name()), where);
+  }
+  const CachedAccess cached = find_access(stage, source, loops, where);
+  StageState& cache = add_cache(*state_, stage, cached, "_tile", cached.value, where);
+  cache.from_constants = false;
+  cache.placement = ir::Placement::attached;
+  cache.consumer = stage.tensor;
+  cache.at = level;
+  stage.attached.push_back(cache.tensor);
+  std::vector<Axis> named{level};
+  named.insert(named.end(), cached.loops.begin(), cached.loops.end());
+  state_->trace.push_back({"cache_read", index_, loop_numbers(stage, named), {}, state_->number_of(source)});
+  return cache.tensor;
+}
+
+Tensor Stage::cache_read(const Tensor& source, const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  if (stage.placement != ir::Placement::root)
+    refuse_cache(stage, source, "only a stage at the root can have a cache at the root", where);
+  const CachedAccess cached = find_access(stage, source, loops, where);
+  if (reads_attached_cache(*state_, cached.access))
+    refuse_cache(stage, source, "it comes from a cache that lasts only one iteration", where);
+  Cut cut(stage, cached.loops);
+  const Expr value = cut.express(cached.value);
+  if (!cut.missing().empty()) {
+    refuse_cache(stage, source,
+                 fmt::format("the read {} also depends on ({})", to_string(cached.access), ir::names_of(cut.missing())),
+                 where, {"a cache at the root must list every loop that its access depends on"});
+  }
+  const Expr body = ir::make(Op::select, {cut.in_range(), value, ir::make_int(source.type(), 0)});
+  const StageState& cache = add_cache(*state_, stage, cached, "_packed", body, where);
+  stage.has_root_cache = true;
+  state_->trace.push_back(
+      {"cache_read_root", index_, loop_numbers(stage, cached.loops), {}, state_->number_of(source)});
+  return cache.tensor;
+}
+
+Tensor Stage::rfactor(const Axis& loop, Location where) {
+  StageState& stage = state_->stages[index_];
+  const Axis kept = current_loops(stage, {loop}, where)[0];
+  const auto refuse = [&](const std::string& why) {
+    fail("bad-rfactor", where,
+         fmt::format("cannot rfactor loop '{}' of stage '{}': {}", kept.name(), stage.name(), why));
+  };
+  if (!stage.find_loop(kept)->reduces) refuse("it is not a reduction loop");
+  if (!stage.attached.empty() || stage.has_root_cache || stage.is_attached_cache())
+    refuse("rfactor must come before caches and compute_at tie other stages to these loops");
+  Expr whole;
+  for (const Expr& reduction : ir::outer_reductions(stage.body)) {
+    if (!ir::contains(reduction->reduction->axes, stage.reduced[0])) continue;
+    if (reduction->args.size() > 1 || (whole.defined() && !ir::equal(whole, reduction))) {
+      refuse("it reduces several values at once, and a stage holds one; bind the loop to threads instead");
+    }
+    whole = reduction;
+  }
+  std::vector<Axis> moved;
+  for (const Axis& other : reduction_loops()) {
+    if (ir::same(other, kept)) continue;
+    if (stage.is_bound(other))
+      refuse(fmt::format("'{}' would move to the new stage, but is bound; bind it there", other.name()));
+    moved.push_back(other);
+  }
+
+  Cut cut(stage, stage.loop_axes());
+  ir::Substitution values;
+  for (const Axis& axis : stage.reduced) values[axis.node().get()] = cut.value_of(axis);
+  // Partial results keep the precision of the accumulator.
+  const Expr wide = whole.type() == f16 ? ir::widen_half(whole) : whole;
+  const auto over = [&](const std::vector<Axis>& axes, const Expr& value) {
+    auto reduction = std::make_shared<ir::Reduction>(*wide->reduction);
+    reduction->axes = axes;
+    return axes.empty() ? value
+                        : ir::finish({.op = Op::reduce, .type = value.type(), .args = {value}, .reduction = reduction});
+  };
+  const Expr term =
+      ir::make(Op::select, {cut.in_range(), ir::substitute(wide->args[0], values), wide->reduction->identities[0]});
+  std::vector<Axis> axes = stage.axes;
+  axes.push_back(kept);
+  const Tensor partial = state_->add(make_stage(stage.name() + "_partial", axes, over(moved, term), where)).tensor;
+  state_->trace.push_back({"rfactor", index_, loop_numbers(stage, {kept})});
+
+  const Expr total = ir::make_cast(whole.type(), over({kept}, ir::make_load(partial, ir::as_exprs(axes), where)));
+  std::vector<Axis> gone = stage.reduced;
+  for (const ir::Relation& relation : stage.relations) {
+    if (ir::contains(gone, relation.to[0])) gone.insert(gone.end(), relation.from.begin(), relation.from.end());
+  }
+  std::erase_if(stage.relations, [&](const ir::Relation& relation) { return ir::contains(gone, relation.to[0]); });
+  std::erase_if(stage.loops, [&](const ir::Loop& other) { return ir::contains(moved, other.axis); });
+  stage.reduced = {kept};
+  stage.has_loop_schedule = true;
+  state_->set_body(stage, ir::replace(stage.body, [&](const Expr& e) { return ir::equal(e, whole) ? total : Expr(); }));
+  return partial;
+}
+
+}  // namespace weft

@@ -1,0 +1,138 @@
+#pragma once
+
+// A schedule as data: for each stage its loops, the map from loops to axes, and its placement.
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "schedules/loop_ir.h"
+
+namespace weft::ir {
+
+/// `to` are the digits of the number whose digits are `from`: {outer, inner} -> {parent}, or {fused} -> {parts}.
+struct Relation {
+  std::vector<Axis> from;
+  std::vector<Axis> to;
+  Tail tail = Tail::guard;
+
+  bool is_split() const { return from.size() == 2; }
+};
+
+struct Loop {
+  Axis axis;
+  bool reduces = false;
+  LoopKind kind = LoopKind::serial;
+};
+
+enum class Placement : std::uint8_t { root, inlined, attached, in_place };
+
+/// The loops that a stage has bound to groups, or to threads.
+struct Binding {
+  std::vector<Axis> loops;      // the last is the fastest
+  std::vector<Gpu> dimensions;  // of each loop, if `bind` placed them
+  bool made = false;            // even of no loops
+};
+
+/// Where a stage's elements go in a stage that is computed in place.
+struct Window {
+  Tensor host;
+  std::vector<Expr> indices;  // in terms of the stage's own axes
+};
+
+struct StageState {
+  Tensor tensor;
+  std::vector<Axis> axes;
+  /// With its producers inlined and its caches substituted. A cache's also uses the loops of the stage that it serves.
+  Expr body;
+  std::vector<Tensor> readers;  // may hold stages that no longer read it
+  bool from_constants = false;  // depends on no input and no param
+  bool is_output = false;
+
+  std::vector<Axis> reduced;  // the axes of the reduction that the loops run
+  std::vector<Axis> known;    // every loop that it ever had. Traces number loops by their place here
+  std::vector<Relation> relations;
+  std::vector<Loop> loops;
+  Binding groups;
+  Binding threads;
+  bool has_loop_schedule = false;
+
+  Placement placement = Placement::root;
+  Tensor consumer;  // attached: the stage and the loop that it is computed at
+  std::optional<Axis> at;
+  std::vector<Tensor> attached;  // the stages that are computed at its loops
+  Expr cached;                   // of a cache: the access that it holds, in terms of the consumer's loops
+  bool has_root_cache = false;
+  std::optional<Window> window;
+
+  std::optional<Memory> memory;
+  std::vector<Axis> layout;
+  std::vector<std::pair<Axis, std::int64_t>> padding;
+  int prefetch = 0;
+  Location placed_at;  // of the last primitive that chose its placement or its memory
+
+  const std::string& name() const { return tensor->name; }
+  bool is_attached_cache() const { return cached.defined() && consumer.defined(); }
+  bool is_bound() const { return groups.made || threads.made; }
+  bool is_bound(const Axis& loop) const { return contains(groups.loops, loop) || contains(threads.loops, loop); }
+  /// Whether it is computed when compiling.
+  bool is_folded() const;
+  const Loop* find_loop(const Axis& axis) const;
+  /// The split or fuse that consumed `axis`, or null.
+  const Relation* definition_of(const Axis& axis) const;
+  std::vector<Axis> loop_axes() const;
+};
+
+/// One primitive in a trace. Tensors are numbered as in `ScheduleState::tensors`, and loops as in `StageState::known`.
+struct Step {
+  std::string primitive;
+  int stage = 0;
+  std::vector<int> loops;
+  std::vector<std::int64_t> numbers;
+  int other = -1;         // the consumer of compute_at, whose loop is then meant, or the source of cache_read
+  std::vector<int> made;  // the loops that a split or a fuse made
+};
+
+struct ScheduleState {
+  explicit ScheduleState(Pipeline pipeline);
+
+  Pipeline pipeline;
+  std::vector<Tensor> tensors;  // `tensors_of(pipeline)`, then the stages that primitives made
+  std::unordered_map<const TensorNode*, int> numbers;
+  std::deque<StageState> stages;  // beside `tensors`; empty for inputs and constants
+  std::vector<Step> trace;
+
+  int number_of(const Tensor& tensor) const { return numbers.at(tensor.node()); }
+  StageState& operator[](const Tensor& stage) { return stages[number_of(stage)]; }
+  const StageState& operator[](const Tensor& stage) const { return stages[number_of(stage)]; }
+  /// Adds a stage at the root, with serial loops.
+  StageState& add(const Tensor& stage);
+  /// Changes a body, and tells the stages that it now reads. If there were no reduction loops, takes those of the body.
+  void set_body(StageState& stage, Expr body);
+  /// The stages whose bodies read `stage` now.
+  std::vector<Tensor> readers_of(const Tensor& stage) const;
+  /// Where a stage's values live, the default included.
+  Memory memory_of(const StageState& stage) const;
+};
+
+/// The inputs, the constants and the stages, in an order that depends only on the pipeline's structure.
+std::vector<Tensor> tensors_of(const Pipeline& pipeline);
+
+/// The reductions in `body` that are always evaluated: those in no other reduction and in no branch of a select.
+std::vector<Expr> outer_reductions(const Expr& body);
+
+/// If `body` only moves other stages' elements about, where each of those stages goes. Else nothing.
+std::vector<std::pair<Tensor, std::vector<Expr>>> moved_stages(const std::vector<Axis>& axes, const Expr& body);
+
+/// The loop of `stage` that the user means by `axis`, current or since split. Throws if there is none.
+Axis known_loop(const StageState& stage, const Axis& axis, const Location& where);
+/// The same for current loops, each listed once.
+std::vector<Axis> current_loops(const StageState& stage, const std::vector<Axis>& axes, const Location& where);
+/// The numbers that a trace gives to `loops`.
+std::vector<int> loop_numbers(const StageState& stage, const std::vector<Axis>& loops);
+
+std::string to_string(Memory memory);
+
+}  // namespace weft::ir
