@@ -24,6 +24,10 @@ struct Task {
   std::int64_t bytes = 0;  // the least that it must read and write
   /// For each of `tensors_of(pipeline)`, the tensor that it stands for in the pipeline that was cut.
   std::vector<Tensor> originals;
+  /// The stages of `pipeline` that reduce over the output's rows and stay stages. All others may be inlined.
+  std::vector<Tensor> row_totals;
+  /// Those that other kernels read too, and so must be inlined.
+  std::vector<Tensor> shared;
 };
 
 /// A part of the pipeline, and the ways to run it. Each alternative lists its kernels; a second one fuses two layers.

@@ -1,0 +1,118 @@
+#include "autoscheduler/structure.h"
+
+#include <algorithm>
+
+#include "autoscheduler/fusion.h"
+#include "dsl/simplify.h"
+#include "schedules/reductions.h"
+
+namespace weft::autoscheduler {
+
+using namespace ir;
+
+namespace {
+
+double load_count(const Expr& root) {
+  double count = 0;
+  visit(root, [&](const Expr& e) {
+    count += e->op == Op::load && element_count(e->tensor->shape) > 1;
+    if (e->op != Op::reduce) return e->has_load;
+    count += load_count(e->args[0]) * static_cast<double>(element_count(extents_of(e->reduction->axes)));
+    return false;
+  });
+  return count;
+}
+
+Access describe(const Expr& e) {
+  const std::vector<Tensor> reads = tensors_read(e);
+  const std::vector<Var> vars = free_vars(e);
+  const bool constant =
+      std::all_of(reads.begin(), reads.end(), is_constant) &&
+      std::all_of(vars.begin(), vars.end(), [](const Var& v) { return v->kind == VarNode::Kind::axis; });
+  return {e, constant, static_cast<int>(size_of(e.type())), std::max(load_count(e), 1.0), operation_count(e)};
+}
+
+int count_reads(const Expr& body, const Tensor& source) {
+  ExprMap<bool> reads;
+  visit(body, [&](const Expr& e) {
+    if (e->tensor == source) reads.emplace(e, true);
+    return e->tensor != source;
+  });
+  return static_cast<int>(reads.size());
+}
+
+std::optional<Contraction> find_contraction(const Structure& structure, const Expr& body) {
+  const std::vector<Axis> spatial = varying(structure.axes);
+  if (spatial.empty() || structure.terms() < 2) return std::nullopt;
+  const Access* operands[2] = {};
+  for (const Access& candidate : structure.accesses) {
+    const auto used = [&](const Axis& axis) { return uses(candidate.access, axis); };
+    if (std::none_of(structure.reduced.begin(), structure.reduced.end(), used) ||
+        count_reads(body, candidate.access->tensor) != 1)
+      continue;
+    const Access*& best = operands[used(spatial.back())];
+    if (best == nullptr || element_count(candidate.access->tensor->shape) > element_count(best->access->tensor->shape))
+      best = &candidate;
+  }
+  if (operands[0] == nullptr || operands[1] == nullptr) return std::nullopt;
+  Contraction contraction{*operands[0], *operands[1]};
+  for (const Axis& axis : structure.axes) {
+    const bool in_a = uses(contraction.a.access, axis);
+    const bool in_b = uses(contraction.b.access, axis);
+    (!in_b ? contraction.rows : in_a ? contraction.batch : contraction.columns).push_back(axis);
+  }
+  return contraction;
+}
+
+}  // namespace
+
+bool Access::is_contiguous_along(const Axis& axis) const {
+  bool contiguous = true;
+  visit(access, [&](const Expr& e) {
+    if (e->op != Op::load || !uses(e, axis)) return e->has_load;
+    for (const auto& [atom, coefficient] : Linear::of(simplify(flat_index(e->args, e->tensor->shape))).terms) {
+      contiguous &= !uses(atom, axis) || (atom->op == Op::var && coefficient == 1);
+    }
+    return false;
+  });
+  return contiguous && uses(access, axis);
+}
+
+Schedule Structure::merged(const Task& task, const Tensor& kept) {
+  Schedule schedule(task.pipeline);
+  for (const Tensor& stage : task.pipeline.stages()) {
+    const bool stays = stage == task.pipeline.outputs()[0] || stage == kept ||
+                       std::find(task.row_totals.begin(), task.row_totals.end(), stage) != task.row_totals.end();
+    if (!stays) schedule[stage].compute_inline();
+  }
+  return schedule;
+}
+
+Structure::Structure(const Task& task)
+    : schedule(merged(task)), output(task.pipeline.outputs()[0]), axes(output->axes) {
+  const StageState& stage = schedule.state()[output];
+  reduced = stage.reduced;
+  std::vector<Expr> reductions = outer_reductions(stage.body);
+  std::erase_if(reductions, [&](const Expr& e) { return !contains(e->reduction->axes, reduced[0]); });
+  const std::vector<Expr> terms_read = reduced.empty() ? std::vector{stage.body} : Tuple(reductions).values();
+  accumulators = 0;
+  for (const Expr& term : terms_read) {
+    accumulators += bits_of(term.type()) == 64 ? 2 : 1;
+    term_operations += operation_count(term);
+    visit(term, [&](const Expr& e) {
+      if (e->op != Op::load && e->op != Op::inlined) return e->has_load && e->op != Op::reduce;
+      if (std::none_of(accesses.begin(), accesses.end(), [&](const Access& known) { return equal(known.access, e); })) {
+        term_operations -= accesses.emplace_back(describe(e)).operations;
+      }
+      return false;
+    });
+  }
+  term_operations = std::max(term_operations, 1.0);
+  if (reduced.empty()) return;
+  std::vector<Expr> totals;
+  for (const Expr& term : terms_read) totals.push_back(make_load(make_buffer("total", term.type(), {}), {}));
+  epilogue_operations = operation_count(Tuple(reductions).with_totals(stage.body, totals));
+  contraction = find_contraction(*this, stage.body);
+}
+
+}  // namespace weft::autoscheduler

@@ -1,0 +1,291 @@
+#include "autoscheduler/task.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+#include "autoscheduler/fusion.h"
+#include "autoscheduler/space.h"
+#include "autoscheduler/structure.h"
+#include "dsl/error.h"
+#include "dsl/evaluate.h"
+#include "dsl/print.h"
+#include "schedules/trace.h"
+
+namespace weft::autoscheduler {
+
+using namespace ir;
+
+namespace {
+
+// What a launch costs the host, which neither the model nor a kernel's own time includes.
+constexpr double launch_microseconds = 2;
+constexpr double launch_cycles = 6000;
+// A producer with more terms than this is too costly to compute again in each group that reads it.
+constexpr int64_t max_fused_terms = 64;
+
+template <typename T>
+bool has(const std::vector<T>& items, const T& item) {
+  return std::find(items.begin(), items.end(), item) != items.end();
+}
+
+// 128 bits of FNV-1a, which unlike std::hash is the same everywhere.
+std::string digest(const std::string& text) {
+  __extension__ using Wide = unsigned __int128;
+  Wide hash = Wide{0x6c62272e07bb0142} << 64 | 0x62b821756295c58d;
+  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * (Wide{1} << 88 | 0x13b);
+  return fmt::format("{:016x}{:016x}", static_cast<uint64_t>(hash >> 64), static_cast<uint64_t>(hash));
+}
+
+std::string key_of(const Task& task) {
+  Fingerprint print(false);
+  for (const Tensor& stage : task.pipeline.stages()) {
+    print.add(stage);
+    print.add(stage->axes);
+    print.add(stage->body);
+    print.add(has(task.row_totals, stage) + 2 * has(task.shared, stage));
+  }
+  for (const Tensor& tensor : tensors_of(task.pipeline)) print.add(static_cast<int64_t>(tensor->kind));
+  return digest(print.text());
+}
+
+class Cutter {
+ public:
+  Cutter(const ScheduleState& schedule, const Target& target)
+      : schedule_(schedule), roles_(assign_roles(schedule, target)) {
+    order_ = stages_in_order(schedule.pipeline.outputs(),
+                             [&](const Tensor& stage) { return tensors_read(schedule[stage].body); });
+  }
+
+  Role role(const Tensor& tensor) const { return roles_[schedule_.number_of(tensor)]; }
+  const std::vector<Tensor>& order() const { return order_; }
+
+  std::vector<Choice> choices() {
+    std::vector<Choice> choices;
+    std::unordered_map<const TensorNode*, size_t> alone;
+    for (const Tensor& root : order_) {
+      if (role(root) != Role::root) continue;
+      Choice choice{{{make_task(root, {})}}};
+      if (const Tensor producer = fusable_producer(choice.alternatives[0][0]); alone.contains(producer.node())) {
+        Choice& earlier = choices[alone.at(producer.node())];
+        Task fused = make_task(root, producer);
+        if (is_small_stencil(earlier.alternatives[0][0]) && Structure(fused).contraction) {
+          choice.alternatives[0].insert(choice.alternatives[0].begin(), std::move(earlier.alternatives[0][0]));
+          choice.alternatives.push_back({std::move(fused)});
+          earlier.alternatives.clear();
+        }
+      }
+      if (choice.alternatives.size() == 1) alone[root.node()] = choices.size();
+      choices.push_back(std::move(choice));
+    }
+    std::erase_if(choices, [](const Choice& choice) { return choice.alternatives.empty(); });
+    return choices;
+  }
+
+ private:
+  static bool is_small_stencil(const Task& task) {
+    const Structure structure(task);
+    return task.row_totals.empty() && !structure.contraction && !structure.reduced.empty() &&
+           structure.terms() <= max_fused_terms;
+  }
+
+  // The kernel whose result a contraction alone reads, once for each of its rows and terms.
+  Tensor fusable_producer(const Task& task) const {
+    const Structure structure(task);
+    if (!structure.contraction || !task.row_totals.empty()) return {};
+    const Contraction& contraction = *structure.contraction;
+    const std::vector<Tensor> reads = tensors_read(contraction.a.access);
+    if (reads.size() != 1 || !is_placeholder(reads[0]) || contraction.a.access->has_reduce) return {};
+    if (element_count(extents_of(contraction.rows)) * structure.terms() != element_count(reads[0]->shape)) return {};
+    const std::vector<Tensor> tensors = tensors_of(task.pipeline);
+    const Tensor& producer = task.originals[std::find(tensors.begin(), tensors.end(), reads[0]) - tensors.begin()];
+    const StageState& state = schedule_[producer];
+    if (state.is_output || state.memory || is_hosted(producer) || !task.shared.empty()) return {};
+    int loads = 0;
+    for (const Tensor& stage : task.pipeline.stages()) loads += has(tensors_read(stage->body), reads[0]);
+    return loads == 1 && schedule_.readers_of(producer).size() == 1 ? producer : Tensor();
+  }
+
+  bool is_hosted(const Tensor& stage) const {
+    const std::vector<Tensor> readers = schedule_.readers_of(stage);
+    return schedule_[stage].window ||
+           std::any_of(readers.begin(), readers.end(), [&](const Tensor& r) { return role(r) == Role::in_place; });
+  }
+
+  // What stands in a task for a tensor that is computed elsewhere.
+  Tensor stand_in(const Tensor& tensor, std::vector<Tensor>& inputs) const {
+    if (is_constant(tensor)) return tensor;
+    if (is_stage(tensor) && schedule_[tensor].is_folded())
+      return constant(tensor.name(), evaluate_constant(tensor), {});
+    return inputs.emplace_back(
+        placeholder(fmt::format("{}#{}", tensor.name(), inputs.size()), tensor.type(), tensor.shape(), Location()));
+  }
+
+  Task make_task(const Tensor& root, const Tensor& fused) {
+    const auto merged_producers = [&](const Tensor& stage) {
+      std::vector<Tensor> reads = tensors_read(schedule_[stage].body);
+      std::erase_if(reads, [&](const Tensor& read) {
+        return role(read) != Role::inlined && role(read) != Role::row_total && read != fused;
+      });
+      return reads;
+    };
+    const std::vector<Tensor> stages = stages_in_order({root}, merged_producers);
+    std::unordered_map<const TensorNode*, Tensor> copies;
+    std::unordered_map<const TensorNode*, Tensor> originals;
+    std::vector<Tensor> inputs;
+    std::vector<Param> params;
+    std::vector<Tensor> row_totals;
+    std::vector<Tensor> shared;
+    double flops = 0;
+    int64_t bytes = element_count(root.shape()) * static_cast<int64_t>(size_of(root.type()));
+    for (const Tensor& stage : stages) {
+      const Expr body = rewrite(without_markers(schedule_[stage].body), [&](const Expr& e) {
+        if (e->op != Op::load) return e;
+        Tensor& copy = copies[e->tensor.node()];
+        if (!copy.defined()) {
+          Tensor& weights = weights_[e->tensor.node()];
+          copy = weights.defined() ? weights : stand_in(e->tensor, inputs);
+          if (is_constant(copy)) weights = copy;
+          originals[copy.node()] = e->tensor;
+          bytes += element_count(copy.shape()) * static_cast<int64_t>(size_of(copy.type()));
+        }
+        return make_load(copy, e->args, e->where);
+      });
+      const Tensor copy = copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
+      originals[copy.node()] = stage;
+      flops += operation_count(body) * static_cast<double>(element_count(stage.shape()));
+      if (role(stage) == Role::row_total) row_totals.push_back(copy);
+      for (const Param& param : schedule_.pipeline.params()) {
+        const auto is_param = [&](const Param& other) { return other.node() == param.node(); };
+        if (uses(body, param.node().get()) && std::none_of(params.begin(), params.end(), is_param))
+          params.push_back(param);
+      }
+    }
+    for (auto stage = std::next(stages.rbegin()); stage != stages.rend(); ++stage) {
+      const std::vector<Tensor> readers = schedule_.readers_of(*stage);
+      const auto elsewhere = [&](const Tensor& reader) {
+        return !has(stages, reader) || has(shared, copies.at(reader.node()));
+      };
+      if (std::any_of(readers.begin(), readers.end(), elsewhere)) shared.push_back(copies.at(stage->node()));
+    }
+    Task task{.label = fused.defined() ? fused.name() + " + " + root.name() : root.name(),
+              .pipeline = Pipeline(root.name(), inputs, {copies.at(root.node())}, params, {}),
+              .flops = static_cast<int64_t>(std::min(flops, 0x1p62)),
+              .bytes = bytes,
+              .row_totals = row_totals,
+              .shared = shared};
+    for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
+    task.key = key_of(task);
+    return task;
+  }
+
+  const ScheduleState& schedule_;
+  std::vector<Role> roles_;
+  std::vector<Tensor> order_;
+  std::unordered_map<const TensorNode*, Tensor> weights_;
+};
+
+// For a stage whose loops the user began to schedule and left unbound.
+void bind_outer_loops(Schedule& schedule, const Tensor& tensor, const Target& target) {
+  const ScheduleState& state = schedule.state();
+  const StageState& stage = state[tensor];
+  const auto hosts_a_stage = [&](const Axis& loop) {
+    return std::any_of(stage.attached.begin(), stage.attached.end(),
+                       [&](const Tensor& guest) { return same(*state[guest].at, loop); });
+  };
+  const bool shares_memory = std::any_of(stage.attached.begin(), stage.attached.end(), [&](const Tensor& guest) {
+    return state.memory_of(state[guest]) == Memory::local;
+  });
+  std::vector<Axis> outer;
+  bool hosts = false;
+  for (const Loop& loop : stage.loops) {
+    if (!loop.reduces && loop.kind == LoopKind::serial) outer.push_back(loop.axis);
+    if ((hosts = hosts_a_stage(loop.axis))) break;
+  }
+  Stage handle = schedule[tensor];
+  if (outer.empty() || hosts || shares_memory || stage.has_root_cache) {
+    handle.bind_groups(outer);
+    return;
+  }
+  const auto [groups, threads] = handle.split(handle.fuse(outer), std::min(target.max_threads, 64));
+  handle.bind_groups({groups}).bind_threads({threads});
+}
+
+class DefaultSchedules {
+ public:
+  struct Entry {
+    std::string trace;
+    double cycles = 0;
+  };
+
+  explicit DefaultSchedules(const Target& target) : target_(target) {}
+
+  const Entry& of(const Task& task) {
+    const auto [entry, fresh] = entries_.try_emplace(task.key);
+    if (fresh) {
+      const std::unique_ptr<Space> space = make_space(task, target_);
+      const Config best = best_configs(*space, 1)[0];
+      entry->second = {space->schedule(best).to_json(), space->estimate(best)->cycles};
+    }
+    return entry->second;
+  }
+
+ private:
+  const Target& target_;
+  std::map<std::string, Entry> entries_;
+};
+
+const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& lookup, DefaultSchedules& defaults) {
+  if (choice.alternatives.size() == 1) return choice.alternatives[0];
+  const auto is_tuned = [&](const std::vector<Task>& tasks) {
+    return lookup &&
+           std::all_of(tasks.begin(), tasks.end(), [&](const Task& task) { return lookup(task.key).has_value(); });
+  };
+  const auto tuned = std::count_if(choice.alternatives.begin(), choice.alternatives.end(), is_tuned);
+  const auto cost = [&](const std::vector<Task>& tasks) {
+    if (tuned > 0 && !is_tuned(tasks)) return std::numeric_limits<double>::infinity();
+    double total = 0;
+    for (const Task& task : tasks)
+      total +=
+          tuned > 0 ? lookup(task.key)->microseconds + launch_microseconds : defaults.of(task).cycles + launch_cycles;
+    return total;
+  };
+  return *std::min_element(choice.alternatives.begin(), choice.alternatives.end(),
+                           [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
+}
+
+}  // namespace
+
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target) {
+  return Cutter(schedule.state(), target).choices();
+}
+
+std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup) {
+  Cutter cutter(schedule.state(), target);
+  const std::vector<Choice> choices = cutter.choices();
+  for (auto stage = cutter.order().rbegin(); stage != cutter.order().rend(); ++stage) {
+    if (cutter.role(*stage) == Role::in_place) schedule[*stage].compute_in_place();
+  }
+  DefaultSchedules defaults(target);
+  std::vector<ScheduledKernel> kernels;
+  for (const Choice& choice : choices) {
+    for (const Task& task : cheapest(choice, lookup, defaults)) {
+      const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
+      kernels.push_back({task, tuned ? tuned->trace : defaults.of(task).trace, tuned.has_value()});
+      replay(schedule, task.originals, kernels.back().trace);
+    }
+  }
+  // What is left feeds, or is, a stage that the user scheduled.
+  for (const Tensor& tensor : cutter.order()) {
+    const StageState& stage = schedule.state()[tensor];
+    if (stage.placement != Placement::root || stage.is_bound() || stage.is_folded()) continue;
+    if (cutter.role(tensor) == Role::inlined) {
+      schedule[tensor].compute_inline();
+    } else {
+      bind_outer_loops(schedule, tensor, target);
+    }
+  }
+  return kernels;
+}
+
+}  // namespace weft::autoscheduler
