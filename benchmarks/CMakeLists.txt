@@ -7,6 +7,8 @@ function(weft_add_benchmark name)
   target_link_libraries(${name}_benchmark PRIVATE ${ARGN} benchmark::benchmark)
 endfunction()
 
+weft_add_benchmark(compile weft_codegen)
+
 if(TARGET weft)
   weft_add_benchmark(deployment weft_runtime weft_test_system)
   add_dependencies(deployment_benchmark weft)

@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-foreach(folder support runtime worker dsl schedules codegen autoscheduler models tools jit library)
+foreach(folder support runtime worker dsl schedules codegen autoscheduler models tools jit library schedules/verify pitfalls property)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -10,7 +10,7 @@ namespace {
 
 /// Holds where some visit to `store` writes `element`. `writer` is an existential instance of it.
 Formula writes(Problem& problem, Instance& writer, const Access& store, const std::vector<Axis>& loops,
-               const std::vector<Affine>& element) {
+               const std::vector<Affine>& element, const Site* reached = nullptr) {
   std::vector<Formula> parts;
   // A loop that is itself an index needs no search, and what follows from it then matches the reader's own unknowns.
   for (std::size_t i = 0; i < element.size(); ++i) {
@@ -20,7 +20,7 @@ Formula writes(Problem& problem, Instance& writer, const Access& store, const st
       parts.push_back(at_most(element[i], loop.extent() - 1));
     }
   }
-  parts.push_back(writer.happens());
+  parts.push_back(writer.happens(reached));
   const std::vector<Affine> indices = writer.indices();
   for (std::size_t i = 0; i < element.size(); ++i) parts.push_back(equals(indices[i], element[i]));
   return all({problem.take_existential_definitions(), all(std::move(parts))});
@@ -60,9 +60,11 @@ std::optional<std::string> find_unwritten_read(const Kernel& kernel, const Acces
   for (const Access* store : stores) {
     Instance& writer = writers.emplace_back(problem, kernel, *store, true);
     writer.share(kernel.groups, reader);
-    if (load.buffer->memory == Memory::private_) writer.share(kernel.threads, reader);
+    const bool same_thread = load.buffer->memory == Memory::private_;
+    if (same_thread) writer.share(kernel.threads, reader);
     for (const Scope* loop : common_loops(load, *store)) writer.share(loop->stmt->vars, reader);
-    witnesses.push_back(writes(problem, writer, *store, store->iteration_vars(kernel), element));
+    witnesses.push_back(
+        writes(problem, writer, *store, store->iteration_vars(kernel), element, same_thread ? &load : nullptr));
   }
   const Formula facts = all({problem.definitions(), happens, within_shape(element, load.buffer->tensor.shape())});
   const std::optional<Point> point = find_point_without_witness(problem.unknowns(), facts, witnesses, operations);

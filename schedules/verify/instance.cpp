@@ -146,10 +146,11 @@ std::vector<Affine> Instance::values(const std::vector<Expr>& exprs) {
   return result;
 }
 
-Formula Instance::happens() {
+Formula Instance::happens(const Site* reached) {
   std::vector<Formula> parts;
   for (const Scope* scope : access_.scopes) {
-    if (scope->stmt->kind == StmtKind::guard) parts.push_back(condition(scope->stmt->value));
+    if (scope->stmt->kind != StmtKind::guard || (reached && scope->holds(reached->position))) continue;
+    parts.push_back(condition(scope->stmt->value));
   }
   for (const auto& [chosen_by, holds] : access_.choices) {
     parts.push_back(holds ? condition(chosen_by) : negate(condition(chosen_by)));

@@ -57,8 +57,9 @@ class Instance {
   Affine value(const Expr& e);
   std::vector<Affine> values(const std::vector<Expr>& exprs);
   std::vector<Affine> indices() { return values(access_.indices); }
-  /// Holds where the guards and selects around the access let it happen.
-  Formula happens();
+  /// Holds where the guards and selects around the access let it happen. The guards that are also around
+  /// `reached`, a site that the same thread is known to visit in the same iteration, are taken as met.
+  Formula happens(const Site* reached = nullptr);
   /// Whether some value so far is known only by its range, for a reason other than that it was loaded.
   bool approximated() const { return approximated_; }
 

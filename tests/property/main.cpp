@@ -1,0 +1,131 @@
+// The property test of schedules. docs/schedules.md says how to run it.
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "dsl/error.h"
+#include "tests/property/random_schedule.h"
+#include "tests/property/trials.h"
+
+namespace {
+
+using weft::testing::Tally;
+using weft::testing::TrialOptions;
+
+constexpr const char* usage = R"(usage: property_test [--first SEED] [--count N] [--jobs N] [--batch N] [--device TEXT]
+                     [--min-uses N] [--compile-only] [--verbose]
+       property_test --show SEED | --code SEED
+  --min-uses  fail unless each primitive is in that many accepted schedules
+  --show      print a seed's reproducer
+  --code      print a seed's OpenCL C, or its diagnostic
+Under `oclgrind --log FILE`, whatever Oclgrind reports is a failure.
+)";
+
+struct Job {
+  pid_t process;
+  std::FILE* tally;
+};
+
+/// Processes and not threads, as drivers build one program at a time, and a crash then loses only one job.
+Job start_job(const TrialOptions& options) {
+  std::FILE* file = std::tmpfile();
+  const pid_t process = file ? fork() : -1;
+  if (process < 0) throw std::runtime_error("cannot start a job");
+  if (process > 0) return {process, file};
+  if (const char* log = std::getenv("OCLGRIND_LOG")) {
+    setenv("OCLGRIND_LOG", fmt::format("{}.{}", log, options.first_seed).c_str(), 1);
+  }
+  for (const auto& [what, count] : run_trials(options)) fmt::print(file, "{} {}\n", count, what);
+  std::fflush(nullptr);
+  _exit(0);
+}
+
+Tally run_jobs(const TrialOptions& options, int job_count) {
+  std::vector<Job> jobs;
+  for (std::uint64_t i = 0; i < job_count && i < options.count; ++i) {
+    TrialOptions share = options;
+    share.first_seed += i;
+    share.count -= i;
+    share.stride = job_count;
+    jobs.push_back(start_job(share));
+  }
+  Tally total;
+  for (const Job& job : jobs) {
+    int status = 0;
+    if (waitpid(job.process, &status, 0) < 0 || status != 0) {
+      fmt::print("FAILED: a job crashed; --verbose --batch 1 shows on which seed\n");
+      ++total["failed"];
+    }
+    std::rewind(job.tally);
+    long count = 0;
+    char what[100];
+    while (std::fscanf(job.tally, "%ld %99[^\n]", &count, what) == 2) total[what] += count;
+    std::fclose(job.tally);
+  }
+  return total;
+}
+
+bool print_verdict(Tally tally, const TrialOptions& options, long min_uses) {
+  std::int64_t fewest_uses = INT64_MAX;
+  for (const char* name : weft::testing::primitive_names) {
+    fewest_uses = std::min(fewest_uses, tally[std::string("primitive ") + name]);
+  }
+  const std::int64_t unproved = tally["refused not-proved"];
+  const bool passed =
+      tally["failed"] == 0 && fewest_uses >= min_uses && unproved * 100 < std::max<std::int64_t>(tally["accepted"], 1);
+  for (const auto& [what, count] : tally) fmt::print("{:8} {}\n", count, what);
+  fmt::print("{}: {} of {} schedules {}, {} failed, {} not proved, the rarest primitive in {}\n",
+             passed ? "PASSED" : "FAILED", tally["accepted"], options.count, options.run ? "ran" : "compiled",
+             tally["failed"], unproved, fewest_uses);
+  return passed;
+}
+
+int run(std::span<char*> arguments) {
+  TrialOptions options;
+  int jobs = 1;
+  long min_uses = 0;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::string flag = arguments[i];
+    const auto text = [&] {
+      if (++i == arguments.size()) throw std::invalid_argument(flag + " needs a value");
+      return std::string(arguments[i]);
+    };
+    const auto number = [&] { return std::stol(text()); };
+    if (flag == "--show" || flag == "--code") {
+      fmt::print("{}\n",
+                 flag == "--show" ? weft::testing::reproducer(number()) : weft::testing::generated_code(number()));
+      return 0;
+    }
+    // clang-format off
+    if (flag == "--first") options.first_seed = number();
+    else if (flag == "--count") options.count = std::max(number(), 0L);
+    else if (flag == "--jobs") jobs = static_cast<int>(std::max(number(), 1L));
+    else if (flag == "--batch") options.batch = static_cast<int>(number());
+    else if (flag == "--device") options.device = text();
+    else if (flag == "--min-uses") min_uses = number();
+    else if (flag == "--compile-only") options.run = false;
+    else if (flag == "--verbose") options.verbose = true;
+    else throw std::invalid_argument("there is no flag " + flag);
+    // clang-format on
+  }
+  return print_verdict(run_jobs(options, jobs), options, min_uses) ? 0 : 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "property_test: {}\n{}", error.what(), usage);
+    return 2;
+  }
+}

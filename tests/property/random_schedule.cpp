@@ -1,0 +1,353 @@
+#include "tests/property/random_schedule.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <optional>
+#include <stdexcept>
+
+#include "dsl/traverse.h"
+
+namespace weft::testing {
+namespace {
+
+using Loops = std::vector<Axis>;
+
+constexpr std::int64_t most_threads = 64;
+constexpr std::int64_t most_unrolled = 16;
+
+std::int64_t points(const Loops& loops) { return element_count(ir::extents_of(loops)); }
+
+bool is_known_when_compiling(const Tensor& tensor) {
+  return ir::is_constant(tensor) ||
+         (ir::is_stage(tensor) && std::ranges::all_of(ir::tensors_read(tensor->body), is_known_when_compiling));
+}
+
+/// What was decided about a stage whose loops are done.
+struct Nest {
+  Tensor tensor;
+  Loops groups;
+  Loops threads;
+  Loops marked;                                // unrolled or vectorised
+  std::vector<std::pair<Axis, Loops>> splits;  // loops that were split, and the loops that came of them
+};
+
+class Scheduler {
+ public:
+  Scheduler(Schedule& schedule, Random& random) : s_(schedule), random_(random) {}
+
+  std::set<std::string> run() {
+    const std::vector<Tensor> stages = s_.pipeline().stages();
+    for (const Tensor& stage : stages) {
+      if (!is_output(stage) && random_.percent(30) && attempt("compute_inline", [&] { s_[stage].compute_inline(); })) {
+        inlined_.push_back(stage);
+      }
+    }
+    for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
+      if (std::ranges::count(inlined_, *stage) == 0) place(*stage, readers_of(*stage));
+    }
+    return taken_;
+  }
+
+ private:
+  bool attempt(const std::string& primitive, const std::function<void()>& apply) {
+    const std::string before = s_.to_cpp();
+    try {
+      apply();
+    } catch (const Error& error) {
+      if (s_.to_cpp() != before) throw std::logic_error(primitive + " changed the schedule, and threw " + error.what());
+      return false;
+    }
+    taken_.insert(primitive);
+    return true;
+  }
+
+  bool is_output(const Tensor& stage) const { return std::ranges::count(s_.pipeline().outputs(), stage) > 0; }
+
+  /// What `stage` reads, directly or through inlined stages.
+  std::vector<Tensor> sources_of(const Tensor& stage) const {
+    std::vector<Tensor> sources;
+    for (const Tensor& source : ir::tensors_read(stage->body)) {
+      sources.push_back(source);
+      if (std::ranges::count(inlined_, source) == 0) continue;
+      for (const Tensor& further : sources_of(source)) sources.push_back(further);
+    }
+    return sources;
+  }
+
+  std::vector<Nest> readers_of(const Tensor& stage) const {
+    std::vector<Nest> readers;
+    for (const Nest& nest : nests_) {
+      if (std::ranges::count(sources_of(nest.tensor), stage) > 0) readers.push_back(nest);
+    }
+    return readers;
+  }
+
+  void place(const Tensor& stage, const std::vector<Nest>& readers) {
+    const bool may_nest = !is_output(stage) && (readers.size() == 1 ? random_.percent(65) : random_.percent(10));
+    if (may_nest && !readers.empty()) {
+      const Nest reader = random_.one_of(readers);
+      if (const std::optional<Axis> loop = anchor(reader);
+          loop && attempt("compute_at", [&] { s_[stage].compute_at(reader.tensor, *loop); })) {
+        return schedule_inner(stage, reader, *loop);
+      }
+    }
+    if (!stage->body->has_reduce && random_.percent(70) && only_moves_data(stage) &&
+        attempt("compute_in_place", [&] { s_[stage].compute_in_place(); })) {
+      return;
+    }
+    schedule_root(stage);
+  }
+
+  bool only_moves_data(const Tensor& stage) const {
+    const bool reads_stages = std::ranges::all_of(ir::tensors_read(stage->body), [&](const Tensor& source) {
+      return ir::is_stage(source) && std::ranges::count(inlined_, source) == 0;
+    });
+    return reads_stages && (stage->body->op == ir::Op::load || stage->body->op == ir::Op::select);
+  }
+
+  /// A loop of `nest` to compute another stage at.
+  std::optional<Axis> anchor(const Nest& nest) {
+    Loops loops = s_[nest.tensor].loops();
+    if (random_.percent(90)) std::erase_if(loops, [&](const Axis& loop) { return ir::contains(nest.marked, loop); });
+    if (loops.empty()) return std::nullopt;
+    return !nest.groups.empty() && random_.percent(25) ? nest.groups.back() : random_.one_of(loops);
+  }
+
+  void schedule_root(const Tensor& stage) {
+    if (random_.percent(15)) attempt("compute_root", [&] { s_[stage].compute_root(); });
+    if (is_known_when_compiling(stage) && !is_output(stage)) {
+      if (random_.percent(60)) attempt("store_in(constant)", [&] { s_[stage].store_in(Memory::constant); });
+      return;
+    }
+    if (random_.percent(10)) attempt("store_in(global)", [&] { s_[stage].store_in(Memory::global); });
+    if (random_.percent(1)) store_in_kernel(stage, random_.percent(50));
+
+    Nest nest{stage};
+    transform_loops(nest, random_.between(1, 5));
+    Tensor partial;
+    if (const Loops reduced = s_[stage].reduction_loops(); !reduced.empty() && random_.percent(20)) {
+      attempt("rfactor", [&] { partial = s_[stage].rfactor(random_.one_of(reduced)); });
+    }
+    if (!is_output(stage)) arrange_storage(stage);
+    bind(nest);
+    finish(nest, partial);
+  }
+
+  void schedule_inner(const Tensor& stage, const Nest& reader, const Axis& at) {
+    const bool at_group = ir::contains(reader.groups, at);
+    const bool is_serial = !at_group && !ir::contains(reader.threads, at);
+    if (random_.percent(65)) store_in_kernel(stage, random_.percent(at_group ? 90 : is_serial ? 60 : 10));
+    if (random_.percent(is_serial ? 35 : 2))
+      attempt("prefetch", [&] { s_[stage].prefetch(random_.one_of({1, 1, 2, 3})); });
+    Nest nest{stage};
+    transform_loops(nest, random_.one_of({0, 0, 1, 2}));
+    arrange_storage(stage);
+    if (const Loops loops = s_[stage].loops(); !loops.empty() && random_.percent(15)) {
+      const Axis loop = random_.one_of(loops);
+      if (loop.extent() <= most_threads) bind_threads(nest, {loop});
+    }
+    finish(nest, {});
+  }
+
+  void store_in_kernel(const Tensor& stage, bool local) {
+    attempt(local ? "store_in(local)" : "store_in(private)",
+            [&] { s_[stage].store_in(local ? Memory::local : Memory::private_); });
+  }
+
+  void finish(Nest& nest, const Tensor& partial) {
+    mark_loops(nest);
+    if (partial.defined()) {
+      // The partial stage took over this one's reads.
+      return place(partial, {nest});
+    }
+    if (std::ranges::count(caches_, nest.tensor) == 0) nests_.push_back(nest);
+    for (const Tensor& source : sources_of(nest.tensor)) {
+      if (random_.percent(nest.groups.empty() ? 8 : 30)) cache(nest, source);
+    }
+  }
+
+  Loops same_kind(const Tensor& stage, bool reduces) {
+    Loops loops = s_[stage].loops();
+    const Loops reduced = s_[stage].reduction_loops();
+    std::erase_if(loops, [&](const Axis& loop) { return ir::contains(reduced, loop) != reduces; });
+    return loops;
+  }
+
+  Loops some_of(const Loops& loops, int most) {
+    Loops chosen = random_.shuffled(loops);
+    chosen.erase(chosen.begin() + std::min<std::size_t>(most, chosen.size()), chosen.end());
+    return chosen;
+  }
+
+  std::int64_t factor() { return random_.one_of({1, 2, 2, 3, 3, 4, 4, 4, 5, 6, 7, 8, 8, 16}); }
+
+  void transform_loops(Nest& nest, int steps) {
+    Stage stage = s_[nest.tensor];
+    for (; steps > 0; --steps) {
+      Loops loops = same_kind(nest.tensor, random_.percent(35));
+      if (loops.empty() || random_.percent(3)) loops = stage.loops();
+      if (loops.empty()) return;
+      const Tail tail = random_.percent(30) ? Tail::pad : Tail::guard;
+      const Loops picked = some_of(loops, random_.between(2, 3));
+      const int kind = picked.size() < 2 ? 0 : random_.between(0, 9);
+      if (kind < 4) {
+        attempt(tail == Tail::pad ? "split(pad)" : "split", [&] {
+          const auto [outer, inner] = stage.split(picked[0], factor(), tail);
+          nest.splits.emplace_back(picked[0], Loops{outer, inner});
+        });
+      } else if (kind < 7) {
+        attempt("fuse", [&] { stage.fuse(random_.percent(50) ? loops : picked); });
+      } else if (kind < 8) {
+        const std::int64_t height = factor();
+        attempt("tile", [&] { stage.tile(picked[0], picked[1], height, factor(), tail); });
+      } else {
+        attempt("reorder", [&] { stage.reorder(random_.shuffled(stage.loops())); });
+      }
+    }
+  }
+
+  void arrange_storage(const Tensor& stage) {
+    const Loops spatial = same_kind(stage, false);
+    if (spatial.empty()) return;
+    Loops dimensions = stage.axes();
+    if (random_.percent(15)) {
+      const Loops order = random_.shuffled(random_.percent(50) ? spatial : dimensions);
+      if (attempt("transform_layout", [&] { s_[stage].transform_layout(order); })) dimensions = order;
+    }
+    if (random_.percent(15)) {
+      const Axis padded = random_.one_of(dimensions);
+      attempt("pad_storage", [&] { s_[stage].pad_storage(padded, random_.between(1, 4)); });
+    }
+  }
+
+  void bind_threads(Nest& nest, const Loops& loops) {
+    const Loops reduced = s_[nest.tensor].reduction_loops();
+    if (loops.empty() || !attempt("bind_threads", [&] { s_[nest.tensor].bind_threads(loops); })) return;
+    nest.threads = loops;
+    if (std::ranges::any_of(loops, [&](const Axis& loop) { return ir::contains(reduced, loop); })) {
+      taken_.insert("bind_threads(reduction)");
+    }
+  }
+
+  void bind(Nest& nest) {
+    Stage stage = s_[nest.tensor];
+    const Loops reduced = stage.reduction_loops();
+    Loops groups;
+    Loops threads;
+    for (const Axis& loop : stage.loops()) {
+      const bool reduces = ir::contains(reduced, loop);
+      if (points(threads) * loop.extent() <= most_threads && random_.percent(reduces ? 30 : 45)) {
+        threads.push_back(loop);
+      } else if (reduces ? random_.percent(1) : random_.percent(groups.empty() ? 85 : 45)) {
+        groups.push_back(loop);
+      }
+    }
+    const Loops spatial = same_kind(nest.tensor, false);
+    if (groups.empty() && threads.empty() && !spatial.empty() && random_.percent(90)) groups.push_back(spatial[0]);
+
+    if (groups.size() <= 3 && threads.size() <= 3 && random_.percent(20)) {
+      bind_each(nest.tensor, groups, {Gpu::group_x, Gpu::group_y, Gpu::group_z}, nest.groups);
+      bind_each(nest.tensor, threads, {Gpu::thread_x, Gpu::thread_y, Gpu::thread_z}, nest.threads);
+      return;
+    }
+    if (!groups.empty() && attempt("bind_groups", [&] { stage.bind_groups(groups); })) nest.groups = groups;
+    bind_threads(nest, random_.shuffled(threads));
+  }
+
+  void bind_each(const Tensor& stage, const Loops& loops, const std::vector<Gpu>& dimensions, Loops& bound) {
+    const std::vector<Gpu> order = random_.shuffled(dimensions);
+    for (std::size_t i = 0; i < loops.size(); ++i) {
+      if (attempt("bind", [&] { s_[stage].bind(loops[i], order[i]); })) bound.push_back(loops[i]);
+    }
+  }
+
+  Loops unbound(const Nest& nest) {
+    Loops loops = s_[nest.tensor].loops();
+    std::erase_if(loops, [&](const Axis& l) { return ir::contains(nest.groups, l) || ir::contains(nest.threads, l); });
+    return loops;
+  }
+
+  void mark_loops(Nest& nest) {
+    Stage stage = s_[nest.tensor];
+    if (const Loops loops = unbound(nest); !loops.empty() && random_.percent(35)) {
+      const Axis loop = random_.one_of(loops);
+      const int width = loop.extent() <= 16 && random_.percent(40) ? 0 : random_.one_of({2, 4, 4, 8, 16});
+      if (attempt("vectorize", [&] { stage.vectorize(loop, width); })) nest.marked.push_back(stage.loops().back());
+    }
+    Loops unrolled = some_of(unbound(nest), 2);
+    std::erase_if(unrolled, [&](const Axis& loop) { return ir::contains(nest.marked, loop); });
+    if (!unrolled.empty() && points(unrolled) <= most_unrolled && random_.percent(40) &&
+        attempt("unroll", [&] { stage.unroll(unrolled); })) {
+      nest.marked.insert(nest.marked.end(), unrolled.begin(), unrolled.end());
+    }
+  }
+
+  /// Names some pairs of `loops` by the loop that they were split from.
+  Loops coarsened(Loops loops, const Nest& nest) {
+    for (auto split = nest.splits.rbegin(); split != nest.splits.rend(); ++split) {
+      const auto is_part = [&](const Axis& loop) { return ir::contains(split->second, loop); };
+      if (std::ranges::count_if(loops, is_part) != 2 || random_.percent(40)) continue;
+      std::erase_if(loops, is_part);
+      loops.push_back(split->first);
+    }
+    return random_.shuffled(loops);
+  }
+
+  /// Tries `loops`, then as few of them as the primitive takes: those that the access depends on.
+  Loops needed(const Loops& loops, const std::function<void(Schedule&, const Loops&)>& apply) {
+    Loops kept = loops;
+    for (const Axis& loop : loops) {
+      Loops fewer = kept;
+      fewer.erase(fewer.begin() + ir::index_of(fewer, loop));
+      try {
+        Schedule copy = s_;
+        apply(copy, fewer);
+        if (random_.percent(85)) kept = fewer;
+      } catch (const Error&) {
+        continue;
+      }
+    }
+    return kept;
+  }
+
+  void cache(const Nest& nest, const Tensor& source) {
+    const Tensor& reader = nest.tensor;
+    Tensor cached;
+    if (random_.percent(is_known_when_compiling(source) ? 55 : 8)) {
+      const auto apply = [&](Schedule& s, const Loops& loops) { cached = s[reader].cache_read(source, loops); };
+      const Loops loops = needed(coarsened(s_[reader].loops(), nest), apply);
+      if (points(loops) > 20000 || !attempt("cache_read(root)", [&] { apply(s_, loops); })) return;
+      caches_.push_back(cached);
+      if (!is_known_when_compiling(source)) return schedule_root(cached);
+      if (random_.percent(60)) attempt("store_in(constant)", [&] { s_[cached].store_in(Memory::constant); });
+      return;
+    }
+    const std::optional<Axis> at = anchor(nest);
+    if (!at) return;
+    const Loops serial = unbound(nest);
+    Loops inner{serial.begin() + ir::index_of(serial, *at) + 1, serial.end()};
+    if (!ir::contains(nest.threads, *at) && random_.percent(70))
+      inner.insert(inner.end(), nest.threads.begin(), nest.threads.end());
+    const auto apply = [&](Schedule& s, const Loops& loops) { cached = s[reader].cache_read(source, *at, loops); };
+    const Loops loops = needed(coarsened(inner, nest), apply);
+    if (points(loops) > 2000 || !attempt("cache_read", [&] { apply(s_, loops); })) return;
+    caches_.push_back(cached);
+    schedule_inner(cached, nest, *at);
+  }
+
+  Schedule& s_;
+  Random& random_;
+  std::set<std::string> taken_;
+  std::vector<Tensor> inlined_;
+  std::vector<Tensor> caches_;
+  std::vector<Nest> nests_;
+};
+
+}  // namespace
+
+std::set<std::string> schedule_randomly(Schedule& schedule, Random& random) {
+  return Scheduler{schedule, random}.run();
+}
+
+}  // namespace weft::testing

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <set>
+#include <string>
+
+#include "tests/property/random.h"
+#include "weft/schedule.h"
+
+namespace weft::testing {
+
+/// The primitives of weft/schedule.h, with the variants that lower differently.
+inline constexpr std::array primitive_names{"split",
+                                            "split(pad)",
+                                            "fuse",
+                                            "reorder",
+                                            "tile",
+                                            "unroll",
+                                            "vectorize",
+                                            "bind_groups",
+                                            "bind_threads",
+                                            "bind_threads(reduction)",
+                                            "bind",
+                                            "compute_inline",
+                                            "compute_at",
+                                            "compute_root",
+                                            "compute_in_place",
+                                            "rfactor",
+                                            "store_in(global)",
+                                            "store_in(constant)",
+                                            "store_in(local)",
+                                            "store_in(private)",
+                                            "cache_read",
+                                            "cache_read(root)",
+                                            "pad_storage",
+                                            "transform_layout",
+                                            "prefetch"};
+
+/// Applies random primitives: mostly such as a person might, and now and then ones that should be refused. Returns the
+/// names of those that were taken. Throws `std::logic_error` if one that was refused changed the schedule.
+std::set<std::string> schedule_randomly(Schedule& schedule, Random& random);
+
+}  // namespace weft::testing

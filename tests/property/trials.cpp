@@ -1,0 +1,184 @@
+#include "tests/property/trials.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <optional>
+
+#include "dsl/error.h"
+#include "tests/property/random_pipeline.h"
+#include "tests/property/random_schedule.h"
+#include "tests/support/batch.h"
+
+namespace weft::testing {
+namespace {
+
+/// The pipelines are right by construction, so these codes mean that lowering or the verifier is wrong.
+constexpr std::array impossible_codes{"internal",         "out-of-bounds", "unwritten-read",
+                                      "unwritten-result", "race",          "divergent-barrier"};
+
+struct Trial {
+  explicit Trial(std::uint64_t seed)
+      : seed(seed), random(seed), drawn(random_pipeline(random)), schedule(drawn.pipeline) {}
+
+  void draw_schedule() { primitives = schedule_randomly(schedule, random); }
+
+  std::string reproducer() const {
+    return fmt::format(
+        "// Seed {}\n#include <weft/compile.h>\n#include \"tests/property/random_pipeline.h\"\n"
+        "using namespace weft;\nusing testing::small_integers;\nint main() {{\n{}Schedule s{{pipeline}};\n{}"
+        "const auto actual = Jit{{compile(s, Target{{}})}}(inputs, params);\n"
+        "const auto expected = evaluate(pipeline, inputs, params);\n"
+        "for (size_t i = 0; i < actual.size(); ++i) if (relative_error(actual[i], expected[i]) != 0) return 1;\n}}\n",
+        seed, drawn.cpp, schedule.to_cpp());
+  }
+
+  std::uint64_t seed;
+  Random random;
+  RandomPipeline drawn;
+  Schedule schedule;
+  std::set<std::string> primitives;
+  std::optional<Module> module;
+};
+
+std::optional<std::string> first_difference(const Trial& trial, const std::vector<Buffer>& actual) {
+  const RandomPipeline& drawn = trial.drawn;
+  const std::vector<Buffer> expected = evaluate(drawn.pipeline, drawn.inputs, drawn.params);
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    for (std::int64_t j = 0; j < expected[i].size(); ++j) {
+      if (actual[i].get(j) == expected[i].get(j)) continue;
+      return fmt::format("element {} of '{}' is {}, not {}", j, drawn.pipeline.outputs()[i].name(), actual[i].get(j),
+                         expected[i].get(j));
+    }
+  }
+  return std::nullopt;
+}
+
+class Runner {
+ public:
+  explicit Runner(const TrialOptions& options) : options_(options) {}
+
+  Tally run() {
+    std::vector<Trial> batch;
+    for (std::uint64_t i = 0; i < options_.count; i += options_.stride) {
+      Trial trial{options_.first_seed + i};
+      if (options_.verbose) say(fmt::format("seed {}\n", trial.seed));
+      if (build(trial)) batch.push_back(std::move(trial));
+      if (std::ssize(batch) < options_.batch) continue;
+      execute(batch);
+      batch.clear();
+    }
+    if (!batch.empty()) execute(batch);
+    return tally_;
+  }
+
+ private:
+  static void say(const std::string& text) {
+    std::fputs(text.c_str(), stdout);
+    std::fflush(stdout);
+  }
+
+  void report(const Trial& trial, const std::string& fault) {
+    ++tally_["failed"];
+    say(fmt::format("FAILED seed {}: {}\n{}\n", trial.seed, fault, trial.reproducer()));
+  }
+
+  bool build(Trial& trial) {
+    try {
+      trial.draw_schedule();
+      trial.module = compile(trial.schedule, Target{});
+      const Schedule replayed = Schedule::from_json(trial.drawn.pipeline, trial.schedule.to_json());
+      if (replayed.to_cpp() == trial.schedule.to_cpp() && to_string(replayed) == to_string(trial.schedule)) return true;
+      report(trial, "its trace replays to another schedule");
+    } catch (const Error& error) {
+      const Diagnostic& diagnostic = error.diagnostic();
+      if (trial.module || std::ranges::count(impossible_codes, diagnostic.code) > 0) {
+        report(trial, error.what());
+      } else if (diagnostic.code.empty() || diagnostic.line == 0 ||
+                 diagnostic.message.find('\'') == std::string::npos) {
+        report(trial, fmt::format("a diagnostic lacks a code, a line or a name: {}", error.what()));
+      } else {
+        ++tally_["refused " + diagnostic.code];
+        if (options_.verbose)
+          say(fmt::format("refused seed {}: {} [{}]\n", trial.seed, diagnostic.message, diagnostic.code));
+      }
+    } catch (const std::exception& error) {
+      report(trial, error.what());
+    }
+    return false;
+  }
+
+  /// What Oclgrind has reported since the last call.
+  std::string new_findings() {
+    const char* path = std::getenv("OCLGRIND_LOG");
+    if (path == nullptr) return {};
+    std::ifstream log{path};
+    log.seekg(log_size_);
+    const std::string text{std::istreambuf_iterator<char>{log}, {}};
+    log_size_ += std::ssize(text);
+    constexpr std::size_t most_shown = 1500;
+    return text.substr(0, most_shown);
+  }
+
+  void execute(std::span<const Trial> batch) {
+    if (!options_.run) {
+      for (const Trial& trial : batch) accept(trial);
+      return;
+    }
+    if (!context_) context_ = runtime::Context::create(options_.device);
+    std::vector<Call> calls;
+    for (const Trial& trial : batch) calls.push_back({*trial.module, trial.drawn.inputs, trial.drawn.params});
+    std::vector<std::vector<Buffer>> results;
+    std::string fault;
+    try {
+      results = run_together(context_, calls);
+    } catch (const std::exception& error) {
+      fault = error.what();
+    }
+    fault += new_findings();
+    if (!fault.empty() && batch.size() > 1) {
+      execute(batch.first(batch.size() / 2));
+      return execute(batch.subspan(batch.size() / 2));
+    }
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+      if (const auto difference = fault.empty() ? first_difference(batch[i], results[i]) : fault) {
+        report(batch[i], *difference);
+      } else {
+        accept(batch[i]);
+      }
+    }
+  }
+
+  void accept(const Trial& trial) {
+    ++tally_["accepted"];
+    for (const std::string& primitive : trial.primitives) ++tally_["primitive " + primitive];
+  }
+
+  const TrialOptions& options_;
+  std::shared_ptr<runtime::Context> context_;
+  std::streamoff log_size_ = 0;
+  Tally tally_;
+};
+
+}  // namespace
+
+Tally run_trials(const TrialOptions& options) { return Runner{options}.run(); }
+
+std::string reproducer(std::uint64_t seed) {
+  Trial trial{seed};
+  trial.draw_schedule();
+  return trial.reproducer();
+}
+
+std::string generated_code(std::uint64_t seed) {
+  Trial trial{seed};
+  trial.draw_schedule();
+  try {
+    return compile(trial.schedule, Target{}).source();
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace weft::testing

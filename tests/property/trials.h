@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace weft::testing {
+
+struct TrialOptions {
+  std::uint64_t first_seed = 0;
+  std::uint64_t count = 100;
+  std::uint64_t stride = 1;
+  int batch = 16;        // pipelines in one OpenCL program
+  bool run = true;       // false stops after compiling
+  bool verbose = false;  // prints each seed as it starts, and each refusal
+  std::string device;
+};
+
+/// How often each thing happened: "accepted", "failed", "refused CODE" and "primitive NAME" (in accepted schedules).
+using Tally = std::map<std::string, std::int64_t>;
+
+/// Draws a pipeline and a schedule from each seed. Each must be refused with a diagnostic, or equal the evaluator on
+/// the device and add nothing to the file OCLGRIND_LOG, if that is set. Prints a reproducer for each that fails.
+Tally run_trials(const TrialOptions& options);
+
+/// A C++ program that repeats the trial of one seed.
+std::string reproducer(std::uint64_t seed);
+/// The OpenCL C of one seed, or its diagnostic.
+std::string generated_code(std::uint64_t seed);
+
+}  // namespace weft::testing
