@@ -15,6 +15,9 @@ namespace {
 constexpr Wide max_factor = Wide{1} << 56;
 constexpr Interval small{-max_factor, max_factor};
 
+/// Each link doubles the cases of a proof.
+constexpr int max_linked_loads = 2;
+
 Interval values_of(Type type) {
   if (type == boolean) return {0, 1};
   const Wide count = Wide{1} << bits_of(type);
@@ -121,7 +124,20 @@ Affine Problem::opaque(const Application& application, const Interval& range) {
     if (is_existential(operand)) throw Undecided{};
   }
   const auto [entry, is_new] = opaque_.try_emplace(application);
-  if (is_new) entry->second = fresh(range);
+  if (!is_new) return entry->second;
+  entry->second = fresh(range);
+
+  // Lowering may spell a gather's position in one way in the index, and in another in the select that guards it.
+  const auto& [op, type, tensor, operands, owner] = application;
+  int linked = 0;
+  for (const auto& [other, result] : opaque_) {
+    const auto& [other_op, other_type, other_tensor, other_operands, other_owner] = other;
+    if (op != Op::load || is_float(type) || other_tensor != tensor || other_owner != owner) continue;
+    if (&result == &entry->second || ++linked > max_linked_loads) continue;
+    std::vector<Formula> cases{equals(result, entry->second)};
+    for (std::size_t i = 0; i < operands.size(); ++i) cases.push_back(negate(equals(operands[i], other_operands[i])));
+    definitions_[0].push_back(any(std::move(cases)));
+  }
   return entry->second;
 }
 

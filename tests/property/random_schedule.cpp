@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "dsl/traverse.h"
+#include "schedules/state.h"
 
 namespace weft::testing {
 namespace {
@@ -89,7 +90,7 @@ class Scheduler {
       const Nest reader = random_.one_of(readers);
       if (const std::optional<Axis> loop = anchor(reader);
           loop && attempt("compute_at", [&] { s_[stage].compute_at(reader.tensor, *loop); })) {
-        return schedule_inner(stage, reader, *loop);
+        return schedule_inner(stage, reader, *loop, suits_local(reader, *loop));
       }
     }
     if (!stage->body->has_reduce && random_.percent(70) && only_moves_data(stage) &&
@@ -134,16 +135,22 @@ class Scheduler {
     finish(nest, partial);
   }
 
-  void schedule_inner(const Tensor& stage, const Nest& reader, const Axis& at) {
+  bool suits_local(const Nest& host, const Axis& at) {
+    const bool at_root = s_.state()[host.tensor].placement == ir::Placement::root;
+    return random_.percent(!at_root ? 5 : ir::contains(host.groups, at) ? 85 : 55);
+  }
+
+  void schedule_inner(const Tensor& stage, const Nest& reader, const Axis& at, bool local) {
     const bool at_group = ir::contains(reader.groups, at);
     const bool is_serial = !at_group && !ir::contains(reader.threads, at);
-    if (random_.percent(65)) store_in_kernel(stage, random_.percent(at_group ? 90 : is_serial ? 60 : 10));
-    if (random_.percent(is_serial ? 35 : 2))
+    if (local != at_group || random_.percent(50)) store_in_kernel(stage, local);
+    if (random_.percent(is_serial ? 35 : 1)) {
       attempt("prefetch", [&] { s_[stage].prefetch(random_.one_of({1, 1, 2, 3})); });
+    }
     Nest nest{stage};
     transform_loops(nest, random_.one_of({0, 0, 1, 2}));
     arrange_storage(stage);
-    if (const Loops loops = s_[stage].loops(); !loops.empty() && random_.percent(15)) {
+    if (const Loops loops = s_[stage].loops(); !loops.empty() && random_.percent(local ? 25 : 1)) {
       const Axis loop = random_.one_of(loops);
       if (loop.extent() <= most_threads) bind_threads(nest, {loop});
     }
@@ -294,30 +301,32 @@ class Scheduler {
     return random_.shuffled(loops);
   }
 
-  /// Tries `loops`, then as few of them as the primitive takes: those that the access depends on.
-  Loops needed(const Loops& loops, const std::function<void(Schedule&, const Loops&)>& apply) {
-    Loops kept = loops;
-    for (const Axis& loop : loops) {
-      Loops fewer = kept;
-      fewer.erase(fewer.begin() + ir::index_of(fewer, loop));
-      try {
-        Schedule copy = s_;
-        apply(copy, fewer);
-        if (random_.percent(85)) kept = fewer;
-      } catch (const Error&) {
-        continue;
+  /// Mostly, those of `loops` that the reader's access to `source` depends on.
+  Loops needed(Loops loops, const Tensor& reader, const Tensor& source) {
+    const ir::StageState& stage = s_.state()[reader];
+    Loops used;
+    ir::visit(stage.body, [&](const Expr& e) {
+      if (e->tensor != source) return true;
+      for (const ir::Var& var : ir::free_vars(e)) used.emplace_back(var);
+      return false;
+    });
+    for (const ir::Relation& relation : stage.relations) {
+      if (std::ranges::any_of(relation.to, [&](const Axis& axis) { return ir::contains(used, axis); })) {
+        used.insert(used.end(), relation.from.begin(), relation.from.end());
       }
     }
-    return kept;
+    if (stage.is_attached_cache()) return loops;
+    std::erase_if(loops, [&](const Axis& loop) { return random_.percent(ir::contains(used, loop) ? 1 : 85); });
+    return loops;
   }
 
   void cache(const Nest& nest, const Tensor& source) {
     const Tensor& reader = nest.tensor;
     Tensor cached;
     if (random_.percent(is_known_when_compiling(source) ? 55 : 8)) {
-      const auto apply = [&](Schedule& s, const Loops& loops) { cached = s[reader].cache_read(source, loops); };
-      const Loops loops = needed(coarsened(s_[reader].loops(), nest), apply);
-      if (points(loops) > 20000 || !attempt("cache_read(root)", [&] { apply(s_, loops); })) return;
+      const Loops loops = coarsened(needed(s_[reader].loops(), reader, source), nest);
+      if (points(loops) > 20000 || !attempt("cache_read(root)", [&] { cached = s_[reader].cache_read(source, loops); }))
+        return;
       caches_.push_back(cached);
       if (!is_known_when_compiling(source)) return schedule_root(cached);
       if (random_.percent(60)) attempt("store_in(constant)", [&] { s_[cached].store_in(Memory::constant); });
@@ -325,15 +334,19 @@ class Scheduler {
     }
     const std::optional<Axis> at = anchor(nest);
     if (!at) return;
-    const Loops serial = unbound(nest);
+    // The vector loop runs innermost, wherever it is listed.
+    Loops serial = unbound(nest);
+    const ir::StageState& stage = s_.state()[reader];
+    std::ranges::stable_partition(serial,
+                                  [&](const Axis& l) { return stage.find_loop(l)->kind != ir::LoopKind::vectorized; });
     Loops inner{serial.begin() + ir::index_of(serial, *at) + 1, serial.end()};
-    if (!ir::contains(nest.threads, *at) && random_.percent(70))
-      inner.insert(inner.end(), nest.threads.begin(), nest.threads.end());
-    const auto apply = [&](Schedule& s, const Loops& loops) { cached = s[reader].cache_read(source, *at, loops); };
-    const Loops loops = needed(coarsened(inner, nest), apply);
-    if (points(loops) > 2000 || !attempt("cache_read", [&] { apply(s_, loops); })) return;
+    const bool local = suits_local(nest, *at);
+    if (local) inner.insert(inner.end(), nest.threads.begin(), nest.threads.end());
+    const Loops loops = coarsened(needed(inner, reader, source), nest);
+    if (points(loops) > 2000 || !attempt("cache_read", [&] { cached = s_[reader].cache_read(source, *at, loops); }))
+      return;
     caches_.push_back(cached);
-    schedule_inner(cached, nest, *at);
+    schedule_inner(cached, nest, *at, local);
   }
 
   Schedule& s_;

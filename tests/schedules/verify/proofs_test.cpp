@@ -22,10 +22,11 @@ class Proofs : public ::testing::Test {
   }
 
   Tensor declare(const Tensor& tensor, Memory memory, std::int64_t offset = 0) {
-    KernelBuffer buffer{.tensor = tensor, .memory = memory, .owner = tensor, .offset = offset, .stage = tensor};
+    KernelBuffer buffer{.tensor = tensor, .memory = memory, .offset = offset, .stage = tensor};
     for (const std::int64_t extent : tensor.shape()) buffer.dims.emplace_back("d", extent);
     buffer.position = flat_index(as_exprs(buffer.dims), tensor.shape());
     buffer.elements = element_count(tensor.shape());
+    if (memory == Memory::global || memory == Memory::constant) buffer.owner = tensor;
     kernel.buffers.push_back(buffer);
     return tensor;
   }
