@@ -118,7 +118,7 @@ class Scheduler {
   void schedule_root(const Tensor& stage) {
     if (random_.percent(15)) attempt("compute_root", [&] { s_[stage].compute_root(); });
     if (is_known_when_compiling(stage) && !is_output(stage)) {
-      if (random_.percent(60)) attempt("store_in(constant)", [&] { s_[stage].store_in(Memory::constant); });
+      if (random_.percent(75)) attempt("store_in(constant)", [&] { s_[stage].store_in(Memory::constant); });
       return;
     }
     if (random_.percent(10)) attempt("store_in(global)", [&] { s_[stage].store_in(Memory::global); });
@@ -170,7 +170,7 @@ class Scheduler {
     }
     if (std::ranges::count(caches_, nest.tensor) == 0) nests_.push_back(nest);
     for (const Tensor& source : sources_of(nest.tensor)) {
-      if (random_.percent(nest.groups.empty() ? 8 : 30)) cache(nest, source);
+      if (random_.percent(nest.groups.empty() ? 8 : is_known_when_compiling(source) ? 65 : 30)) cache(nest, source);
     }
   }
 
@@ -329,7 +329,7 @@ class Scheduler {
         return;
       caches_.push_back(cached);
       if (!is_known_when_compiling(source)) return schedule_root(cached);
-      if (random_.percent(60)) attempt("store_in(constant)", [&] { s_[cached].store_in(Memory::constant); });
+      if (random_.percent(75)) attempt("store_in(constant)", [&] { s_[cached].store_in(Memory::constant); });
       return;
     }
     const std::optional<Axis> at = anchor(nest);
