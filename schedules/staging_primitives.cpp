@@ -92,7 +92,7 @@ class AccessFinder {
     if (path.empty() && !walked_.insert(e.node()).second) return;
     for (size_t i = 0; i < e->args.size(); ++i) {
       std::vector<Expr> inner = path;
-      if (e->op == Op::select && i > 0 && !e->args[0]->has_load && !e->args[0]->has_reduce) {
+      if (e->op == Op::select && i > 0 && !e->args[0]->has_reduce) {
         for (const Expr& term : i == 1 ? ir::conjuncts(e->args[0]) : std::vector{!e->args[0]}) inner.push_back(term);
       }
       walk(e->args[i], inner);
@@ -122,6 +122,27 @@ bool descends_from(const StageState& stage, const Axis& loop, const Axis& ancest
   return ir::same(loop, ancestor) ||
          (relation != nullptr && std::any_of(relation->from.begin(), relation->from.end(),
                                              [&](const Axis& part) { return descends_from(stage, loop, part); }));
+}
+
+bool reads_after_reduction(const StageState& stage, const Tensor& source) {
+  bool found = false;
+  ir::visit(stage.body, [&](const Expr& e) {
+    found |= e->tensor == source;
+    return e->op != Op::reduce || !ir::contains(stage.reduced, e->reduction->axes[0]);
+  });
+  return found;
+}
+
+// Whether each load in `condition` is also in an index of `access`.
+bool shares_loads(const Expr& condition, const Expr& access) {
+  ir::ExprMap<bool> in_indices;
+  for (const Expr& index : access->args) ir::visit(index, [&](const Expr& e) { return in_indices[e] = e->has_load; });
+  bool shared = true;
+  ir::visit(condition, [&](const Expr& e) {
+    shared &= e->op != Op::load || in_indices.contains(e);
+    return e->has_load;
+  });
+  return shared;
 }
 
 struct CachedAccess {
@@ -160,16 +181,31 @@ CachedAccess find_access(const StageState& stage, const Tensor& source, const st
                    where);
     }
   }
-  // Only a condition on the access's own variables can be what keeps it in bounds.
+  const auto reduces = [&](const Axis& loop) {
+    return std::any_of(stage.loops.begin(), stage.loops.end(),
+                       [&](const ir::Loop& leaf) { return leaf.reduces && descends_from(stage, leaf.axis, loop); });
+  };
+  if (const auto loop = std::find_if(cached.loops.begin(), cached.loops.end(), reduces);
+      loop != cached.loops.end() && reads_after_reduction(stage, source)) {
+    refuse_cache(stage, source, fmt::format("it is read after the reduction, outside loop '{}'", loop->name()), where);
+  }
+  // Only a condition on the access's own variables and loads can be what keeps it in bounds.
   std::vector<Expr> conditions;
+  std::vector<Expr> on_data;
   for (const Expr& condition : found.conditions) {
     const std::vector<ir::Var> vars = ir::free_vars(condition);
     const auto usable = [&](const ir::Var& var) {
       return var->kind == ir::VarNode::Kind::param || ir::uses(cached.access, var.get());
     };
-    if (std::all_of(vars.begin(), vars.end(), usable)) conditions.push_back(condition);
+    if (!std::all_of(vars.begin(), vars.end(), usable) || !shares_loads(condition, cached.access)) continue;
+    (condition->has_load ? on_data : conditions).push_back(condition);
   }
-  cached.value = ir::make(Op::select, {ir::all_of(conditions), cached.access, ir::make_int(source.type(), 0)});
+  // Each of these guards the loads of the next.
+  on_data.insert(on_data.begin(), ir::all_of(conditions));
+  cached.value = cached.access;
+  for (auto condition = on_data.rbegin(); condition != on_data.rend(); ++condition) {
+    cached.value = ir::make(Op::select, {*condition, cached.value, ir::make_int(source.type(), 0)});
+  }
   return cached;
 }
 
