@@ -103,8 +103,10 @@ def windows(cases: Cases) -> None:
             for extra in grid(output_padding=[None, [1, 2]] if "strides" in a else [None]):
                 cases.add("ConvTranspose", 11, x, floats(4, 2, 3, 4), floats(2 * a["group"]), **a, **padding, **extra)
             filters = integers(np.uint8, 4, 4 // a["group"], 3, 2)
-            cases.add("ConvInteger", 10, integers(np.uint8, 1, 4, 7, 6), filters, *integers(np.uint8, 2), **a, **padding)
-        for a in grid(kernel_shape=[[3, 2]], strides=[None, [3, 2], [2, 3]], ceil_mode=[0, 1], dilations=[None, [2, 1]]):
+            image = integers(np.uint8, 1, 4, 7, 6)
+            cases.add("ConvInteger", 10, image, filters, *integers(np.uint8, 2), **a, **padding)
+        for a in grid(strides=[None, [3, 2], [2, 3]], ceil_mode=[0, 1], dilations=[None, [2, 1]]):
+            a["kernel_shape"] = [3, 2]
             if "dilations" in a and padding.get("auto_pad", "").startswith("SAME"):
                 continue  # ONNX Runtime leaves the dilation out of this padding, against the specification.
             cases.add("MaxPool", 12, x, outputs=2, storage_order=a["ceil_mode"], **a, **padding)
