@@ -8,6 +8,7 @@ function(weft_add_benchmark name)
 endfunction()
 
 weft_add_benchmark(compile weft_codegen)
+weft_add_benchmark(layers weft_codegen)
 
 if(TARGET weft)
   weft_add_benchmark(deployment weft_runtime weft_test_system)
