@@ -1,0 +1,187 @@
+#include "tools/build.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <nlohmann/json.hpp>
+
+#include "autoscheduler/measure.h"
+#include "codegen/module.h"
+#include "schedules/state.h"
+#include "tools/terminal.h"
+#include "worker/session.h"
+
+namespace weft::tools {
+namespace {
+
+/// A device of this machine is driven as any other, but from inside this process.
+class DirectCarrier : public worker::Carrier {
+ public:
+  runtime::Bytes exchange(std::span<const std::byte> request, double) override { return session_.answer(request); }
+
+ private:
+  worker::Session session_{""};
+};
+
+worker::Connector connector_of(const DeviceAddress& address) {
+  if (!address.is_local()) return autoscheduler::connector_for(address);
+  return [] { return std::make_unique<DirectCarrier>(); };
+}
+
+/// The file holds one profile, or the list that `weft devices --json` prints.
+Target read_target(const std::string& path, const std::function<runtime::DeviceInfo()>& device) {
+  const auto json = nlohmann::json::parse(read_text(path), nullptr, false);
+  if (!json.is_structured()) reject(fmt::format("'{}' is not a target profile: it is not a JSON object", path));
+  if (!json.is_array()) return Target::from_json(json.dump());
+  if (json.size() == 1) return Target::from_json(json[0].dump());
+  const std::string name = ir::target_of(device()).name;
+  for (const auto& profile : json) {
+    if (Target target = Target::from_json(profile.dump()); target.name == name) return target;
+  }
+  reject(fmt::format("'{}' lists {} profiles, and none is the device's own, '{}'", path, json.size(), name));
+}
+
+void copy_quantization(const std::vector<TensorInfo>& from, std::vector<runtime::TensorInfo>& to) {
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    const Quantization& quantization = from[i].quantization;
+    if (quantization.scales.size() == 1) to[i].quantization = {quantization.scales[0], quantization.zero_points[0]};
+  }
+}
+
+/// A launch that computes no kernel's output is a first step of the next kernel, as after an `rfactor`.
+std::vector<int> match_launches(const std::vector<Tensor>& roots,
+                                const std::vector<autoscheduler::ScheduledKernel>& kernels) {
+  std::map<const void*, int> kernel_of_stage;
+  for (int i = 0; i < std::ssize(kernels); ++i) {
+    const autoscheduler::Task& task = kernels[i].task;
+    kernel_of_stage[original_of(task, task.pipeline.outputs()[0]).node()] = i;
+  }
+  std::vector<int> result(roots.size());
+  int next = -1;
+  for (std::size_t i = roots.size(); i-- > 0;) {
+    if (const auto found = kernel_of_stage.find(roots[i].node()); found != kernel_of_stage.end()) next = found->second;
+    result[i] = next;
+  }
+  return result;
+}
+
+bool has_default_schedule(const Build& build, const std::string& kernel) {
+  for (std::size_t i = 0; i < build.kernel_of_launch.size(); ++i) {
+    if (build.plan.kernels[build.plan.launches[i].kernel].name != kernel) continue;
+    if (build.kernel_of_launch[i] >= 0 && !build.kernels[build.kernel_of_launch[i]].tuned) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Tensor original_of(const autoscheduler::Task& task, const Tensor& tensor) {
+  const std::vector<Tensor> tensors = ir::tensors_of(task.pipeline);
+  return task.originals.at(std::ranges::find(tensors, tensor) - tensors.begin());
+}
+
+Workbench::Workbench(const CommonFlags& flags)
+    : flags_(flags), client_(connector_of(flags.address), flags.address.device) {
+  if (flags.strict && flags.schedules.empty()) reject("--strict needs --schedules");
+  if (!flags.schedules.empty()) records_ = autoscheduler::read_records(flags.schedules);
+  if (records_.damaged_lines > 0) {
+    note(fmt::format("skipped {} of '{}'", counted(records_.damaged_lines, "torn line"), flags.schedules));
+  }
+}
+
+runtime::DeviceInfo Workbench::device() {
+  // This spares making a context, which can take seconds.
+  return flags_.address.is_local() ? runtime::select_device(flags_.address.device) : client_.device();
+}
+
+const Target& Workbench::target() {
+  if (target_) return *target_;
+  const std::string& name = flags_.target;
+  if (name.empty()) return target_.emplace(ir::target_of(device()));
+  const bool is_file = name.find_first_of("./") != name.npos;
+  try {
+    if (!is_file) return target_.emplace(Target::named(name));
+  } catch (const Error&) {
+    if (access(name.c_str(), F_OK) != 0) throw;
+  }
+  return target_.emplace(read_target(name, [&] { return device(); }));
+}
+
+Build Workbench::build(const Source& source) {
+  if (source.plan) {
+    if (!flags_.schedules.empty()) note(fmt::format("'{}' is already compiled, so it uses no records", source.name));
+    if (!flags_.target.empty() && target().name != source.plan->target) {
+      note(fmt::format("'{}' is already compiled, for target '{}'", source.name, source.plan->target));
+    }
+    return {.plan = *source.plan, .kernel_of_launch = std::vector(source.plan->launches.size(), -1)};
+  }
+  Build build{.schedule = source.schedule};
+  if (!source.scheduled_by_hand) {
+    Target lowered = target();
+    lowered.max_threads = proven_thread_limit_.value_or(lowered.max_threads);
+    build.kernels = complete_from_records(*build.schedule, lowered, records_, flags_.strict);
+  }
+  const Module module = compile(*build.schedule, target());
+  build.plan = module.state().plan;
+  build.plan.name = source.name;
+  build.kernel_of_launch = match_launches(module.state().roots, build.kernels);
+  if (source.model) {
+    copy_quantization(source.model->inputs, build.plan.inputs);
+    copy_quantization(source.model->outputs, build.plan.outputs);
+  }
+  return build;
+}
+
+void Workbench::note_records_used(const Build& build, bool each) {
+  if (flags_.schedules.empty() || build.kernels.empty()) return;
+  for (const autoscheduler::ScheduledKernel& kernel : build.kernels) {
+    if (each) fmt::print(stderr, "{}  {}\n", kernel.tuned ? "hit " : "miss", printable(kernel.task.label));
+  }
+  const auto hits = std::ranges::count_if(build.kernels, &autoscheduler::ScheduledKernel::tuned);
+  note(fmt::format("'{}' has records for {} of {} on target '{}'{}", flags_.schedules, hits,
+                   counted(std::ssize(build.kernels), "kernel"), target().name,
+                   hits < std::ssize(build.kernels) ? "; the rest use default schedules" : ""));
+}
+
+worker::PlanId Workbench::load(const runtime::Plan& plan, const Inputs& inputs) {
+  worker::Job job{.use_cache = true};
+  for (const Buffer& tensor : inputs.tensors) job.inputs.push_back({autoscheduler::to_blob(tensor)});
+  for (std::size_t i = 0; i < inputs.params.size(); ++i) {
+    job.scalars.push_back(ir::to_number(ir::from_dlpack(plan.scalars[i].type).value(), inputs.params[i]));
+  }
+  return client_.load(plan, job, patience_seconds);
+}
+
+std::vector<Buffer> Workbench::outputs(worker::PlanId id, const runtime::Plan& plan) {
+  std::vector<Buffer> buffers;
+  for (const runtime::Blob& blob : client_.outputs(id, patience_seconds)) {
+    buffers.push_back(autoscheduler::to_buffer(plan.outputs.at(buffers.size()), *blob));
+  }
+  return buffers;
+}
+
+Workbench::Ran Workbench::run(const Source& source, const InputFlags& flags) {
+  Build built = build(source);
+  note_records_used(built, false);
+  Inputs inputs = gather_inputs(built.plan, flags);
+  for (;;) {
+    worker::PlanId id = 0;
+    try {
+      id = load(built.plan, inputs);
+      client_.run(id, patience_seconds);
+      return {std::move(built), std::move(inputs), id};
+    } catch (const runtime::GroupSizeError& error) {
+      const int limit = static_cast<int>(error.limit);
+      if (!has_default_schedule(built, error.kernel) || limit < 1 || limit >= proven_thread_limit_.value_or(INT_MAX))
+        throw;
+      note(fmt::format("the device refused {} threads in a group of kernel '{}'; scheduling again with max_threads {}",
+                       error.threads, error.kernel, limit));
+      proven_thread_limit_ = limit;
+    }
+    client_.unload(id);
+    built = build(source);
+  }
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,62 @@
+#pragma once
+
+// From a source to a plan, and on to a device.
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "autoscheduler/records.h"
+#include "tools/inputs.h"
+#include "tools/source.h"
+#include "worker/client.h"
+
+namespace weft::tools {
+
+/// Of each request to a device. A whole network can take minutes to build on a board.
+inline constexpr double patience_seconds = 1800;
+
+struct Build {
+  runtime::Plan plan;
+  std::optional<Schedule> schedule;                     // complete; none for a stored plan
+  std::vector<autoscheduler::ScheduledKernel> kernels;  // those that Weft scheduled
+  std::vector<int> kernel_of_launch;                    // an index into those, or -1
+};
+
+/// The tensor of the whole pipeline that one of a task's own stands for.
+Tensor original_of(const autoscheduler::Task& task, const Tensor& tensor);
+
+/// The device, target and records that the common flags name. It touches no device until it needs one.
+class Workbench {
+ public:
+  explicit Workbench(const CommonFlags& flags);
+
+  worker::Client& client() { return client_; }
+  runtime::DeviceInfo device();
+  const Target& target();
+  const autoscheduler::Records& records() const { return records_; }
+
+  Build build(const Source& source);
+  /// With `each`, a line for each kernel. Says nothing without --schedules.
+  void note_records_used(const Build& build, bool each);
+
+  worker::PlanId load(const runtime::Plan& plan, const Inputs& inputs);
+  std::vector<Buffer> outputs(worker::PlanId id, const runtime::Plan& plan);
+
+  struct Ran {
+    Build build;
+    Inputs inputs;
+    worker::PlanId id;
+  };
+  /// Builds, loads and runs once. If the device refuses the group size of a default schedule, tries a smaller one.
+  Ran run(const Source& source, const InputFlags& flags);
+
+ private:
+  const CommonFlags& flags_;
+  worker::Client client_;
+  autoscheduler::Records records_;
+  std::optional<Target> target_;
+  std::optional<int> proven_thread_limit_;
+};
+
+}  // namespace weft::tools

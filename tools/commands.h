@@ -1,0 +1,95 @@
+#pragma once
+
+// The commands of `weft` and `autosched`, and their flags. Each returns the exit status, or throws.
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/autoschedule.h"
+
+namespace weft::tools {
+
+enum ExitStatus : std::uint8_t { success = 0, check_failed = 1, bad_input = 2, device_failed = 3 };
+
+/// Prints what `command` throws, and gives the status that goes with it.
+int exit_status_of(const char* program, const std::function<int()>& command);
+
+struct SourceFlags {
+  std::string precision;
+  std::optional<std::int64_t> batch;
+  std::vector<std::string> shapes;  // NAME=1x3x224x224
+  std::vector<std::string> outputs;
+  std::string pipeline;
+};
+
+struct CommonFlags {
+  SourceFlags source;
+  DeviceAddress address;
+  std::string target;
+  std::string schedules;
+  bool strict = false;
+};
+
+struct PhotoFlags {
+  std::vector<double> mean;  // none, one, or one for each channel
+  std::vector<double> std;
+  bool bgr = false;
+};
+
+struct InputFlags {
+  std::vector<std::string> files;   // [NAME=]FILE
+  std::vector<std::string> params;  // NAME=VALUE
+  PhotoFlags photo;
+  std::uint64_t seed = 0;
+};
+
+struct RunFlags {
+  InputFlags inputs;
+  std::string output_dir;
+  std::string dump_dir;
+  std::string labels;
+  int top = 0;
+  bool check = false;
+};
+int run_command(const std::string& source, const CommonFlags& common, const RunFlags& flags);
+
+struct ReportFlags {
+  bool json = false;
+  std::string html;
+};
+struct BenchFlags {
+  InputFlags inputs;
+  ReportFlags report;
+  int runs = 200;
+};
+int bench_command(const std::string& source, const CommonFlags& common, const BenchFlags& flags);
+int inspect_command(const std::string& source, const CommonFlags& common, const ReportFlags& flags);
+int devices_command(const DeviceAddress& address, bool json);
+
+struct CompileFlags {
+  std::string plan;
+  std::string library;
+  std::string name;
+  std::string host;
+  std::string cl_dir;
+};
+int compile_command(const std::vector<std::string>& sources, const CommonFlags& common, const CompileFlags& flags);
+
+struct TuneFlags {
+  std::string records;
+  std::string time;  // such as 90s or 5m
+  int trials = 0;
+  std::string search = "guided";
+  int jobs = 0;
+  std::uint64_t seed = 0;
+  double timeout = TuneOptions{}.timeout_seconds;
+  bool print_cpp = false;
+  bool compact = false;
+  bool replay = false;
+};
+int tune_command(const std::string& source, const CommonFlags& common, const TuneFlags& flags);
+
+}  // namespace weft::tools

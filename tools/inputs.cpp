@@ -1,0 +1,136 @@
+#include "tools/inputs.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "autoscheduler/check.h"
+#include "codegen/module.h"
+#include "dsl/error.h"
+#include "tools/npy.h"
+#include "tools/photo.h"
+#include "tools/terminal.h"
+
+namespace weft::tools {
+namespace {
+
+std::string names_of(const auto& items) {
+  std::vector<std::string> names(items.size());
+  std::ranges::transform(items, names.begin(), [](const auto& item) { return "'" + item.name + "'"; });
+  return names.empty() ? "none" : join(names);
+}
+
+/// The item that "NAME=..." names, or -1. A name may hold '=' itself, so the longest match wins.
+int index_named(const auto& items, const std::string& word) {
+  int found = -1;
+  for (int i = 0; i < std::ssize(items); ++i) {
+    if (word.starts_with(items[i].name + "=") && (found < 0 || items[i].name.size() > items[found].name.size()))
+      found = i;
+  }
+  return found;
+}
+
+/// One for each input. Files without a name take the inputs that are left, in order.
+std::vector<std::string> assign_files(const runtime::Plan& plan, const std::vector<std::string>& words) {
+  if (words.size() > plan.inputs.size()) {
+    reject(fmt::format("'{}' takes {} ({}), but was given {}", plan.name, counted(plan.inputs.size(), "input"),
+                       names_of(plan.inputs), words.size()));
+  }
+  std::vector<std::string> paths(plan.inputs.size()), unnamed;
+  for (const std::string& word : words) {
+    if (const int index = index_named(plan.inputs, word); index >= 0) {
+      if (!paths[index].empty()) reject(fmt::format("input '{}' is given twice", plan.inputs[index].name));
+      paths[index] = word.substr(plan.inputs[index].name.size() + 1);
+    } else if (word.find('=') != word.npos && access(word.c_str(), F_OK) != 0) {
+      reject(fmt::format("there is no input '{}'; the inputs are {}", word.substr(0, word.find('=')),
+                         names_of(plan.inputs)));
+    } else {
+      unnamed.push_back(word);
+    }
+  }
+  auto next = unnamed.begin();
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    if (paths[i].empty() && next != unnamed.end()) paths[i] = *next++;
+    if (paths[i].empty())
+      reject(fmt::format("input '{}' has no --input; give every input, or none", plan.inputs[i].name));
+  }
+  return paths;
+}
+
+Buffer read_array(const std::string& contents, const std::string& path, const runtime::TensorInfo& input) {
+  if (!is_npy(contents)) reject(fmt::format("'{}' is not a .npy file, a PNG or a JPEG", path));
+  Buffer buffer = parse_npy(contents, path);
+  if (buffer.type() != ir::from_dlpack(input.type) || buffer.shape() != input.shape) {
+    reject(fmt::format("input '{}' takes {} {}, but '{}' holds {} {}", input.name, shape_text(input.shape),
+                       runtime::type_name(input.type), path, shape_text(buffer.shape()),
+                       runtime::type_name(ir::to_dlpack(buffer.type()))));
+  }
+  return buffer;
+}
+
+std::vector<Buffer> gather_tensors(const runtime::Plan& plan, const InputFlags& flags) {
+  const std::vector<std::string> paths = flags.files.empty() ? flags.files : assign_files(plan, flags.files);
+  std::vector<Buffer> tensors;
+  bool any_photo = false;
+  for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
+    const runtime::TensorInfo& input = plan.inputs[i];
+    if (paths.empty()) {
+      tensors.push_back(Buffer::random(ir::from_dlpack(input.type).value(), input.shape, flags.seed + i));
+    } else if (const std::string contents = read_text(paths[i]); is_photo(contents)) {
+      Photo photo = read_photo(contents, paths[i], input, flags.photo);
+      note(photo.account);
+      tensors.push_back(std::move(photo.values));
+      any_photo = true;
+    } else {
+      tensors.push_back(read_array(contents, paths[i], input));
+    }
+  }
+  if (!any_photo && (!flags.photo.mean.empty() || !flags.photo.std.empty() || flags.photo.bgr)) {
+    reject("--mean, --std and --bgr apply to photos, and no input is one");
+  }
+  return tensors;
+}
+
+double to_double(const runtime::Number& number) {
+  return std::visit([](auto value) { return static_cast<double>(value); }, number);
+}
+
+double parse_param(const runtime::ScalarInfo& scalar, std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool is_number = error == std::errc() && end == text.data() + text.size();
+  const bool fits = value >= to_double(scalar.min) && value <= to_double(scalar.max);
+  if (!is_number || !fits || (scalar.type.code != kDLFloat && value != std::floor(value))) {
+    reject(fmt::format("parameter '{}' takes a {} from {} to {}, not '{}'", scalar.name,
+                       runtime::type_name(scalar.type), runtime::number_text(scalar.min, scalar.type),
+                       runtime::number_text(scalar.max, scalar.type), text));
+  }
+  return value;
+}
+
+std::vector<double> gather_params(const runtime::Plan& plan, const std::vector<std::string>& words) {
+  std::vector<double> values(plan.scalars.size(), NAN);
+  for (const std::string& word : words) {
+    const int index = index_named(plan.scalars, word);
+    if (index < 0) reject(fmt::format("--param {} names no parameter; they are {}", word, names_of(plan.scalars)));
+    values[index] = parse_param(plan.scalars[index], word.substr(plan.scalars[index].name.size() + 1));
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!std::isnan(values[i])) continue;
+    const runtime::ScalarInfo& scalar = plan.scalars[i];
+    values[i] = autoscheduler::typical_value(ir::from_dlpack(scalar.type).value(), to_double(scalar.min),
+                                             to_double(scalar.max));
+    note(fmt::format("parameter '{}' is {}; set it with --param", scalar.name, values[i]));
+  }
+  return values;
+}
+
+}  // namespace
+
+Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& flags) {
+  return {gather_tensors(plan, flags), gather_params(plan, flags.params)};
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,135 @@
+#include "tools/photo.h"
+
+#include <stb/stb_image.h>
+#include <stb/stb_image_resize.h>
+
+#include <algorithm>
+#include <climits>
+#include <cmath>
+
+#include "codegen/module.h"
+#include "dsl/error.h"
+#include "dsl/ir.h"
+#include "tools/terminal.h"
+
+namespace weft::tools {
+namespace {
+
+struct Layout {
+  int height;
+  int width;
+  int channels;
+  bool channels_last;
+};
+
+Layout layout_of(const runtime::TensorInfo& input) {
+  Shape shape = input.shape;
+  if (shape.size() == 2) shape.push_back(1);
+  if (shape.size() == 4) shape.erase(shape.begin());
+  const auto is_channels = [](std::int64_t extent) { return extent == 1 || extent == 3 || extent == 4; };
+  if (shape.size() == 3 && element_count(input.shape) > 0 && element_count(shape) <= INT_MAX) {
+    const int first = static_cast<int>(shape[0]), second = static_cast<int>(shape[1]),
+              last = static_cast<int>(shape[2]);
+    if (is_channels(last)) return {first, second, last, true};
+    if (is_channels(first)) return {second, last, first, false};
+  }
+  reject(fmt::format("input '{}' is {}, which is no image of 1, 3 or 4 channels; give it a .npy file", input.name,
+                     shape_text(input.shape)));
+}
+
+std::vector<double> for_each_channel(std::vector<double> values, double fallback, int channels, const char* flag) {
+  if (values.size() > 1 && std::ssize(values) != channels) {
+    reject(fmt::format("{} has {} values, but the input has {}", flag, values.size(), counted(channels, "channel")));
+  }
+  if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) {
+    reject(fmt::format("{} must be finite", flag));
+  }
+  values.resize(channels, values.empty() ? fallback : double{values[0]});
+  return values;
+}
+
+std::string numbers_text(const std::vector<double>& values) {
+  if (std::ranges::count(values, values[0]) == std::ssize(values)) return fmt::format("{}", values[0]);
+  std::vector<std::string> items(values.size());
+  std::ranges::transform(values, items.begin(), [](double value) { return fmt::format("{}", value); });
+  return "[" + join(items) + "]";
+}
+
+/// From a byte of the photo to an element of the input.
+class Scaling {
+ public:
+  Scaling(const runtime::TensorInfo& input, Type type, const PhotoFlags& flags, int channels) : type_(type) {
+    // With no flags, floats span 0 to 1, and 8-bit integers their whole range.
+    const bool given = !flags.mean.empty() || !flags.std.empty();
+    mean_ = for_each_channel(flags.mean, !given && type == i8 ? 128 : 0, channels, "--mean");
+    std_ = for_each_channel(flags.std, !given && is_float(type) ? 255 : 1, channels, "--std");
+    if (std::ranges::count(std_, 0.0) > 0) reject("--std must not be 0");
+    if (given && !is_float(type)) quantization_ = input.quantization;
+  }
+
+  double operator()(int byte, int channel) const {
+    double value = (byte - mean_[channel]) / std_[channel];
+    if (is_float(type_)) return value;
+    if (quantization_) value = std::round(value / quantization_->scale) + quantization_->zero_point;
+    return std::clamp<double>(std::round(value), ir::range_of(type_).min, ir::range_of(type_).max);
+  }
+
+  std::string text() const {
+    const std::string mean = numbers_text(mean_), std = numbers_text(std_);
+    std::string formula =
+        mean == "0" ? "byte" : fmt::format(fmt::runtime(std == "1" ? "byte - {}" : "(byte - {})"), mean);
+    if (std != "1") formula += " / " + std;
+    if (!quantization_) return formula;
+    return fmt::format("{}, quantised with scale {} and zero point {}", formula, quantization_->scale,
+                       quantization_->zero_point);
+  }
+
+ private:
+  Type type_;
+  std::vector<double> mean_;
+  std::vector<double> std_;
+  std::optional<runtime::Quantization> quantization_;
+};
+
+}  // namespace
+
+bool is_photo(std::string_view contents) { return contents.starts_with("\x89PNG") || contents.starts_with("\xff\xd8"); }
+
+Photo read_photo(std::string_view contents, const std::string& path, const runtime::TensorInfo& input,
+                 const PhotoFlags& flags) {
+  const auto [height, width, channels, channels_last] = layout_of(input);
+  const Type type = ir::from_dlpack(input.type).value();
+  const Scaling scaling(input, type, flags, channels);
+
+  int photo_width = 0, photo_height = 0, photo_channels = 0;
+  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
+      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(contents.data()),
+                            static_cast<int>(std::min<std::size_t>(contents.size(), INT_MAX)), &photo_width,
+                            &photo_height, &photo_channels, channels),
+      stbi_image_free);
+  if (!pixels) {
+    const char* reason = stbi_failure_reason();
+    reject(fmt::format("cannot decode the photo '{}': {}", path, reason && *reason ? reason : "it is damaged"));
+  }
+  const std::int64_t area = std::int64_t{height} * width;
+  std::vector<unsigned char> resized(area * channels);
+  if (!stbir_resize_uint8_generic(pixels.get(), photo_width, photo_height, 0, resized.data(), width, height, 0,
+                                  channels, STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
+                                  STBIR_COLORSPACE_LINEAR, nullptr)) {
+    throw std::bad_alloc();
+  }
+
+  const bool swapped = flags.bgr && channels >= 3;
+  Buffer values(type, input.shape);
+  for (std::int64_t i = 0; i < values.size(); ++i) {
+    const int channel = static_cast<int>((channels_last ? i : i / area) % channels);
+    const std::int64_t pixel = (channels_last ? i / channels : i) % area;
+    values.set(i, scaling(resized[pixel * channels + (swapped && channel < 3 ? 2 - channel : channel)], channel));
+  }
+  const std::string order = channels == 1 ? "grey" : std::string(swapped ? "BGRA" : "RGBA", channels);
+  return {std::move(values), fmt::format("'{}' ({}x{}) is resized to {}x{}, as {} with channels {}; each {} is {}",
+                                         path, photo_width, photo_height, width, height, order,
+                                         channels_last ? "last" : "first", to_string(type), scaling.text())};
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,26 @@
+#pragma once
+
+// Photos as inputs of a model.
+
+#include <string>
+#include <string_view>
+
+#include "runtime/plan.h"
+#include "tools/commands.h"
+#include "weft/buffer.h"
+
+namespace weft::tools {
+
+/// Whether it starts as a PNG or a JPEG does.
+bool is_photo(std::string_view contents);
+
+struct Photo {
+  Buffer values;
+  std::string account;  // of how they were made
+};
+
+/// Resizes and scales a photo to be `input`, whose shape tells where the channels are. Each of a batch gets a copy.
+Photo read_photo(std::string_view contents, const std::string& path, const runtime::TensorInfo& input,
+                 const PhotoFlags& flags);
+
+}  // namespace weft::tools

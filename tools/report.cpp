@@ -1,0 +1,186 @@
+#include "tools/report.h"
+
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "tools/terminal.h"
+
+namespace weft::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json tensors_json(const std::vector<runtime::TensorInfo>& tensors) {
+  Json list = Json::array();
+  for (const runtime::TensorInfo& tensor : tensors) {
+    Json& entry = list.emplace_back();
+    entry["name"] = tensor.name;
+    entry["type"] = runtime::type_name(tensor.type);
+    entry["shape"] = tensor.shape;
+    if (!tensor.quantization) continue;
+    entry["scale"] = tensor.quantization->scale;
+    entry["zero_point"] = tensor.quantization->zero_point;
+  }
+  return list;
+}
+
+Json launch_json(const LaunchReport& item, bool with_schedule) {
+  Json entry;
+  entry["name"] = item.launch.label;
+  entry["kernel"] = item.kernel.name;
+  if (item.microseconds > 0) entry["us"] = item.microseconds;
+  entry["flops"] = item.launch.flops;
+  entry["bytes"] = item.launch.bytes_moved;
+  entry["groups"] = item.kernel.groups;
+  entry["threads"] = item.kernel.threads;
+  entry["local_bytes"] = item.kernel.local_bytes;
+  entry["origin"] = item.origin;
+  if (with_schedule) entry["schedule"] = item.schedule;
+  return entry;
+}
+
+void add_records(const autoscheduler::Records& records, const std::string& key, const std::string& target,
+                 LaunchReport& item) {
+  for (const autoscheduler::Record& record : records.trials) {
+    if (record.key != key || record.target != target) continue;
+    item.trials.push_back(record.microseconds);
+    if (record.usable() && (item.microseconds == 0 || record.microseconds < item.microseconds)) {
+      item.microseconds = record.microseconds;
+    }
+  }
+}
+
+}  // namespace
+
+std::uint64_t Report::flops() const {
+  std::uint64_t sum = 0;
+  for (const runtime::Launch& launch : plan.launches) sum += launch.flops;
+  return sum;
+}
+
+std::uint64_t Report::constant_bytes() const {
+  std::uint64_t sum = 0;
+  for (const runtime::Blob& constant : plan.constants) sum += constant->size();
+  return sum;
+}
+
+double Report::launch_microseconds() const {
+  double sum = 0;
+  for (const LaunchReport& item : launches) sum += item.microseconds;
+  return sum;
+}
+
+double Report::percentile(double share) const {
+  const double position = share * static_cast<double>(runs.size() - 1);
+  const auto below = static_cast<std::size_t>(position);
+  return std::lerp(runs[below], runs[std::min(below + 1, runs.size() - 1)], position - static_cast<double>(below));
+}
+
+Report make_report(const Build& build, Workbench& bench) {
+  Report report{build.plan};
+  if (build.schedule) report.target = bench.target();
+  for (std::size_t i = 0; i < build.plan.launches.size(); ++i) {
+    const runtime::Launch& launch = build.plan.launches[i];
+    LaunchReport item{launch, build.plan.kernels[launch.kernel], "stored"};
+    if (const int index = build.kernel_of_launch[i]; index >= 0) {
+      const autoscheduler::ScheduledKernel& kernel = build.kernels[index];
+      item.origin = kernel.tuned ? "tuned" : "default";
+      item.schedule = Schedule::from_json(kernel.task.pipeline, kernel.trace).to_cpp();
+      // A record times all the launches of its kernel together.
+      const bool is_last = i + 1 == build.plan.launches.size() || build.kernel_of_launch[i + 1] != index;
+      if (is_last) add_records(bench.records(), kernel.task.key, report.target->name, item);
+    } else if (build.schedule) {
+      item.origin = "hand";
+      item.schedule = build.schedule->to_cpp();
+    }
+    report.launches.push_back(std::move(item));
+  }
+  return report;
+}
+
+std::string tensor_text(const runtime::TensorInfo& tensor) {
+  const std::string text = runtime::shape_text(tensor.shape) + " " + runtime::type_name(tensor.type);
+  if (!tensor.quantization) return text;
+  return fmt::format("{}, scale {:.6g}, zero point {}", text, tensor.quantization->scale,
+                     tensor.quantization->zero_point);
+}
+
+std::string inspection_text(const Report& report) {
+  const runtime::Plan& plan = report.plan;
+  std::string text = fmt::format("{}, for target {}\n", plan.name, plan.target);
+  for (const auto& input : plan.inputs) text += fmt::format("input      {}: {}\n", input.name, tensor_text(input));
+  for (const runtime::ScalarInfo& scalar : plan.scalars) {
+    text += fmt::format("parameter  {}: {}, from {} to {}\n", scalar.name, runtime::type_name(scalar.type),
+                        runtime::number_text(scalar.min, scalar.type), runtime::number_text(scalar.max, scalar.type));
+  }
+  for (const auto& output : plan.outputs) text += fmt::format("output     {}: {}\n", output.name, tensor_text(output));
+  text += fmt::format("work       {} in {} of {}\n", scaled_text(report.flops(), "FLOP"),
+                      counted(std::ssize(plan.launches), "launch"), counted(std::ssize(plan.kernels), "kernel"));
+  text += fmt::format("memory     {} of constants, {} of arena\n\n", scaled_text(report.constant_bytes(), "B"),
+                      scaled_text(plan.arena_bytes, "B"));
+
+  std::vector<Row> rows{{"#", "kernel", "work", "traffic", "groups", "threads", "local", "schedule"}};
+  std::string schedules;
+  std::set<std::string> shown{""};
+  for (const LaunchReport& item : report.launches) {
+    const std::size_t index = rows.size() - 1;
+    rows.push_back({std::to_string(index), item.launch.label, scaled_text(item.launch.flops, "FLOP"),
+                    scaled_text(item.launch.bytes_moved, "B"), std::to_string(item.kernel.groups),
+                    std::to_string(item.kernel.threads), scaled_text(item.kernel.local_bytes, "B"),
+                    item.microseconds > 0 ? item.origin + ", " + time_text(item.microseconds) : item.origin});
+    if (shown.insert(item.schedule).second)
+      schedules += fmt::format("\n// {}: {}\n{}", index, item.launch.label, item.schedule);
+  }
+  return printable(text) + table_text(rows, "rlrrrrrl") + printable(schedules);
+}
+
+std::string timing_text(const Report& report) {
+  const double total = report.launch_microseconds();
+  std::vector<Row> rows{{"#", "kernel", "time", "share", "GFLOP/s", "GB/s", "groups", "threads", "schedule"}};
+  for (const LaunchReport& item : report.launches) {
+    rows.push_back({std::to_string(rows.size() - 1), item.launch.label, time_text(item.microseconds),
+                    fmt::format("{:.1f}%", 100 * item.microseconds / total),
+                    rate_text(item.launch.flops, item.microseconds),
+                    rate_text(item.launch.bytes_moved, item.microseconds), std::to_string(item.kernel.groups),
+                    std::to_string(item.kernel.threads), item.origin});
+  }
+  rows.push_back({"", "all kernels", time_text(total), "", rate_text(report.flops(), total)});
+  return table_text(rows, "rlrrrrrrl") +
+         printable(fmt::format("\n{} on {}: median {} (fastest {}, 90th percentile {}, {})\n", report.plan.name,
+                               report.device->name, time_text(report.percentile(0.5)), time_text(report.runs.front()),
+                               time_text(report.percentile(0.9)), counted(std::ssize(report.runs), "run")));
+}
+
+std::string report_json(const Report& report) {
+  const runtime::Plan& plan = report.plan;
+  Json json;
+  json["version"] = 1;
+  json["name"] = plan.name;
+  json["target"] = plan.target;
+  if (report.device) {
+    json["device"] = report.device->name;
+    json["median_us"] = report.percentile(0.5);
+    json["min_us"] = report.runs.front();
+    json["p90_us"] = report.percentile(0.9);
+    json["runs"] = report.runs.size();
+    json["kernels_us"] = report.launch_microseconds();
+  }
+  json["flops"] = report.flops();
+  json["constant_bytes"] = report.constant_bytes();
+  json["arena_bytes"] = plan.arena_bytes;
+  json["inputs"] = tensors_json(plan.inputs);
+  json["outputs"] = tensors_json(plan.outputs);
+  json["params"] = Json::array();
+  for (const runtime::ScalarInfo& scalar : plan.scalars) {
+    Json& entry = json["params"].emplace_back();
+    entry["name"] = scalar.name;
+    entry["type"] = runtime::type_name(scalar.type);
+    std::visit([&](auto value) { entry["min"] = value; }, scalar.min);
+    std::visit([&](auto value) { entry["max"] = value; }, scalar.max);
+  }
+  json["kernels"] = Json::array();
+  for (const LaunchReport& item : report.launches) json["kernels"].push_back(launch_json(item, !report.device));
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace weft::tools

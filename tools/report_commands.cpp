@@ -1,0 +1,72 @@
+#include <algorithm>
+
+#include "codegen/module.h"
+#include "dsl/error.h"
+#include "tools/report.h"
+#include "tools/terminal.h"
+
+namespace weft::tools {
+namespace {
+
+constexpr double bench_seconds = 5;
+
+int present(const Report& report, const ReportFlags& flags, std::string (&as_text)(const Report&)) {
+  fmt::print("{}", flags.json ? report_json(report) : as_text(report));
+  if (flags.html.empty()) return success;
+  write_text(flags.html, report_html(report));
+  note(fmt::format("wrote '{}'", flags.html));
+  return success;
+}
+
+}  // namespace
+
+int bench_command(const std::string& text, const CommonFlags& common, const BenchFlags& flags) {
+  const Source source = load_source(text, common.source);
+  Workbench bench(common);
+  const Workbench::Ran ran = bench.run(source, flags.inputs);
+  Report report = make_report(ran.build, bench);
+  report.device = bench.device();
+  // The many warm-ups give a GPU time to raise its clock.
+  const auto runs = static_cast<std::uint32_t>(flags.runs);
+  report.runs = bench.client().time_runs(ran.id, {1 + runs / 2, runs, bench_seconds}, patience_seconds);
+  std::ranges::sort(report.runs);
+  const std::vector<double> times =
+      bench.client().time_launches(ran.id, {.samples = 5, .budget_us = 10000}, patience_seconds);
+  for (std::size_t i = 0; i < report.launches.size(); ++i) report.launches[i].microseconds = times.at(i);
+  return present(report, flags.report, timing_text);
+}
+
+int inspect_command(const std::string& text, const CommonFlags& common, const ReportFlags& flags) {
+  const Source source = load_source(text, common.source);
+  Workbench bench(common);
+  const Build build = bench.build(source);
+  bench.note_records_used(build, false);
+  return present(make_report(build, bench), flags, inspection_text);
+}
+
+int devices_command(const DeviceAddress& address, bool json) {
+  const CommonFlags flags{.address = address};
+  const runtime::DeviceInfo chosen = Workbench(flags).device();
+  const bool one_only = !address.is_local() || (json && !address.device.empty());
+  std::vector<std::string> profiles;
+  std::string text;
+  for (const runtime::DeviceInfo& device : one_only ? std::vector{chosen} : runtime::list_devices()) {
+    const Target target = ir::target_of(device);
+    profiles.push_back(target.to_json());
+    profiles.back().erase(profiles.back().find_last_not_of('\n') + 1);
+    const char* kind = device.kind == runtime::DeviceKind::gpu   ? "GPU"
+                       : device.kind == runtime::DeviceKind::cpu ? "CPU"
+                                                                 : "other";
+    text += fmt::format("{}: {}{}\n   {} on {}, {}, driver {}\n", device.index, device.name,
+                        device.index == chosen.index ? " (default)" : "", kind, device.platform, device.version,
+                        device.driver_version);
+    text += fmt::format("   {}, {} threads in a group, {} KiB local, {} MiB global\n   target {}\n",
+                        counted(device.compute_units, "compute unit"), device.max_threads, device.local_bytes >> 10,
+                        device.global_bytes >> 20, target.name);
+  }
+  if (json) text = one_only ? profiles[0] + "\n" : "[" + join(profiles, ",\n") + "]\n";
+  fmt::print("{}", json ? text : printable(text));
+  return success;
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,125 @@
+#include "tools/source.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "codegen/library_file.h"
+#include "dsl/error.h"
+#include "dsl/ops/spec.h"
+#include "tools/terminal.h"
+
+namespace weft::tools {
+namespace {
+
+Type precision_of(const SourceFlags& flags) { return flags.precision == "f16" ? f16 : f32; }
+
+/// The flags that were given, less those that `accepted` lists.
+std::string other_flags(const SourceFlags& flags, std::string_view accepted) {
+  const std::pair<const char*, bool> given[] = {{"--precision", !flags.precision.empty()},
+                                                {"--batch", flags.batch.has_value()},
+                                                {"--shape", !flags.shapes.empty()},
+                                                {"--output", !flags.outputs.empty()},
+                                                {"--pipeline", !flags.pipeline.empty()}};
+  std::vector<std::string> names;
+  for (const auto& [name, is_given] : given) {
+    if (is_given && accepted.find(name) == accepted.npos) names.emplace_back(name);
+  }
+  return join(names, " or ");
+}
+
+void accept_only(const SourceFlags& flags, std::string_view accepted, const std::string& source) {
+  const std::string others = other_flags(flags, accepted);
+  if (!others.empty()) reject(fmt::format("'{}' takes no {}", source, others));
+}
+
+/// A kernel library passes the same flags for its models and for its other sources, so these are not errors.
+void note_ignored(const SourceFlags& flags, std::string_view accepted, const std::string& source) {
+  const std::string others = other_flags(flags, accepted);
+  if (!others.empty()) note(fmt::format("'{}' has fixed shapes and types, so {} has no effect on it", source, others));
+}
+
+std::pair<std::string, Shape> parse_shape_flag(const std::string& word) {
+  const std::size_t equals = word.rfind('=');
+  const char* const end = word.data() + word.size();
+  Shape shape;
+  for (const char* at = word.data() + std::min(equals, word.size()); at != end && *at == (shape.empty() ? '=' : 'x');) {
+    const auto [next, error] = std::from_chars(at + 1, end, shape.emplace_back());
+    if (error != std::errc() || shape.back() < 1) break;
+    if ((at = next) == end) return {word.substr(0, equals), shape};
+  }
+  reject(fmt::format("--shape takes a name and positive extents, such as image=1x3x224x224, not '{}'", word));
+}
+
+Source from_pipeline(const Pipeline& pipeline) { return {pipeline.name(), Schedule(pipeline)}; }
+
+Source from_model(const std::string& path, const SourceFlags& flags, bool keep_tensors) {
+  accept_only(flags, "--precision --batch --shape --output", path);
+  ModelOptions options{.batch = flags.batch, .outputs = flags.outputs, .keep_tensors = keep_tensors};
+  if (!flags.precision.empty()) options.precision = precision_of(flags);
+  for (const std::string& word : flags.shapes) {
+    if (!options.shapes.insert(parse_shape_flag(word)).second) reject("--shape " + word + " names its input twice");
+  }
+  Model model = load_model(path, options);
+  for (const std::string& text : model.notes) note(text);
+  Source source = from_pipeline(model.pipeline);
+  source.model = std::move(model);
+  return source;
+}
+
+std::string names_of(const std::vector<Source>& sources) {
+  std::vector<std::string> names(sources.size());
+  std::ranges::transform(sources, names.begin(), [](const Source& source) { return "'" + source.name + "'"; });
+  return join(names);
+}
+
+std::vector<Source> from_library(const std::string& path, const SourceFlags& flags) {
+  note_ignored(flags, "--pipeline", path);
+  std::vector<Source> sources;
+  try {
+    for (const codegen::LibraryEntry& entry : codegen::library_from_json(read_text(path))) {
+      sources.push_back(entry.schedule ? Source{entry.pipeline.name(), entry.schedule, true}
+                                       : from_pipeline(entry.pipeline));
+    }
+  } catch (const Error& error) {
+    Diagnostic diagnostic = error.diagnostic();
+    diagnostic.message = fmt::format("in '{}': {}", path, diagnostic.message);
+    throw Error(diagnostic);
+  }
+  if (sources.empty()) reject(fmt::format("'{}' holds no pipeline", path));
+  if (flags.pipeline.empty()) return sources;
+  const auto chosen = std::ranges::find(sources, flags.pipeline, &Source::name);
+  if (chosen == sources.end()) {
+    reject(fmt::format("'{}' has no pipeline '{}'; it has {}", path, flags.pipeline, names_of(sources)));
+  }
+  return {*chosen};
+}
+
+}  // namespace
+
+std::vector<Source> load_sources(const std::string& text, const SourceFlags& flags, bool keep_tensors) {
+  if (text.starts_with("zoo:")) {
+    accept_only(flags, "--precision --batch", text);
+    return {from_pipeline(zoo(text.substr(4), flags.batch.value_or(1), precision_of(flags)))};
+  }
+  if (text.starts_with("op:")) {
+    accept_only(flags, "--precision", text);
+    return {from_pipeline(ops::pipeline_from_spec(text.substr(3), precision_of(flags)))};
+  }
+  if (text.ends_with(".json")) return from_library(text, flags);
+  if (text.ends_with(".weft")) {
+    note_ignored(flags, "", text);
+    runtime::Plan plan = runtime::read_plan(text);
+    return {Source{.name = plan.name, .plan = plan}};
+  }
+  return {from_model(text, flags, keep_tensors)};
+}
+
+Source load_source(const std::string& text, const SourceFlags& flags, bool keep_tensors) {
+  std::vector<Source> sources = load_sources(text, flags, keep_tensors);
+  if (sources.size() > 1) {
+    reject(fmt::format("'{}' holds several pipelines; choose one with --pipeline: {}", text, names_of(sources)));
+  }
+  return std::move(sources.front());
+}
+
+}  // namespace weft::tools

@@ -1,0 +1,30 @@
+#pragma once
+
+// What a SOURCE on the command line stands for.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/plan.h"
+#include "tools/commands.h"
+#include "weft/model.h"
+#include "weft/schedule.h"
+
+namespace weft::tools {
+
+/// An operator or a network. It has either a schedule or, from a .weft file, a plan.
+struct Source {
+  std::string name;
+  std::optional<Schedule> schedule;
+  bool scheduled_by_hand = false;
+  std::optional<runtime::Plan> plan;
+  std::optional<Model> model;  // if it is from a model file
+};
+
+/// Only a .json file gives several. `keep_tensors` is as in `ModelOptions`.
+std::vector<Source> load_sources(const std::string& text, const SourceFlags& flags, bool keep_tensors = false);
+/// Asks for --pipeline if there are several.
+Source load_source(const std::string& text, const SourceFlags& flags, bool keep_tensors = false);
+
+}  // namespace weft::tools

@@ -1,0 +1,91 @@
+#include "tools/flags.h"
+
+namespace {
+
+using namespace weft::tools;
+
+void add_input_flags(CLI::App& app, InputFlags& flags) {
+  add_list(app, "--input", flags.files, "A .npy file, a PNG or a JPEG. Default: seeded random data")
+      ->type_name("[NAME=]FILE");
+  add_list(app, "--param", flags.params, "A scalar parameter. Default: the middle of its range")
+      ->type_name("NAME=VALUE");
+  const auto add_channels = [&](const char* flag, std::vector<double>& values, const char* help) {
+    app.add_option(flag, values, help)->delimiter(',')->allow_extra_args(false)->type_name("X[,Y,Z]");
+  };
+  add_channels("--mean", flags.photo.mean, "Subtract this from a photo's bytes");
+  add_channels("--std", flags.photo.std, "Then divide them by this");
+  app.add_flag("--bgr", flags.photo.bgr, "Put a photo's blue channel first");
+  app.add_option("--seed", flags.seed, "Of the random data")->type_name("N");
+}
+
+void add_report_flags(CLI::App& app, ReportFlags& flags) {
+  app.add_flag("--json", flags.json, "Print JSON");
+  app.add_option("--html", flags.html, "Also write a report as one page")->type_name("FILE");
+}
+
+void add_run_flags(CLI::App& app, RunFlags& flags) {
+  add_input_flags(app, flags.inputs);
+  app.add_option("--output-dir", flags.output_dir, "Write output_0.npy and so on")->type_name("DIR");
+  app.add_option("--top", flags.top, "Print the highest classes")->check(positive())->type_name("K");
+  app.add_option("--labels", flags.labels, "The names of the classes, one on each line")->type_name("FILE");
+  app.add_flag("--check", flags.check, "Compare every kernel with the reference evaluator");
+  app.add_option("--dump-tensors", flags.dump_dir, "Keep every operator's output")->type_name("DIR");
+}
+
+void add_compile_flags(CLI::App& app, CompileFlags& flags) {
+  auto* plan = app.add_option("-o", flags.plan, "Write a plan")->type_name("FILE.weft");
+  auto* library = app.add_option("--library", flags.library, "Write a header and an archive")->type_name("DIR");
+  library->excludes(plan);
+  app.add_option("--name", flags.name, "Of the library. Default: its first function's")->needs(library);
+  app.add_option("--host", flags.host, "The machine that links the library")->needs(library)->type_name("TRIPLE");
+  app.add_option("--emit-cl", flags.cl_dir, "Write the kernels as .cl files")->type_name("DIR");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  CLI::App app("Compiles and runs tensor programs on OpenCL devices. To tune them, see autosched.", "weft");
+  app.require_subcommand(0, 1);
+  CLI::App* run = app.add_subcommand("run", "Run once");
+  CLI::App* bench = app.add_subcommand("bench", "Measure the latency, and the time of each kernel");
+  CLI::App* compile = app.add_subcommand("compile", "Write a plan or a kernel library");
+  CLI::App* inspect = app.add_subcommand("inspect", "Show the inputs, outputs, kernels, schedules and memory");
+  CLI::App* devices = app.add_subcommand("devices", "List the OpenCL devices");
+
+  std::string source;
+  std::vector<std::string> sources;
+  CommonFlags common;
+  RunFlags run_flags;
+  BenchFlags bench_flags;
+  CompileFlags compile_flags;
+  ReportFlags report_flags;
+  for (CLI::App* command : {run, bench, inspect}) command->add_option("SOURCE", source, source_help)->required();
+  compile->add_option("SOURCE", sources, source_help + std::string(".\nA library takes several, each as [NAME=]SOURCE"))
+      ->required();
+  add_run_flags(*run, run_flags);
+  add_report_flags(*bench, bench_flags.report);
+  bench->add_option("--runs", bench_flags.runs, "At most this many timed runs, in about 5 s")
+      ->capture_default_str()
+      ->check(positive())
+      ->type_name("N");
+  add_input_flags(*bench, bench_flags.inputs);
+  add_compile_flags(*compile, compile_flags);
+  add_report_flags(*inspect, report_flags);
+  for (CLI::App* command : {run, bench, compile, inspect}) {
+    command->add_option("--schedules", common.schedules, "Tuning records, from autosched")->type_name("FILE");
+    command->add_flag("--strict", common.strict, "Fail if a kernel has no record");
+    add_common_flags(*command, common);
+  }
+  devices->add_flag("--json", report_flags.json, "Print profiles that --target loads");
+  add_device_flags(*devices, common.address);
+
+  return run_program(app, argc, argv, [&]() -> int {
+    if (*run) return run_command(source, common, run_flags);
+    if (*bench) return bench_command(source, common, bench_flags);
+    if (*compile) return compile_command(sources, common, compile_flags);
+    if (*inspect) return inspect_command(source, common, report_flags);
+    if (*devices) return devices_command(common.address, report_flags.json);
+    std::fputs(app.help().c_str(), stderr);
+    return bad_input;
+  });
+}
