@@ -3,7 +3,7 @@
 #   [MODELS [name=]file...]    .tflite, .onnx or .weft files, or zoo:NAME
 #   [TARGET name|file.json]    the device's profile; the default, opencl, runs anywhere
 #   [SCHEDULES file.jsonl]     tuning records, which need not exist yet; by default NAME.jsonl in the build folder
-#   [OPTIONS flag...]          for both weft compile and autosched, such as --precision f16
+#   [OPTIONS flag...]          for both weft compile and autosched, such as --precision f16 or --output TENSOR
 #   [TUNE_OPTIONS flag...])    for autosched alone, such as --time 5m or --remote COMMAND
 #
 # Defines the library NAME, with the header NAME.h, and the target NAME_tune, which adds to the records.
@@ -56,7 +56,13 @@ function(_weft_host_triple result)
   set(${result} ${triple} PARENT_SCOPE)
 endfunction()
 
-# Builds arg_SOURCES into a program, and has it write their pipelines to `json`. Reads its caller's variables.
+# A command that depends on the remaining arguments, and on its own text, which Make would not notice changing.
+function(_weft_add_step step comment outputs command)
+  file(CONFIGURE OUTPUT ${folder}/${step}.txt CONTENT "@command@" @ONLY)
+  add_custom_command(OUTPUT ${outputs} COMMAND ${command} DEPENDS ${ARGN} ${folder}/${step}.txt COMMENT ${comment} VERBATIM)
+endfunction()
+
+# Builds arg_SOURCES into a program, which writes their pipelines and the models' to `json`. Reads its caller's variables.
 function(_weft_export_pipelines json)
   set(generator ${name}_generator)
   if(host_prefix)
@@ -76,9 +82,25 @@ function(_weft_export_pipelines json)
     set_target_properties(${generator} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${folder})
     set(program $<TARGET_FILE:${generator}>)
   endif()
-  add_custom_command(OUTPUT ${json} COMMAND ${program} ${json} ${arg_TARGET}
-                     DEPENDS ${generator} ${program} ${profile} ${folder}/command.txt
-                     COMMENT "Exporting the pipelines of ${name}" VERBATIM)
+
+  # The options that shape a model are spent here.
+  set(command ${program} ${json} ${models} --target ${arg_TARGET})
+  set(other_options)
+  while(NOT "${arg_OPTIONS}" STREQUAL "")
+    list(POP_FRONT arg_OPTIONS option)
+    if(option MATCHES "^--(precision|batch|shape|output)$")
+      list(POP_FRONT arg_OPTIONS value)
+      list(APPEND command ${option} ${value})
+    elseif(option MATCHES "^--(precision|batch|shape|output)=")
+      list(APPEND command ${option})
+    else()
+      list(APPEND other_options ${option})
+    endif()
+  endwhile()
+  set(arg_OPTIONS "${other_options}" PARENT_SCOPE)
+
+  _weft_add_step(export "Exporting the pipelines of ${name}" "${json}" "${command}"
+                 ${generator} ${program} ${profile} ${model_files})
   # The library and its tuning both need the file, and Make would let them race to write it.
   add_custom_target(${name}_pipelines DEPENDS ${json})
 endfunction()
@@ -112,31 +134,34 @@ function(weft_add_kernel_library name)
     set(profile ${arg_TARGET})
   endif()
 
-  # What the tools are given, without and with the functions' names, and the files and targets behind it.
-  set(sources)
-  set(named_sources)
+  # Each as [name=]source. A plan is past tuning, and no definition can change it.
+  set(models)
+  set(model_files)
+  set(plans)
   set(files ${profile})
-  set(targets ${host_target})
-  if(arg_SOURCES)
-    _weft_export_pipelines(${folder}/${name}.json)
-    foreach(list sources named_sources files)
-      list(APPEND ${list} ${folder}/${name}.json)
-    endforeach()
-    list(APPEND targets ${name}_pipelines)
-  endif()
   foreach(model IN LISTS arg_MODELS)
     string(REGEX MATCH "^([A-Za-z0-9_]+=)?(.*)" model ${model})
     set(label "${CMAKE_MATCH_1}")
     set(model "${CMAKE_MATCH_2}")
     if(NOT model MATCHES "^(zoo|op):")
       cmake_path(ABSOLUTE_PATH model NORMALIZE)
-      list(APPEND files ${model})
+      list(APPEND model_files ${model})
     endif()
-    list(APPEND named_sources ${label}${model})
-    if(NOT model MATCHES "\\.weft$") # a plan is past tuning
-      list(APPEND sources ${model})
+    if(model MATCHES "\\.weft$")
+      list(APPEND plans ${label}${model})
+    else()
+      list(APPEND models ${label}${model})
     endif()
   endforeach()
+
+  set(targets ${host_target})
+  if(arg_SOURCES)
+    # The sources may define operators for the models, so those too are read there, and the tools see only the export.
+    _weft_export_pipelines(${folder}/${name}.json)
+    set(models ${folder}/${name}.json)
+    list(APPEND files ${models})
+    list(APPEND targets ${name}_pipelines)
+  endif()
 
   if(NOT arg_SCHEDULES)
     set(arg_SCHEDULES ${CMAKE_CURRENT_BINARY_DIR}/${name}.jsonl)
@@ -155,12 +180,10 @@ function(weft_add_kernel_library name)
   _weft_host_triple(triple)
   set(archive ${folder}/library/lib${name}.a)
   set(outputs ${archive} ${folder}/library/${name}.h)
-  set(command ${weft} compile ${named_sources} --library ${folder}/library --name ${name} --host ${triple}
+  set(command ${weft} compile ${models} ${plans} --library ${folder}/library --name ${name} --host ${triple}
               --target ${arg_TARGET} ${records_flag} ${arg_OPTIONS})
-  # Make does not notice a changed command by itself.
-  file(CONFIGURE OUTPUT ${folder}/command.txt CONTENT "@command@" @ONLY)
-  add_custom_command(OUTPUT ${outputs} COMMAND ${command} DEPENDS ${weft} ${files} ${records} ${folder}/command.txt
-                     COMMENT "Compiling the kernel library ${name}" VERBATIM)
+  _weft_add_step(compile "Compiling the kernel library ${name}" "${outputs}" "${command}"
+                 ${weft} ${files} ${model_files} ${records})
   add_custom_target(${name}_compile ALL DEPENDS ${outputs})
 
   add_library(${name} STATIC IMPORTED GLOBAL)
@@ -170,7 +193,8 @@ function(weft_add_kernel_library name)
 
   set(tuning)
   list(FILTER sources EXCLUDE REGEX "\\.weft$") # already compiled
-  foreach(source IN LISTS sources)
+  list(TRANSFORM models REPLACE "^[A-Za-z0-9_]+=" "")
+  foreach(source IN LISTS models)
     list(APPEND tuning COMMAND ${autosched} ${source} -o ${arg_SCHEDULES} --target ${arg_TARGET} ${arg_OPTIONS}
                                ${arg_TUNE_OPTIONS})
   endforeach()

@@ -2,29 +2,43 @@
 
 #include <nlohmann/json.hpp>
 
+#include "dsl/error.h"
+
+namespace weft::runtime {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quantization, scale, zero_point)
+}
+
 namespace weft::codegen {
+
+using nlohmann::json;
 
 std::string library_to_json(const std::vector<LibraryEntry>& entries) {
   std::vector<Pipeline> pipelines;
-  nlohmann::json schedules = nlohmann::json::object();
-  for (const LibraryEntry& entry : entries) {
-    pipelines.push_back(entry.pipeline);
-    if (entry.schedule) schedules[entry.pipeline.name()] = nlohmann::json::parse(entry.schedule->to_json());
+  pipelines.reserve(entries.size());
+  for (const LibraryEntry& entry : entries) pipelines.push_back(entry.pipeline);
+  json file = json::parse(to_json(pipelines));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    json& stored = file["pipelines"][i];
+    if (entries[i].schedule) stored["schedule"] = json::parse(entries[i].schedule->to_json());
+    if (!entries[i].quantization.empty()) stored["quantization"] = entries[i].quantization;
   }
-  nlohmann::json file = nlohmann::json::parse(to_json(pipelines));
-  file["schedules"] = std::move(schedules);
-  return file.dump();
+  return file.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
-std::vector<LibraryEntry> library_from_json(std::string_view json) {
+std::vector<LibraryEntry> library_from_json(std::string_view text) {
   // First, as it words the errors for a file that is not ours.
-  const std::vector<Pipeline> pipelines = pipelines_from_json(json);
-  const nlohmann::json schedules = nlohmann::json::parse(json).value("schedules", nlohmann::json::object());
+  const std::vector<Pipeline> pipelines = pipelines_from_json(text);
+  const json file = json::parse(text);
   std::vector<LibraryEntry> entries;
   for (const Pipeline& pipeline : pipelines) {
-    entries.push_back({pipeline});
-    const auto trace = schedules.find(pipeline.name());
-    if (trace != schedules.end()) entries.back().schedule = Schedule::from_json(pipeline, trace->dump());
+    const json& stored = file["pipelines"][entries.size()];
+    LibraryEntry& entry = entries.emplace_back(LibraryEntry{pipeline});
+    if (stored.contains("schedule")) entry.schedule = Schedule::from_json(pipeline, stored["schedule"].dump());
+    try {
+      entry.quantization = stored.value("quantization", Quantizations{});
+    } catch (const json::exception& error) {
+      fail("bad-file", {}, fmt::format("cannot read the quantization of '{}': {}", pipeline.name(), error.what()));
+    }
   }
   return entries;
 }

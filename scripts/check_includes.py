@@ -23,7 +23,7 @@ PUBLIC_HEADERS = {
     "compile": "codegen",
     "autoschedule": "autoscheduler",
     "model": "models",
-    "library": "codegen",
+    "library": "tools",
     "model": "models",
     "weft": "tools",
 }

@@ -42,13 +42,6 @@ Target read_target(const std::string& path, const std::function<runtime::DeviceI
   reject(fmt::format("'{}' lists {} profiles, and none is the device's own, '{}'", path, json.size(), name));
 }
 
-void copy_quantization(const std::vector<TensorInfo>& from, std::vector<runtime::TensorInfo>& to) {
-  for (std::size_t i = 0; i < to.size(); ++i) {
-    const Quantization& quantization = from[i].quantization;
-    if (quantization.scales.size() == 1) to[i].quantization = {quantization.scales[0], quantization.zero_points[0]};
-  }
-}
-
 /// A launch that computes no kernel's output is a first step of the next kernel, as after an `rfactor`.
 std::vector<int> match_launches(const std::vector<Tensor>& roots,
                                 const std::vector<autoscheduler::ScheduledKernel>& kernels) {
@@ -126,9 +119,10 @@ Build Workbench::build(const Source& source) {
   build.plan = module.state().plan;
   build.plan.name = source.name;
   build.kernel_of_launch = match_launches(module.state().roots, build.kernels);
-  if (source.model) {
-    copy_quantization(source.model->inputs, build.plan.inputs);
-    copy_quantization(source.model->outputs, build.plan.outputs);
+  for (auto* tensors : {&build.plan.inputs, &build.plan.outputs}) {
+    for (runtime::TensorInfo& tensor : *tensors) {
+      if (source.quantization.contains(tensor.name)) tensor.quantization = source.quantization.at(tensor.name);
+    }
   }
   return build;
 }

@@ -4,11 +4,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "weft/autoschedule.h"
+#include "weft/model.h"
 
 namespace weft::tools {
 
@@ -23,6 +25,7 @@ struct SourceFlags {
   std::vector<std::string> shapes;  // NAME=1x3x224x224
   std::vector<std::string> outputs;
   std::string pipeline;
+  std::map<std::string, CustomOperator> custom_operators;  // from a kernel library's sources
 };
 
 struct CommonFlags {

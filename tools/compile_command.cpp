@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include "codegen/llvm/kernel_library.h"
 #include "runtime/files.h"
 #include "tools/build.h"
@@ -7,16 +5,6 @@
 
 namespace weft::tools {
 namespace {
-
-/// Of "[NAME=]SOURCE".
-std::vector<Source> load_named(const std::string& word, const SourceFlags& flags) {
-  const std::string name = word.substr(0, word.find('='));
-  const bool is_named = name != word && !name.empty() && name == file_name(name) && access(word.c_str(), F_OK) != 0;
-  if (!is_named) return load_sources(word, flags);
-  Source source = load_source(word.substr(name.size() + 1), flags);
-  source.name = name;
-  return {source};
-}
 
 void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& root) {
   for (const runtime::Plan& plan : plans) {

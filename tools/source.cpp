@@ -1,9 +1,10 @@
 #include "tools/source.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <charconv>
 
-#include "codegen/library_file.h"
 #include "dsl/error.h"
 #include "dsl/ops/spec.h"
 #include "tools/terminal.h"
@@ -52,9 +53,16 @@ std::pair<std::string, Shape> parse_shape_flag(const std::string& word) {
 
 Source from_pipeline(const Pipeline& pipeline) { return {pipeline.name(), Schedule(pipeline)}; }
 
+void add_quantization(const std::vector<Tensor>& tensors, const std::vector<TensorInfo>& infos, Source& source) {
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Quantization& given = infos[i].quantization;
+    if (given.scales.size() == 1) source.quantization[tensors[i].name()] = {given.scales[0], given.zero_points[0]};
+  }
+}
+
 Source from_model(const std::string& path, const SourceFlags& flags, bool keep_tensors) {
   accept_only(flags, "--precision --batch --shape --output", path);
-  ModelOptions options{.batch = flags.batch, .outputs = flags.outputs, .keep_tensors = keep_tensors};
+  ModelOptions options{.batch = flags.batch, .outputs = flags.outputs, .keep_tensors = keep_tensors, .custom_operators = flags.custom_operators};
   if (!flags.precision.empty()) options.precision = precision_of(flags);
   for (const std::string& word : flags.shapes) {
     if (!options.shapes.insert(parse_shape_flag(word)).second) reject("--shape " + word + " names its input twice");
@@ -62,6 +70,8 @@ Source from_model(const std::string& path, const SourceFlags& flags, bool keep_t
   Model model = load_model(path, options);
   for (const std::string& text : model.notes) note(text);
   Source source = from_pipeline(model.pipeline);
+  add_quantization(model.pipeline.inputs(), model.inputs, source);
+  add_quantization(model.pipeline.outputs(), model.outputs, source);
   source.model = std::move(model);
   return source;
 }
@@ -79,6 +89,7 @@ std::vector<Source> from_library(const std::string& path, const SourceFlags& fla
     for (const codegen::LibraryEntry& entry : codegen::library_from_json(read_text(path))) {
       sources.push_back(entry.schedule ? Source{entry.pipeline.name(), entry.schedule, true}
                                        : from_pipeline(entry.pipeline));
+      sources.back().quantization = entry.quantization;
     }
   } catch (const Error& error) {
     Diagnostic diagnostic = error.diagnostic();
@@ -120,6 +131,15 @@ Source load_source(const std::string& text, const SourceFlags& flags, bool keep_
     reject(fmt::format("'{}' holds several pipelines; choose one with --pipeline: {}", text, names_of(sources)));
   }
   return std::move(sources.front());
+}
+
+std::vector<Source> load_named(const std::string& word, const SourceFlags& flags) {
+  const std::string name = word.substr(0, word.find('='));
+  const bool is_named = name != word && !name.empty() && name == file_name(name) && access(word.c_str(), F_OK) != 0;
+  if (!is_named) return load_sources(word, flags);
+  Source source = load_source(word.substr(name.size() + 1), flags);
+  source.name = name;
+  return {source};
 }
 
 }  // namespace weft::tools

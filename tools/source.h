@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/library_file.h"
 #include "runtime/plan.h"
 #include "tools/commands.h"
 #include "weft/model.h"
@@ -19,11 +20,14 @@ struct Source {
   std::optional<Schedule> schedule;
   bool scheduled_by_hand = false;
   std::optional<runtime::Plan> plan;
+  codegen::Quantizations quantization;
   std::optional<Model> model;  // if it is from a model file
 };
 
 /// Only a .json file gives several. `keep_tensors` is as in `ModelOptions`.
 std::vector<Source> load_sources(const std::string& text, const SourceFlags& flags, bool keep_tensors = false);
+/// The same for "[NAME=]SOURCE".
+std::vector<Source> load_named(const std::string& word, const SourceFlags& flags);
 /// Asks for --pipeline if there are several.
 Source load_source(const std::string& text, const SourceFlags& flags, bool keep_tensors = false);
 

@@ -4,7 +4,8 @@ target_link_libraries(weft_llvm PUBLIC weft_runtime PRIVATE fmt::fmt)
 
 if(WEFT_WITH_LLVM)
   # Not find_package(LLVM), which looks for a dozen packages that the shared library does not need from us.
-  find_library(WEFT_LLVM_LIBRARY NAMES LLVM-19 HINTS /usr/lib/llvm-19/lib)
+  # The versioned name first, so that users of the installed libraries need only LLVM's run-time package.
+  find_library(WEFT_LLVM_LIBRARY NAMES libLLVM.so.19.1 LLVM-19 HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE} /usr/lib/llvm-19/lib)
   find_path(WEFT_LLVM_INCLUDE_DIR llvm-c/Core.h HINTS /usr/lib/llvm-19/include)
   if(NOT WEFT_LLVM_LIBRARY OR NOT WEFT_LLVM_INCLUDE_DIR)
     message(FATAL_ERROR "Host stubs need LLVM 19: install llvm-19-dev, or configure with -DWEFT_WITH_LLVM=OFF")
@@ -14,10 +15,4 @@ if(WEFT_WITH_LLVM)
   target_link_libraries(weft_llvm PRIVATE ${WEFT_LLVM_LIBRARY})
 else()
   target_sources(weft_llvm PRIVATE no_host_stubs.cpp)
-endif()
-
-if(TARGET weft_codegen)
-  target_sources(weft_codegen PRIVATE ../library_file.cpp)
-  target_link_libraries(weft_codegen PRIVATE nlohmann_json::nlohmann_json)
-  add_subdirectory(../generator generator)
 endif()

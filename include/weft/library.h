@@ -2,6 +2,9 @@
 
 // How the SOURCES of weft_add_kernel_library say what the library holds. See docs/deployment.md.
 
+#include <string>
+
+#include "weft/model.h"
 #include "weft/schedule.h"
 #include "weft/target.h"
 
@@ -16,6 +19,8 @@ class Library {
   virtual void add(const Pipeline& pipeline, Location where = Location::current()) = 0;
   /// Adds a pipeline with your own schedule, which is used as it is and never tuned.
   virtual void add(const Schedule& schedule, Location where = Location::current()) = 0;
+  /// Defines an operator for the library's MODELS, as in `ModelOptions::custom_operators`.
+  virtual void define_operator(std::string name, CustomOperator definition) = 0;
 
  protected:
   ~Library() = default;

@@ -111,6 +111,20 @@ TEST_F(Package, ABadHandScheduleFailsTheBuildAtItsLine) {
   EXPECT_THAT(result.output, ContainsRegex("kernels.cpp:[0-9]+: error: .*'ramp'.*unbound-stage"));
 }
 
+TEST_F(Package, OperatorsFromSourcesReachTheModelsWhichKeepTheirQuantisation) {
+  const char* models = std::getenv("WEFT_MODELS_DIR");
+  if (!models || !*models) GTEST_SKIP() << "needs WEFT_MODELS_DIR";
+  copy_project("tests/library/project");
+  succeeds("cp " + shell_word(models) + "/mnist/model.onnx " + shell_word(models) + "/kws_dscnn_int8/model.tflite project");
+  succeeds("sed -i 's/product=[^ ]*/digits=model.onnx words=model.tflite OPTIONS --batch 2/' project/CMakeLists.txt");
+  configure_with_installed("-G Ninja");
+  build();
+  EXPECT_THAT(succeeds("cat build/small_weft/library/small.h"),
+              AllOf(HasSubstr("small_words("), HasSubstr("2x12 int8, scale 0.00390625, zero point -128")));
+  EXPECT_THAT(succeeds("prefix/bin/weft inspect build/small_weft/small.json --pipeline digits --target opencl --json"),
+              HasSubstr("own_relu"));
+}
+
 TEST_F(Package, ACrossBuildRunsItsGeneratorHereAndItsKernelsOnArm) {
   if (!arm32.is_installed()) GTEST_SKIP() << arm32.needs();
   copy_project("tests/library/project");

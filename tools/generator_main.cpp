@@ -1,0 +1,76 @@
+// With a kernel library's SOURCES, this makes the program that exports their pipelines, and those of its MODELS.
+
+#include "dsl/error.h"
+#include "tools/build.h"
+#include "tools/flags.h"
+#include "tools/terminal.h"
+#include "weft/compile.h"
+#include "weft/library.h"
+
+namespace weft::tools {
+namespace {
+
+class ExportedLibrary final : public Library {
+ public:
+  explicit ExportedLibrary(const CommonFlags& flags) : target_(Workbench(flags).target()), flags_(flags.source) {}
+
+  const Target& target() const override { return target_; }
+
+  void add(const Pipeline& pipeline, Location where) override {
+    for (const codegen::LibraryEntry& entry : entries_) {
+      if (entry.pipeline.name() != pipeline.name()) continue;
+      fail("duplicate-name", where, fmt::format("the library already has a pipeline called '{}'", pipeline.name()));
+    }
+    entries_.push_back({pipeline});
+  }
+
+  void add(const Schedule& schedule, Location where) override {
+    // Only for the diagnostics: the file keeps no source lines, so an error found later could name none.
+    compile(schedule, target_);
+    add(schedule.pipeline(), where);
+    entries_.back().schedule = schedule;
+  }
+
+  void define_operator(std::string name, CustomOperator definition) override {
+    flags_.custom_operators[std::move(name)] = std::move(definition);
+  }
+
+  void add_model(const std::string& word) {
+    for (const Source& source : load_named(word, flags_)) {
+      const Pipeline& loaded = source.schedule.value().pipeline();
+      const Pipeline named{source.name, loaded.inputs(), loaded.outputs(), loaded.params()};
+      entries_.push_back({named, source.scheduled_by_hand ? source.schedule : std::nullopt, source.quantization});
+    }
+  }
+
+  void write(const std::string& path) const {
+    if (entries_.empty()) fail("empty-library", {}, "weft_define_library added no pipeline");
+    write_text(path, codegen::library_to_json(entries_));
+  }
+
+ private:
+  Target target_;
+  SourceFlags flags_;
+  std::vector<codegen::LibraryEntry> entries_;
+};
+
+}  // namespace
+}  // namespace weft::tools
+
+int main(int argc, char** argv) {
+  using namespace weft::tools;
+  CLI::App app{"Exports a kernel library's pipelines", "generator"};
+  std::string path;
+  std::vector<std::string> models;
+  CommonFlags flags{.target = "opencl"};
+  app.add_option("FILE.json", path)->required();
+  app.add_option("MODEL", models);
+  add_common_flags(app, flags);
+  return run_program(app, argc, argv, [&] {
+    ExportedLibrary library(flags);
+    weft_define_library(library);
+    for (const std::string& word : models) library.add_model(word);
+    library.write(path);
+    return success;
+  });
+}
