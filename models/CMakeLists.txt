@@ -17,7 +17,4 @@ target_compile_definitions(weft_models PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)
 # Tables and coordinates must round as the formats' own runtimes round them.
 target_compile_options(weft_models PRIVATE -ffp-contract=off)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/onnx/CMakeLists.txt)
-  add_subdirectory(onnx)
-  set_property(SOURCE model.cpp APPEND PROPERTY COMPILE_DEFINITIONS WEFT_HAS_ONNX)
-endif()
+add_subdirectory(onnx)

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "dsl/ops/support.h"
+#include "dsl/simplify.h"
 #include "dsl/traverse.h"
 #include "models/passes.h"
 
@@ -59,15 +60,36 @@ Order transposition_of(const Tensor& stage) {
   return permute(body->tensor.shape(), order) == stage.shape() && order != identity(order.size()) ? order : Order{};
 }
 
-// Whether each index of `load` depends on no axis of `stage` but the one at its own position.
+// Whether `load` suits a source in the layout of `stage`: each index follows the axis at its own position. It may
+// depend on others too, as in a depth-to-space, but a reshape is free only in the layout that it was written for.
 bool is_aligned(const Tensor& stage, const Expr& load) {
   if (load->args.size() != stage.rank()) return false;
+  bool mixes = false;
   for (int d = 0; d < stage.rank(); ++d) {
-    for (int other = 0; other < stage.rank(); ++other) {
-      if (other != d && ir::uses(load->args[d], stage.axes()[other])) return false;
-    }
+    const auto is_used = [&](const Axis& axis) { return ir::uses(load->args[d], axis); };
+    const auto used = std::ranges::count_if(stage.axes(), is_used);
+    if (used > 0 && !is_used(stage.axes()[d])) return false;
+    mixes |= used > 1;
   }
-  return true;
+  const auto position = [](const std::vector<Expr>& index, const Shape& shape) {
+    return ir::simplify(ir::flat_index(index, shape));
+  };
+  return !mixes ||
+         !ir::equal(position(load->args, load->tensor.shape()), position(ir::as_exprs(stage.axes()), stage.shape()));
+}
+
+// A shuffle of channels or pixels is written as a reshape to more dimensions, a transposition and a reshape back. As
+// one read, it works in any layout.
+Expr as_one_read(const Tensor& stage) {
+  const auto is_wider_read = [&](const Tensor& t) {
+    return ir::is_stage(t) && t->body->op == Op::load && t.rank() > stage.rank();
+  };
+  Expr read = stage->body;
+  int steps = 0;
+  for (; steps < 2 && read->op == Op::load && is_wider_read(read->tensor); ++steps) {
+    read = ir::simplify(ir::instantiate(read->tensor->body, read->tensor.axes(), read->args));
+  }
+  return steps == 2 && read->op == Op::load && is_aligned(stage, read) ? read : stage->body;
 }
 
 class LayoutAssigner {
@@ -134,7 +156,7 @@ class LayoutAssigner {
 
   std::vector<Expr> loads_of(const Tensor& stage) const {
     std::vector<Expr> loads;
-    ir::visit(stage->body, [&](const Expr& e) {
+    ir::visit(as_one_read(stage), [&](const Expr& e) {
       if (e->op == Op::load && !fixed_.contains(e->tensor.node())) loads.push_back(e);
       return e->has_load;
     });
@@ -243,7 +265,7 @@ class LayoutAssigner {
   std::vector<Tensor> rebuild() {
     for (const Tensor& stage : stages_) {
       if (!is_computed(stage)) continue;
-      Expr body = ir::rewrite(stage->body, [&](const Expr& e) {
+      Expr body = ir::rewrite(as_one_read(stage), [&](const Expr& e) {
         return e->op == Op::load && !fixed_.contains(e->tensor.node()) ? reroute(read_of(stage, e), e) : e;
       });
       const Order order = stored_order(stage);

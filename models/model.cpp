@@ -192,14 +192,8 @@ Model load_model(const std::string& path, const ModelOptions& options) {
     fail("bad-option", {}, fmt::format("the batch is at least 1, not {}", *options.batch));
   const std::string file = path.substr(path.find_last_of('/') + 1);
   const std::string name = file.substr(0, file.find_last_of('.'));
-#ifdef WEFT_HAS_ONNX
-  if (!path.ends_with(".tflite") && !models::has_tflite_identifier(path)) {
-    return models::build_model(name, models::import_onnx(path, options), options);
-  }
-#else
-  (void)models::has_tflite_identifier;
-#endif
-  return models::build_model(name, models::import_tflite(path, options), options);
+  const bool is_tflite = path.ends_with(".tflite") || models::has_tflite_identifier(path);
+  return models::build_model(name, (is_tflite ? models::import_tflite : models::import_onnx)(path, options), options);
 }
 
 }  // namespace weft

@@ -35,6 +35,12 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
+# python_environment FOLDER REQUIREMENTS: makes FOLDER a virtual environment with those packages, unless it is one.
+python_environment() {
+  cmp -s "$2" "$1/installed" && return
+  python3 -m venv "$1" && "$1/bin/pip" install -q --disable-pip-version-check -r "$2" && cp "$2" "$1/installed"
+}
+
 # configure FLAG...: configures the build folder. One that exists keeps its generator and its other settings.
 configure() {
   local first_time=() more

@@ -1,8 +1,9 @@
-// Convolutions and matrix products.
+// Convolutions, and their transposes.
 
 #include <algorithm>
 
 #include "dsl/ops/movement.h"
+#include "dsl/ops/product.h"
 #include "dsl/ops/support.h"
 #include "dsl/ops/window.h"
 
@@ -10,19 +11,8 @@ namespace weft {
 namespace {
 
 using ops::refuse;
-
-void require_product(const std::string& name, const Tensor& a, const Tensor& b, const Location& where) {
-  if (a.type() == b.type() ? a.type() == boolean : !is_integer(a.type()) || !is_integer(b.type())) {
-    refuse(name, fmt::format("cannot multiply {} by {}", to_string(a.type()), to_string(b.type())), where);
-  }
-}
-
-// One term of a sum of products.
-Expr term(const Expr& x, const Expr& weight, std::int64_t zero_point = 0, Type least = i32) {
-  if (is_float(x.type())) return x * weight;
-  const Type type = bits_of(x.type()) >= 32 ? x.type() : least;
-  return (zero_point == 0 ? cast(type, x) : cast(type, x) - zero_point) * cast(type, weight);
-}
+using ops::require_product;
+using ops::term;
 
 Type least_sum_type(const Tensor& input) { return input.type() == i16 ? i64 : i32; }
 
@@ -118,50 +108,144 @@ Filter channels_last_filter(const Tensor& filter) {
   return {filter, {shape.begin(), shape.end() - 2}, shape.end()[-2], shape.back(), at};
 }
 
-// One dimension of a transposed convolution. Before it is cropped, output `row * stride + phase` sums `taps` inputs,
-// `step` apart, which end at input `row`.
+// Some stride phases of one dimension of a transposed convolution. Before any padding is cropped, output
+// `row * stride + phase` sums `taps` inputs, `step` apart, which end at input `row`.
 struct Phases {
-  std::int64_t size, stride, dilation;
-  std::int64_t taps, step;
-  std::int64_t extent;  // of the output
+  std::int64_t first_phase, phases;
   std::int64_t first_row, rows;
-  std::int64_t crop;  // of the first row
+  std::int64_t taps;
 };
 
-Phases phases_of(const std::string& name, std::int64_t input, std::int64_t size, const Window& w, std::size_t d,
-                 const Location& where) {
-  Phases p{size, w.stride[d], w.dilation[d]};
-  const std::int64_t span = (size - 1) * p.dilation + 1;
-  p.taps = p.stride == 1 ? size : ceil_div(span, p.stride);
-  p.step = p.stride == 1 ? p.dilation : 1;
-  p.extent = (input - 1) * p.stride + span - w.before[d] - w.after[d];
-  if (p.extent < 1 || p.extent > INT32_MAX)
-    refuse(name, fmt::format("would have an output extent of {}", p.extent), where);
-  p.first_row = floor_div(w.before[d], p.stride);
-  p.crop = w.before[d] - p.first_row * p.stride;
-  p.rows = ceil_div(p.crop + p.extent, p.stride);
-  return p;
-}
+// One dimension of a transposed convolution.
+struct Spread {
+  std::int64_t size, stride, dilation, before;
+  std::int64_t extent;  // of the output
 
-// The stage (taps..., c, phases..., f), with zero where a phase has fewer taps than the others.
-Tensor filter_by_phase(const std::string& name, const Filter& filter, const std::vector<Phases>& phases) {
-  Shape shape;
-  for (const Phases& p : phases) shape.push_back(p.taps);
-  shape.push_back(filter.channels);
-  for (const Phases& p : phases) shape.push_back(p.stride);
-  shape.push_back(filter.filters);
-  return ops::generate(name, shape, [&](const std::vector<Expr>& index) {
-    std::vector<Expr> taps;
-    Expr exists = true;
-    for (std::size_t d = 0; d < phases.size(); ++d) {
-      const Phases& p = phases[d];
-      const Expr offset = (p.taps - 1 - index[d]) * (p.step * p.stride) + index[phases.size() + 1 + d];
-      taps.push_back(offset / p.dilation);
-      exists = exists && offset % p.dilation == 0 && taps.back() < p.size;
+  std::int64_t span() const { return (size - 1) * dilation + 1; }
+  std::int64_t step() const { return stride == 1 ? dilation : 1; }
+  std::int64_t taps(std::int64_t phase) const {
+    return stride == 1 ? size : std::max<std::int64_t>(ceil_div(span() - phase, stride), 1);
+  }
+
+  // All phases at once. Each has the taps of the longest, and the rows start before the output does.
+  Phases together() const {
+    return {0, stride, floor_div(before, stride), ceil_div(floor_mod(before, stride) + extent, stride), taps(0)};
+  }
+  // Only the phase of output `position`, which is below the stride.
+  Phases alone(std::int64_t position) const {
+    const std::int64_t phase = floor_mod(before + position, stride);
+    return {phase, 1, floor_div(before + position, stride), ceil_div(extent, stride), taps(phase)};
+  }
+};
+
+// A transposed convolution, as ordinary ones with the axes (n, row, phase, row, phase, ..., f).
+struct PhasedConvolution {
+  const Tensor& input;
+  const Filter& filter;
+  const ops::ConvolutionOptions& options;
+  const Location& where;
+  std::vector<Spread> spreads;
+
+  // One sum for each phase multiplies no zeros, but takes a launch each.
+  bool is_worth_splitting() const {
+    constexpr double products_for_a_launch = 1e7;
+    constexpr double most_launches = 16;
+    double launches = 1;
+    double together = static_cast<double>(input.shape()[0] * filter.channels) * static_cast<double>(filter.filters);
+    double apart = together;
+    for (const Spread& s : spreads) {
+      launches *= static_cast<double>(s.stride);
+      if (launches > most_launches) return false;
+      double taps = 0;
+      for (std::int64_t phase = 0; phase < s.stride; ++phase) taps += static_cast<double>(s.taps(phase));
+      together *= static_cast<double>(s.together().rows * s.stride) * static_cast<double>(s.taps(0));
+      apart *= static_cast<double>(s.alone(0).rows) * taps;
     }
-    return select(exists, filter.at(taps, index[phases.size()], index.back()), 0);
-  });
-}
+    return launches > 1 && together > 1.2 * apart && together - apart > products_for_a_launch * (launches - 1);
+  }
+
+  // The stage (taps..., c, phases..., f), with zero where a phase has fewer taps than the others.
+  Tensor filter_by_phase(const std::string& name, const std::vector<Phases>& chosen) const {
+    Shape shape;
+    for (const Phases& p : chosen) shape.push_back(p.taps);
+    shape.push_back(filter.channels);
+    for (const Phases& p : chosen) shape.push_back(p.phases);
+    shape.push_back(filter.filters);
+    return ops::generate(name, shape, [&](const std::vector<Expr>& index) {
+      std::vector<Expr> taps;
+      Expr exists = true;
+      for (std::size_t d = 0; d < chosen.size(); ++d) {
+        const Spread& s = spreads[d];
+        const Expr phase = index[chosen.size() + 1 + d] + chosen[d].first_phase;
+        const Expr offset = (chosen[d].taps - 1 - index[d]) * (s.step() * s.stride) + phase;
+        taps.push_back(offset / s.dilation);
+        exists = exists && offset % s.dilation == 0 && taps.back() < s.size;
+      }
+      return select(exists, filter.at(taps, index[chosen.size()], index.back()), 0);
+    });
+  }
+
+  Tensor sum_phases(const std::string& name, const std::vector<Phases>& chosen) const {
+    const Axis n{"n", input.shape()[0]}, c{"c", filter.channels}, f{"f", filter.filters};
+    Padding padding{Shape(input.rank()), Shape(input.rank()), static_cast<double>(options.zero_point)};
+    std::vector<Axis> axes{n}, reduced;
+    std::vector<Expr> index{n}, phase_index;
+    for (std::size_t d = 0; d < chosen.size(); ++d) {
+      const Phases& p = chosen[d];
+      padding.before[1 + d] = (p.taps - 1) * spreads[d].step() - p.first_row;
+      padding.after[1 + d] = p.first_row + p.rows - input.shape()[1 + d];
+      const std::string letter = ops::spatial_name(d, chosen.size());
+      const Axis row{letter, p.rows}, phase{"p" + letter, p.phases}, tap{"k" + letter, p.taps};
+      axes.insert(axes.end(), {row, phase});
+      reduced.push_back(tap);
+      index.push_back(row + tap * spreads[d].step());
+      phase_index.emplace_back(phase);
+    }
+    axes.push_back(f);
+    reduced.push_back(c);
+    index.push_back(input_channel(filter, options.groups, c, f));
+    std::vector<Expr> filter_index(reduced.begin(), reduced.end());
+    filter_index.insert(filter_index.end(), phase_index.begin(), phase_index.end());
+    filter_index.emplace_back(f);
+
+    const Expr x = ops::pad_if_needed(name + ".padded", input, padding, where).at(index);
+    const Expr weight = filter_by_phase(name + ".filter", chosen).at(filter_index);
+    const Tensor sums = compute(name + ".phases", axes,
+                                sum(reduced, term(x, weight, options.zero_point, least_sum_type(input))), where);
+    return options.epilogue ? options.epilogue(name + ".finished", sums) : sums;
+  }
+
+  // The concatenation of a sum for each phase of each dimension after those `chosen`.
+  Tensor sum_each_phase(const std::string& name, std::vector<Phases> chosen) const {
+    const std::size_t d = chosen.size();
+    if (d == spreads.size()) return sum_phases(name, chosen);
+    chosen.emplace_back();
+    std::vector<Tensor> parts;
+    for (std::int64_t position = 0; position < spreads[d].stride; ++position) {
+      chosen[d] = spreads[d].alone(position);
+      parts.push_back(sum_each_phase(fmt::format("{}.{}", name, position), chosen));
+    }
+    return parts.size() == 1 ? parts[0] : concat(name + ".joined", parts, static_cast<int>(2 + 2 * d), where);
+  }
+
+  Tensor define(const std::string& name) const {
+    const bool split = is_worth_splitting();
+    std::vector<Phases> all;
+    Shape whole{input.shape()[0]}, cropped = whole, crop{0};
+    for (const Spread& s : spreads) {
+      all.push_back(s.together());
+      whole.push_back((split ? s.alone(0) : s.together()).rows * s.stride);
+      cropped.push_back(s.extent);
+      crop.push_back(split ? 0 : floor_mod(s.before, s.stride));
+    }
+    whole.push_back(filter.filters);
+    cropped.push_back(filter.filters);
+    crop.push_back(0);
+    const Tensor phases = split ? sum_each_phase(name, {}) : sum_phases(name, all);
+    if (whole == cropped) return reshape(name, phases, whole, where);
+    return ops::slice(name, reshape(name + ".whole", phases, whole, where), crop, cropped);
+  }
+};
 
 }  // namespace
 
@@ -185,46 +269,15 @@ Tensor ops::convolve_transposed(const std::string& name, const Tensor& input, co
     return stored.at(taps, input_channel(view, groups, c, f), f % stored.filters);
   };
   require_groups(name, input, input.shape().back(), view, groups, where);
-  const std::size_t dimensions = view.size.size();
-  const Window w = complete(name, options.window, dimensions, where);
-
-  const Axis n{"n", input.shape()[0]}, c{"c", view.channels}, f{"f", view.filters};
-  Padding padding{Shape(input.rank()), Shape(input.rank()), static_cast<double>(options.zero_point)};
-  std::vector<Phases> phases;
-  std::vector<Axis> axes{n}, reduced;
-  std::vector<Expr> index{n}, phase_index;
-  Shape whole{n.extent()}, cropped{n.extent()}, crop{0};
-  for (std::size_t d = 0; d < dimensions; ++d) {
-    const Phases p = phases.emplace_back(phases_of(name, input.shape()[1 + d], view.size[d], w, d, where));
-    padding.before[1 + d] = (p.taps - 1) * p.step - p.first_row;
-    padding.after[1 + d] = p.first_row + p.rows - input.shape()[1 + d];
-    const std::string letter = spatial_name(d, dimensions);
-    const Axis row{letter, p.rows}, phase{"p" + letter, p.stride}, tap{"k" + letter, p.taps};
-    axes.insert(axes.end(), {row, phase});
-    reduced.push_back(tap);
-    index.push_back(row + tap * p.step);
-    phase_index.emplace_back(phase);
-    whole.push_back(p.rows * p.stride);
-    cropped.push_back(p.extent);
-    crop.push_back(p.crop);
+  const Window w = complete(name, options.window, view.size.size(), where);
+  PhasedConvolution convolution{input, view, options, where};
+  for (std::size_t d = 0; d < view.size.size(); ++d) {
+    Spread& s = convolution.spreads.emplace_back(Spread{view.size[d], w.stride[d], w.dilation[d], w.before[d]});
+    s.extent = (input.shape()[1 + d] - 1) * s.stride + s.span() - w.before[d] - w.after[d];
+    if (s.extent < 1 || s.extent > INT32_MAX)
+      refuse(name, fmt::format("would have an output extent of {}", s.extent), where);
   }
-  axes.push_back(f);
-  reduced.push_back(c);
-  index.push_back(input_channel(view, groups, c, f));
-  whole.push_back(f.extent());
-  cropped.push_back(f.extent());
-  crop.push_back(0);
-
-  std::vector<Expr> filter_index(reduced.begin(), reduced.end());
-  filter_index.insert(filter_index.end(), phase_index.begin(), phase_index.end());
-  filter_index.emplace_back(f);
-  const Expr x = pad_if_needed(name + ".padded", input, padding, where).at(index);
-  const Expr weight = filter_by_phase(name + ".filter", view, phases).at(filter_index);
-  Tensor result =
-      compute(name + ".phases", axes, sum(reduced, term(x, weight, options.zero_point, least_sum_type(input))), where);
-  if (options.epilogue) result = options.epilogue(name + ".finished", result);
-  if (whole == cropped) return reshape(name, result, whole, where);
-  return slice(name, reshape(name + ".whole", result, whole, where), crop, cropped);
+  return convolution.define(name);
 }
 
 Tensor conv2d_nhwc(const std::string& name, const Tensor& input, const Tensor& filter, const Window& window,
@@ -265,48 +318,6 @@ Tensor conv2d_transpose_nhwc(const std::string& name, const Tensor& input, const
                              const Epilogue& epilogue, Location where) {
   require_ranks(name, input, filter, 4, where);
   return ops::convolve_transposed(name, input, filter, {.window = window, .epilogue = epilogue}, where);
-}
-
-Tensor matmul(const std::string& name, const Tensor& a, const Tensor& b, Location where) {
-  require_product(name, a, b, where);
-  if (a.rank() < 2 || b.rank() < 2 || a.shape().back() != b.shape().end()[-2]) {
-    refuse(name, fmt::format("cannot multiply {} by {}", shape_text(a.shape()), shape_text(b.shape())), where);
-  }
-  const auto batch_of = [](const Tensor& t) { return Shape(t.shape().begin(), t.shape().end() - 2); };
-  std::vector<Axis> axes;
-  for (std::int64_t extent : ops::broadcast_shape(name, {batch_of(a), batch_of(b)}, where)) {
-    axes.emplace_back(fmt::format("b{}", axes.size()), extent);
-  }
-  const auto element = [&](const Tensor& t, const Axis& row, const Axis& column) {
-    std::vector<Expr> index;
-    for (int i = 0; i < t.rank() - 2; ++i) {
-      const Axis& axis = axes[axes.size() - (t.rank() - 2) + i];
-      index.push_back(t.shape()[i] == axis.extent() ? Expr(axis) : 0);
-    }
-    index.insert(index.end(), {row, column});
-    return t.at(index);
-  };
-  const Axis m{"m", a.shape().end()[-2]}, n{"n", b.shape().back()}, k{"k", a.shape().back()};
-  const Expr total = sum({k}, term(element(a, m, k), element(b, k, n)));
-  axes.insert(axes.end(), {m, n});
-  return compute(name, axes, total, where);
-}
-
-Tensor dense(const std::string& name, const Tensor& input, const Tensor& weights, Location where) {
-  require_product(name, input, weights, where);
-  if (input.rank() < 1 || weights.rank() != 2 || input.shape().back() != weights.shape()[1]) {
-    refuse(name,
-           fmt::format("cannot apply weights of {} to {}", shape_text(weights.shape()), shape_text(input.shape())),
-           where);
-  }
-  std::vector<Axis> axes;
-  for (int i = 0; i + 1 < input.rank(); ++i)
-    axes.emplace_back(input.rank() == 2 ? "m" : fmt::format("m{}", i), input.shape()[i]);
-  const Axis n{"n", weights.shape()[0]}, k{"k", weights.shape()[1]};
-  std::vector<Expr> index(axes.begin(), axes.end());
-  index.emplace_back(k);
-  axes.push_back(n);
-  return compute(name, axes, sum({k}, term(input.at(index), weights(n, k))), where);
 }
 
 }  // namespace weft

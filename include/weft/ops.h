@@ -49,7 +49,8 @@ Tensor depthwise_conv2d_nchw(const std::string& name, const Tensor& input, const
 using Epilogue = std::function<Tensor(const std::string& name, const Tensor& sums)>;
 /// The transpose of `conv2d_nhwc`, with a filter of height x width x channels x filters. Padding crops the output.
 /// Stages: `name.padded`; `name.filter`, the filter by stride phase; the sum `name.phases`, with loops n, y, py, x, px,
-/// f; ky, kx, c; the epilogue, as `name.finished`; and `name.whole` if the output is cropped.
+/// f; ky, kx, c; the epilogue, as `name.finished`; and `name.whole` if the output is cropped. A large layer whose
+/// phases have unequal taps has the first four once for each phase, with `name.0.0`, `name.0.1` and so on for `name`.
 Tensor conv2d_transpose_nhwc(const std::string& name, const Tensor& input, const Tensor& filter,
                              const Window& window = {}, const Epilogue& epilogue = {},
                              Location where = Location::current());

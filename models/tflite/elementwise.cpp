@@ -59,6 +59,13 @@ void gelu(Call& call) {
       });
 }
 
+void square_root(Call& call) {
+  // The quantised kernel rounds down.
+  const float step = call.out().scale;
+  tabulated(
+      call, [](const Expr& x) { return sqrt(x); }, [=](float x) { return std::floor(std::sqrt(x) / step) * step; });
+}
+
 void rsqrt(Call& call) {
   const Encoding in = call.in(0), out = call.out();
   if (!in.quantized() || in.type == i16) {
@@ -219,10 +226,10 @@ void raw(Call& call) {
   binary(call, [](const Expr& x, const Expr& y) { return f(x, y); });
 }
 
-template <Expr (*f)(const Operand&, const Operand&)>
+template <Expr (*f)(const Operand&, const Operand&), int widest_rescaled = 8>
 void compare(Call& call) {
   const Encoding a = call.in(0), b = call.in(1);
-  if (!a.quantized() || bits_of(a.type) != 8) return raw<f>(call);
+  if (!a.quantized() || bits_of(a.type) > widest_rescaled) return raw<f>(call);
   require_quantized({b});
   binary(call, [=](const Expr& x, const Expr& y) {
     return f(scaled(a.steps(x) * 256, a.scale), scaled(b.steps(y) * 256, b.scale));
@@ -294,7 +301,7 @@ constexpr Builtin builtins[] = {
      [](Call& c) {
        tabulated(c, [](const Expr& x) { return ops::elu(x); }, [](float x) { return x < 0 ? std::expm1(x) : x; });
      }},
-    {EQUAL, compare<operator== >},
+    {EQUAL, compare<operator==, 16>},
     {EXP, [](Call& c) { tabulated(c, [](const Expr& x) { return exp(x); }, [](float x) { return std::exp(x); }); },
      rounded_once},
     {FLOOR, math<floor>},
@@ -319,7 +326,7 @@ constexpr Builtin builtins[] = {
     {MINIMUM, raw<min>},
     {MUL, multiply},
     {NEG, math<operator- >},
-    {NOT_EQUAL, compare<operator!= >},
+    {NOT_EQUAL, compare<operator!=, 16>},
     {POW,
      [](Call& c) {
        plain(c, [](const Expr& x, const Expr& y) { return is_float(x.type()) ? pow(x, y) : ops::integer_pow(x, y); });
@@ -338,7 +345,7 @@ constexpr Builtin builtins[] = {
     {SELECT_V2, [](Call& c) { choose(c, false); }},
     {SIGN, [](Call& c) { refuse_quantized(c), unary(c, ops::sign); }},
     {SIN, math<sin>},
-    {SQRT, [](Call& c) { tabulated(c, [](const Expr& x) { return sqrt(x); }, [](float x) { return std::sqrt(x); }); }},
+    {SQRT, square_root},
     {SQUARE, [](Call& c) { refuse_quantized(c), unary(c, [](const Expr& x) { return x * x; }); }},
     {SQUARED_DIFFERENCE, squared_difference},
     {SUB, add_or_subtract<schema::SubOptions>},

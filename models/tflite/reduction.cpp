@@ -136,8 +136,10 @@ void l2_normalize(Call& call) {
     return ops::zip(name, x, squares, [&](const Expr& e, const Expr& square) {
       if (!in.quantized()) return cast(e.type(), value(e) / max(sqrt(square), 1e-6));
       const Fraction root = inverse_sqrt(square);
-      return out.from_steps(
-          ops::rounding_shift(ops::doubling_high_multiply(value(e) * 128, root.mantissa), root.shift));
+      // The factor 128 meets the shift in the int8 kernel, and comes before it in the uint8 one.
+      const Expr left = in.type == u8 ? 7 : max(7 - root.shift, 0);
+      const Expr product = ops::doubling_high_multiply(value(e) << left, root.mantissa);
+      return out.from_steps(ops::rounding_shift(product, root.shift + left - 7));
     });
   });
 }

@@ -1,1 +1,2 @@
 weft_add_test(pipeline_json SOURCES pipeline_json_test.cpp LIBRARIES weft_dsl)
+weft_add_test(ops SOURCES ops_test.cpp LIBRARIES weft_dsl)

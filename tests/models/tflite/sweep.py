@@ -7,13 +7,15 @@ reference kernels. A type that LiteRT has no kernel for is left out.
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from sweep_case import QUANTIZED, Case, Tensor, constant, output, rng, tensor
+from ai_edge_litert.interpreter import OpResolverType
+from sweep_case import QUANTIZED, Case, Tensor, constant, output, rng, table, tensor
 
 REAL = ("f32", *QUANTIZED)
 NUMBERS = (*REAL, "i32", "i64")
@@ -23,6 +25,11 @@ SAME, VALID = 0, 1
 
 def activation(choice: int | None = None) -> dict[str, int]:
     return {"fusedActivationFunction": int(rng.integers(4)) if choice is None else choice}
+
+
+def multiplier_steps(t: str) -> int:
+    """Versions of LiteRT differ in the last bit of some multipliers, which only a 16-bit result shows."""
+    return int(t == "i16")
 
 
 def weights_and_bias(x: Tensor, shape: Sequence[int], axis: int, per_channel: bool) -> tuple[Tensor, Tensor]:
@@ -71,7 +78,9 @@ def products() -> Iterator[Case]:
         x = tensor(t, shape)
         weights, bias = weights_and_bias(x, (30, shape[-1] if keep else 24), 0, per_channel)
         fields = {"keepNumDims": keep} | activation()
-        yield Case("FULLY_CONNECTED", [x, weights, None if keep else bias], [output(t, 20)], "FullyConnected", fields)
+        inputs = [x, weights, None if keep else bias]
+        # Up to TFLite 2.19 this operator rounds twice, as Weft does. Later versions round once.
+        yield Case("FULLY_CONNECTED", inputs, [output(t, 20)], "FullyConnected", fields, steps=1)
     for t, adj_x, adj_y, batch in product(REAL, (False, True), (False, True), ((), (2, 1))):
         a = tensor(t, (3, 8, 9) if adj_x else (3, 9, 8))
         b = tensor(t, (*batch, 10, 8) if adj_y else (*batch, 8, 10))
@@ -106,10 +115,12 @@ def unary() -> Iterator[Case]:
     shape = (4, 300)
     for t, span in product(REAL, (3, 20)):
         for op in ("ABS", "ELU", "HARD_SWISH", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1"):
-            yield Case(op, [tensor(t, shape, span)], [output(t, span)])
+            yield Case(op, [tensor(t, shape, span)], [output(t, span)], steps=multiplier_steps(t))
         for alpha in (0.2, -1.5):
-            yield Case("LEAKY_RELU", [tensor(t, shape, span)], [output(t, span)], "LeakyRelu", {"alpha": alpha})
-        yield Case("PRELU", [tensor(t, (2, 30, 8), span), tensor(t, (1, 8), 2)], [output(t, span)])
+            x = tensor(t, shape, span)
+            yield Case("LEAKY_RELU", [x], [output(t, span)], "LeakyRelu", {"alpha": alpha}, multiplier_steps(t))
+        slopes = tensor("i8" if t == "i16" else t, (1, 8), 2)
+        yield Case("PRELU", [tensor(t, (2, 30, 8), span), slopes], [output(t, span)], steps=multiplier_steps(t))
     for t in REAL:
         # For int16, LiteRT interpolates in a short table.
         steps = 4 if t == "i16" else 0
@@ -121,7 +132,7 @@ def unary() -> Iterator[Case]:
             x.data = np.maximum(x.data, 8000) if t == "i16" else x.data
             yield Case(op, [x], [output(t)], steps=steps)
         for approximate in (False, True):
-            yield Case("GELU", [tensor(t, shape)], [output(t)], "Gelu", {"approximate": approximate}, steps)
+            yield Case("GELU", [tensor(t, shape)], [output(t, 16)], "Gelu", {"approximate": approximate}, steps)
     for op, t in product(("ABS", "CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE"), ("f32", "i32", "i64")):
         x = tensor(t, (5, 9))
         x.data[0, :4] = (0, 0.5, 1.5, -2.5)
@@ -147,28 +158,37 @@ def conversions() -> Iterator[Case]:
 
 def sparse() -> Iterator[Case]:
     def dense(size: int) -> Any:
-        return schema.DimensionMetadataT(denseSize=size)
+        return table("DimensionMetadata", denseSize=size)
 
     def compressed(segments: list[int], indices: list[int]) -> Any:
-        return schema.DimensionMetadataT(1, 0, 1, schema.Int32VectorT(segments), 3, schema.Uint8VectorT(indices))
+        fields = {"arraySegmentsType": 1, "arraySegments": table("Int32Vector", values=segments)}
+        fields |= {"arrayIndicesType": 3, "arrayIndices": table("Uint8Vector", values=indices)}
+        return table("DimensionMetadata", format=1, **fields)
 
-    rows = schema.SparsityParametersT([0, 1], None, [dense(4), compressed([0, 2, 2, 3, 6], [0, 5, 1, 2, 3, 4])])
+    levels = [dense(4), compressed([0, 2, 2, 3, 6], [0, 5, 1, 2, 3, 4])]
+    rows = table("SparsityParameters", traversalOrder=[0, 1], dimMetadata=levels)
     levels = [dense(2), compressed([0, 1, 3], [1, 0, 1]), dense(2), dense(3)]
-    blocks = schema.SparsityParametersT([0, 1, 2, 3], [0, 1], levels)
+    blocks = table("SparsityParameters", traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=levels)
     for t, (sparsity, count) in product(("f32", "f16", "i8"), ((rows, 6), (blocks, 18))):
         x = tensor(t, (count,))
         x.constant, x.changes = True, {"sparsity": sparsity, "shape": [4, 6]}
         yield Case("DENSIFY", [x], [x.like()])
 
 
+def away_from_zero(x: Tensor, steps: int) -> Tensor:
+    near = abs(x.data.astype(float) - x.zero_point) < steps
+    return replace(x, data=np.where(near, x.zero_point + steps, x.data).astype(x.data.dtype))
+
+
 def binary() -> Iterator[Case]:
     shapes = (((4, 50, 6), (4, 50, 6)), ((3, 1, 40), (2, 1, 5, 1)), ((300,), ()))
     for t, (left, right) in product(NUMBERS, shapes):
-        a, b, divisor = tensor(t, left), tensor(t, right, 5), tensor(t, right, 5)
-        divisor.data = np.where(divisor.data == divisor.zero_point, divisor.zero_point + 3, divisor.data)
-        divisor.data = divisor.data.astype(b.data.dtype)
+        a, b = tensor(t, left), tensor(t, right, 5)
         for op, choice in product(("Add", "Sub", "Mul", "Div"), (0, None)):
-            yield Case(op.upper(), [a, divisor if op == "Div" else b], [output(t, 12)], op, activation(choice))
+            # The reference kernel shifts by more than 31 bits for a small dividend, and gives nonsense.
+            operands = [away_from_zero(a, 16), away_from_zero(b, 1)] if op == "Div" else [a, b]
+            steps = multiplier_steps(t) if op == "Mul" else 0
+            yield Case(op.upper(), operands, [output(t, 12)], op, activation(choice), steps)
         yield Case("SQUARED_DIFFERENCE", [a, b], [output(t, 60)])
         for op in ("MAXIMUM", "MINIMUM"):
             yield Case(op, [a, a.another(right)], [a.like()])
@@ -177,7 +197,7 @@ def binary() -> Iterator[Case]:
         yield Case("SELECT_V2", [tensor("bool", right), a, a.another(right)], [a.like()])
         for condition in (left, left[:1], ()):
             yield Case("SELECT", [tensor("bool", condition), a, a.another(left)], [a.like()])
-        raw, raw_divisor = Tensor(t, a.data), Tensor(t, np.where(b.data == 0, 3, b.data).astype(b.data.dtype))
+        raw, raw_divisor = Tensor(t, a.data), away_from_zero(Tensor(t, b.data), 1)
         for op in ("FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR", "RIGHT_SHIFT"):
             yield Case(op, [raw, raw_divisor], [Tensor(t)])
     for op, (left_scale, right_scale) in product(("Add", "Sub"), ((2**-10, 2**-13), (2**-12, 2**-10))):
@@ -215,14 +235,17 @@ def reductions() -> Iterator[Case]:
 def norms() -> Iterator[Case]:
     for t, span, shape in product(REAL, (4, 30), ((50, 10), (2, 3, 200))):
         x = tensor(t, shape, span)
-        for beta in (1, 0.3):
-            yield Case("SOFTMAX", [x], [fixed_output(t, 0, 1)], "Softmax", {"beta": beta}, 16 if t == "i16" else 0)
+        # For int16, LiteRT interpolates in a table that ends at an exponent of -10.
+        for beta in (0.2,) if t == "i16" else (1, 0.3):
+            yield Case("SOFTMAX", [x], [fixed_output(t, 0, 1)], "Softmax", {"beta": beta}, 2 if t == "i16" else 0)
         if t != "i16":
             yield Case("LOG_SOFTMAX", [x], [fixed_output(t, -16, 0)], steps=1)
             yield Case("L2_NORMALIZATION", [x], [fixed_output(t, -1, 1)], "L2Norm")
     for radius, beta in product((0, 2, 9), (0.5, 0.75)):
         x, fields = tensor("f32", (1, 2, 3, 7)), {"radius": radius, "bias": 2, "alpha": 0.3, "beta": beta}
-        yield Case("LOCAL_RESPONSE_NORMALIZATION", [x], [x.like()], "LocalResponseNormalization", fields)
+        case = Case("LOCAL_RESPONSE_NORMALIZATION", [x], [x.like()], "LocalResponseNormalization", fields)
+        # The reference kernel leaves out the window's last channel, unlike TensorFlow and the kernel that users run.
+        yield replace(case, kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
 
 def movement(x: Tensor) -> Iterator[Case]:

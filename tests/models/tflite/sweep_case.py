@@ -26,6 +26,14 @@ QUANTIZED = ("u8", "i8", "i16")
 rng = np.random.default_rng(1)
 
 
+def table(name: str, **fields: Any) -> Any:
+    """A table of the file format."""
+    result = getattr(schema, f"{name}T")()
+    assert fields.keys() <= vars(result).keys(), f"{name} lacks one of {list(fields)}"
+    vars(result).update(fields)
+    return result
+
+
 @dataclass
 class Tensor:
     type: str
@@ -82,19 +90,21 @@ class Case:
     options: str = ""
     fields: dict[str, Any] = field(default_factory=dict)
     steps: int = 0  # by which an integer result may differ
+    kernels: Any = OpResolverType.BUILTIN_REF
 
     def serialize(self) -> bytes:
         model, graph, op, code = schema.ModelT(), schema.SubGraphT(), schema.OperatorT(), schema.OperatorCodeT()
         model.version, model.subgraphs, model.operatorCodes, model.buffers = 3, [graph], [code], [schema.BufferT()]
         code.builtinCode = getattr(schema.BuiltinOperator, self.op)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = 2 if self.op == "BROADCAST_TO" else 1  # its first
         graph.tensors, graph.operators = [], [op]
         op.inputs = [-1 if t is None else store(t, model) for t in self.inputs]
         op.outputs = graph.outputs = [store(t, model) for t in self.outputs]
         graph.inputs = [i for i, t in zip(op.inputs, self.inputs, strict=True) if t is not None and not t.constant]
         if self.options:
             op.builtinOptionsType = getattr(schema.BuiltinOptions, f"{self.options}Options")
-            op.builtinOptions = getattr(schema, f"{self.options}OptionsT")(**self.fields)
+            op.builtinOptions = table(f"{self.options}Options", **self.fields)
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
@@ -103,7 +113,7 @@ class Case:
         """Raises RuntimeError if LiteRT has no kernel for the case."""
         model = self.serialize()
         inputs = [t.data for t in self.inputs if t is not None and not t.constant]
-        interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+        interpreter = Interpreter(model_content=model, experimental_op_resolver_type=self.kernels)
         interpreter.allocate_tensors()
         for details, data in zip(interpreter.get_input_details(), inputs, strict=True):
             interpreter.set_tensor(details["index"], data)
@@ -130,7 +140,7 @@ def store(source: Tensor, model: Any) -> int:
         stored.quantization.quantizedDimension = source.axis
     if source.constant:
         stored.buffer = len(model.buffers)
-        model.buffers.append(schema.BufferT(data=np.frombuffer(source.data.tobytes(), np.uint8)))
+        model.buffers.append(table("Buffer", data=np.frombuffer(source.data.tobytes(), np.uint8)))
     vars(stored).update(source.changes)
     tensors.append(stored)
     return len(tensors) - 1
