@@ -23,7 +23,7 @@ class Vectorizer {
       } else if (stmt->kind == StmtKind::loop || (stmt->kind == StmtKind::guard && !uses(stmt->value, lane_))) {
         result.push_back(with_body(stmt, run(stmt->body)));
       } else if (stmt->kind == StmtKind::guard && is_interval(stmt->value)) {
-        const Expr whole = simplify(at(stmt->value, 0) && at(stmt->value, width_ - 1));
+        const Expr whole = in_every_lane(stmt->value);
         if (as_int(whole) != 0) append(result, guarded(whole, run(stmt->body)));
         if (as_int(whole) != 1) append(result, guarded(simplify(!whole), {lane_by_lane(stmt)}));
       } else {
@@ -60,6 +60,15 @@ class Vectorizer {
       return (term->op == Op::lt || term->op == Op::le) && is_signed(term->args[0].type()) &&
              stride_of(term->args[0]) && stride_of(term->args[1]);
     });
+  }
+
+  Expr in_every_lane(const Expr& interval) const {
+    std::vector<Expr> terms;
+    for (const Expr& term : conjuncts(interval)) {
+      const bool tightens = uses(term, lane_) && *stride_of(term->args[0]) > *stride_of(term->args[1]);
+      terms.push_back(at(term, tightens ? width_ - 1 : 0));
+    }
+    return simplify(all_of(terms));
   }
 
   void note_evaluated(const Expr& root) {

@@ -187,7 +187,8 @@ Stage Stage::store_in(Memory memory, Location where) {
   };
   if (stage.placement == Placement::inlined) refuse_memory("it was inlined, so it is not stored at all");
   if (memory != Memory::global && stage.is_output)
-    refuse_memory("it is an output, which the caller reads from global memory");
+    refuse_memory(fmt::format("it is an output, which the caller reads from global memory after its loops ({}) end",
+                              ir::names_of(stage.loop_axes())));
   if (memory == Memory::constant && !stage.from_constants) refuse_memory("it depends on an input or a parameter");
   stage.memory = memory;
   stage.placed_at = where;

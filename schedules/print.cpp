@@ -1,11 +1,13 @@
 // A schedule for people to read: as its loop nests, and as the C++ that makes it.
 
+#include <algorithm>
 #include <map>
 #include <set>
 
 #include "dsl/error.h"
 #include "dsl/print.h"
-#include "schedules/state.h"
+#include "schedules/bindings.h"
+#include "schedules/lower.h"
 
 namespace weft {
 namespace {
@@ -13,20 +15,57 @@ namespace {
 using ir::ScheduleState;
 using ir::StageState;
 
-void print_stage(const ScheduleState& state, const StageState& stage, int indent, std::string& out) {
+// The tile of each stage that is computed at a loop, in the order of their computing. Only lowering knows them.
+using Tiles = std::vector<std::pair<Tensor, Shape>>;
+
+Tiles tiles_of(const Schedule& schedule, const Tensor& root) {
+  Tiles tiles;
+  try {
+    ir::visit(ir::lower(schedule, root, Target{}).body, [&](const ir::Stmt& stmt) {
+      // A stage's first produce is its tile, and the later ones are its accumulators.
+      if (stmt->kind == ir::StmtKind::produce &&
+          std::ranges::count(tiles, stmt->stage, &Tiles::value_type::first) == 0) {
+        tiles.emplace_back(stmt->stage, stmt->buffer.shape());
+      }
+    });
+  } catch (const Error&) {
+    return {};  // an unfinished schedule prints without them
+  }
+  return tiles;
+}
+
+void print_stage(const ScheduleState& state, const StageState& stage, const Tiles& tiles, int indent,
+                 std::string& out) {
+  const auto tile_of = [&](const Tensor& tensor) {
+    return std::ranges::find(tiles, tensor, &Tiles::value_type::first);
+  };
+  const bool is_root = stage.placement == ir::Placement::root;
+  const bool has_tile = !is_root && tile_of(stage.tensor) != tiles.end();
+  const Shape& shape = has_tile ? tile_of(stage.tensor)->second : stage.tensor.shape();
+  const bool has_extents = is_root || (has_tile && shape.size() == stage.axes.size());
+  const ir::Extents extents = ir::loop_extents(stage, has_extents ? shape : stage.tensor.shape());
+  const auto extents_text = [&](const std::vector<Axis>& loops) {
+    Shape sizes;
+    for (const Axis& loop : loops) sizes.push_back(extents.at(loop.node().get()));
+    return (has_extents ? "" : "at most ") + shape_text(sizes);
+  };
+
   const auto line = [&](const std::string& text) { out += std::string(indent, ' ') + text + '\n'; };
   const auto print_guests = [&](const std::vector<Axis>& loops) {
-    for (const Tensor& guest : stage.attached) {
-      if (ir::contains(loops, *state[guest].at)) print_stage(state, state[guest], indent, out);
+    std::vector<Tensor> guests = stage.attached;
+    std::ranges::stable_sort(guests, {}, tile_of);
+    for (const Tensor& guest : guests) {
+      if (ir::contains(loops, *state[guest].at)) print_stage(state, state[guest], tiles, indent, out);
     }
   };
   const auto print_bound = [&](const char* unit, const std::vector<Axis>& loops) {
     if (loops.empty()) return;
-    line(fmt::format("{} ({}) in {}:", unit, ir::names_of(loops), shape_text(ir::extents_of(loops))));
+    line(fmt::format("{} ({}) in {}:", unit, ir::names_of(loops), extents_text(loops)));
     indent += 2;
     print_guests(loops);
   };
-  line(fmt::format("{} in {} memory{}:", stage.name(), ir::to_string(state.memory_of(stage)),
+  line(fmt::format("{} in {} memory{}{}:", stage.name(), ir::to_string(state.memory_of(stage)),
+                   has_tile ? fmt::format(" ({})", shape_text(shape)) : "",
                    stage.prefetch > 0 ? fmt::format(", prefetched {} ahead", stage.prefetch) : ""));
   indent += 2;
   print_bound("groups", stage.groups.loops);
@@ -34,11 +73,8 @@ void print_stage(const ScheduleState& state, const StageState& stage, int indent
   for (const bool lanes : {false, true}) {
     for (const ir::Loop& loop : stage.loops) {
       if (stage.is_bound(loop.axis) || lanes != (loop.kind == ir::LoopKind::vectorized)) continue;
-      line(fmt::format("{} {} in {}:",
-                       lanes                                 ? "vectorized"
-                       : loop.kind == ir::LoopKind::unrolled ? "unrolled"
-                                                             : "for",
-                       loop.axis.name(), loop.axis.extent()));
+      const char* kind = lanes ? "vectorized" : loop.kind == ir::LoopKind::unrolled ? "unrolled" : "for";
+      line(fmt::format("{} {} in {}:", kind, loop.axis.name(), extents_text({loop.axis})));
       indent += 2;
       print_guests({loop.axis});
     }
@@ -119,8 +155,7 @@ class CppWriter {
     if (takes_list) args.push_back("{" + join(loops) + "}");
     const int64_t number = step.numbers.empty() ? 0 : step.numbers[0];
     if (name == "store_in") {
-      const auto memory = static_cast<Memory>(number);
-      args.push_back("Memory::" + ir::to_string(memory) + (memory == Memory::private_ ? "_" : ""));
+      args.push_back(ir::to_cpp(static_cast<Memory>(number)));
     } else if (name == "bind") {
       args.push_back(fmt::format("Gpu::{}_{}", number < 3 ? "group" : "thread", "xyz"[number % 3]));
     } else if (!step.numbers.empty()) {
@@ -168,7 +203,7 @@ std::string to_string(const Schedule& schedule) {
     if (stage.is_folded() || stage.placement == ir::Placement::in_place) {
       out += fmt::format("{} is computed {}\n", stage.name(), stage.is_folded() ? "when compiling" : "in place");
     } else if (stage.placement == ir::Placement::root) {
-      print_stage(state, stage, 0, out);
+      print_stage(state, stage, stage.attached.empty() ? Tiles{} : tiles_of(schedule, tensor), 0, out);
     }
   }
   return out;

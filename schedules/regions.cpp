@@ -46,6 +46,18 @@ std::optional<Interval> hull(const Interval& a, const Interval& b) {
   return result;
 }
 
+// `index` without its clamps to the edges of a dimension. A read that is in bounds is the same with both clamps.
+Expr unclamped(const Expr& index, int64_t extent) {
+  if (index->op == Op::cast && !index->wraps && is_integer(index->args[0].type())) {
+    const Expr inner = unclamped(index->args[0], extent);
+    return same(inner, index->args[0]) ? index : inner;
+  }
+  if (index->op != Op::min && index->op != Op::max) return index;
+  const int64_t edge = index->op == Op::min ? extent - 1 : 0;
+  if (as_int(index->args[1]) == edge) return unclamped(index->args[0], extent);
+  return as_int(index->args[0]) == edge ? unclamped(index->args[1], extent) : index;
+}
+
 template <typename T>
 std::vector<T> spliced(const std::vector<T>& items, size_t first, size_t count, const T& merged) {
   std::vector<T> result(items.begin(), items.begin() + first);
@@ -105,10 +117,13 @@ void Region::measure(const std::vector<Expr>& loads) {
   shape_ = producer_.tensor->shape;
   if (count_ > 0) shape_ = spliced(shape_, first_, count_, element_count(slice(shape_, first_, count_)));
   std::vector<std::optional<Interval>> box(shape_.size());
+  std::vector<bool> clamped(shape_.size());
   for (size_t i = 0; i < loads.size(); ++i) {
     const std::vector<Expr> indices = indices_of(loads[i]);
     for (size_t d = 0; d < box.size(); ++d) {
-      const std::optional<Interval> read = interval_of(indices[d], inner_);
+      const Expr index = unclamped(indices[d], shape_[d]);
+      if (!same(index, indices[d])) clamped[d] = true;
+      const std::optional<Interval> read = interval_of(index, inner_);
       box[d] = i == 0 || !read ? read : box[d] ? hull(*box[d], *read) : std::nullopt;
     }
   }
@@ -122,7 +137,7 @@ void Region::measure(const std::vector<Expr>& loads) {
       span = last - min.constant;
     }
     if (span + 1 >= shape_[d]) continue;
-    origins_[d] = min.expr();
+    origins_[d] = clamped[d] ? simplify(clamp(min.expr(), 0, shape_[d] - 1)) : min.expr();
     shape_[d] = span + 1;
   }
 }

@@ -225,6 +225,8 @@ std::string to_string(Memory memory) {
   }
 }
 
+std::string to_cpp(Memory memory) { return "Memory::" + to_string(memory) + (memory == Memory::private_ ? "_" : ""); }
+
 }  // namespace ir
 
 Schedule::Schedule(Pipeline pipeline) : state_(std::make_unique<ir::ScheduleState>(std::move(pipeline))) {}

@@ -134,5 +134,7 @@ std::vector<Axis> current_loops(const StageState& stage, const std::vector<Axis>
 std::vector<int> loop_numbers(const StageState& stage, const std::vector<Axis>& loops);
 
 std::string to_string(Memory memory);
+/// "Memory::local".
+std::string to_cpp(Memory memory);
 
 }  // namespace weft::ir

@@ -342,8 +342,10 @@ class Emitter {
     const std::optional<Code> direct = element(array, stmt.indices[0], lanes, true);
     Expr stored = stmt.value;
     // Storing converts, so a cast to the same end would do it twice.
-    if (stored->op == Op::cast && !holds_registers(array) && type == f16 && is_float(stored->args[0].type()))
-      stored = stored->args[0];
+    if (stored->op == Op::cast && !holds_registers(array) && bits_of(type) < 32) {
+      const Type from = stored->args[0].type();
+      if (type == f16 ? is_float(from) : is_integer(type) && is_integer(from)) stored = stored->args[0];
+    }
     const bool accumulates = direct && type == f32 && stored->op == Op::add && stored->args[0]->tensor == stmt.buffer &&
                              stored->args[0]->lanes == lanes && equal(stored->args[0]->args, stmt.indices);
     if (accumulates) return line(fmt::format("{} += {};", direct->text, value(stored->args[1]).text));

@@ -78,12 +78,19 @@ Code wrapped(Type type, int lanes, const Code& value) {
 Code wrapping(const Expr& e, std::vector<Code> args) {
   const Type held = held_as(e.type());
   if (!is_signed(held)) return infix(e->op, held, args);
+  const bool fits_held = is_narrow(e.type()) && e->op != Op::shl && (e->op != Op::mul || e.type() != u16);
+  if (fits_held) return wrapped(e.type(), e->lanes, infix(e->op, held, args));
   for (Code& arg : args) arg = call("as_" + held_type(held == i32 ? u32 : u64, e->lanes), {arg});
   return wrapped(e.type(), e->lanes, call("as_" + held_type(held, e->lanes), {infix(e->op, held, args)}));
 }
 
 Code mask_of(const Expr& scalar, const Code& value) {
   return scalar.type() == boolean ? Code{"-(int)" + value.within(unary_precedence), unary_precedence} : value;
+}
+
+// Negating the mask would do, but Oclgrind gives 255 for the instruction that this is optimised to.
+Code zero_or_one(int lanes, const Code& truth) {
+  return lanes == 1 ? truth : call("select", {integer(i32, lanes, 0), integer(i32, lanes, 1), truth});
 }
 
 Code compare(Op op, Type operands, int lanes, const std::vector<Code>& args) {
@@ -148,7 +155,7 @@ Code Operations::cast(const Expr& e, const Code& value) {
   const Type to = e.type();
   const int lanes = e->lanes;
   if (to == boolean) return compare(Op::ne, from, lanes, {value, splat(from, lanes, constant(held_as(from), {}))});
-  if (from == boolean) return convert(held_as(to), lanes, lanes == 1 ? value : infix(Op::neg, i32, {value}));
+  if (from == boolean) return convert(held_as(to), lanes, zero_or_one(lanes, value));
   if (to == f16)
     return from_stored(f16, lanes, to_stored(f16, lanes, is_float(from) ? value : convert(f32, lanes, value)));
   if (is_float(from) && to != f32) {
@@ -209,7 +216,7 @@ Code Operations::from_stored(Type type, int lanes, const Code& value) {
 }
 
 Code Operations::to_stored(Type type, int lanes, const Code& value) {
-  if (type == boolean) return convert(u8, lanes, lanes == 1 ? value : infix(Op::neg, i32, {value}));
+  if (type == boolean) return convert(u8, lanes, zero_or_one(lanes, value));
   if (type != f16) return is_narrow(type) ? convert(type, lanes, value) : value;
   // A vector, even for one lane, as only a vector may be accessed as another type.
   return call_helper(

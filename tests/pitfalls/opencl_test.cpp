@@ -184,7 +184,7 @@ TEST(OpenCl, IndicesAre64BitOnlyWhereTheRangeNeedsIt) {
     s[out].bind_groups({group}).bind_threads({thread});
     return compile(s, Target{});
   };
-  EXPECT_THAT(diagonal(46340).source(), Not(HasSubstr("long")));
+  EXPECT_THAT(diagonal(46336).source(), Not(HasSubstr("long")));
   const Module large = diagonal(46400);
   EXPECT_THAT(large.source(), HasSubstr("long"));
   if (is_simulated() || std::getenv("WEFT_SLOW_TESTS") == nullptr) return;

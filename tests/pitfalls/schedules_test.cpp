@@ -114,7 +114,7 @@ TEST(Schedules, VectorsAreWholeInTheBodyAndGuardedInTheTail) {
   const std::string source = compile(schedules[0], Target{}).source();
   EXPECT_THAT(source, HasSubstr("vload4("));
   EXPECT_THAT(source, HasSubstr("vstore4("));
-  EXPECT_THAT(source, HasSubstr("consumer["));
+  EXPECT_THAT(source, ::testing::ContainsRegex(R"(if \(x[_0-9]* < 37\))"));
   expect_evaluated(schedules);
 }
 
@@ -178,7 +178,7 @@ TEST(Schedules, TwoLoopsCannotShareAThreadAxis) {
   TwoStages two{{y, x}};
   two.s[two.consumer].bind(y, Gpu::thread_x);
   EXPECT_TRUE(says(refusal([&] { two.s[two.consumer].bind(x, Gpu::thread_x); }), "binding-conflict",
-                   {"schedules_test.cpp", "'consumer'", "'x'", "'y'", "thread_x"}));
+                   {"schedules_test.cpp", "'consumer'", "'x'", "(y)", "thread_x"}));
 }
 
 TEST(Schedules, ValuesCannotCrossTheirScope) {
@@ -201,12 +201,12 @@ TEST(Schedules, ValuesCannotCrossTheirScope) {
       "memory-scope", {"'producer'", "private", "'p'"}));
   EXPECT_TRUE(
       says(error_of([&](Schedule& s) { s[producer].bind_groups({g}).bind_threads({p}).store_in(Memory::local); }),
-           "memory-scope", {"'producer'", "local", "'g'"}));
+           "memory-scope", {"'producer'", "local", "(g, p)"}));
   EXPECT_TRUE(says(error_of([&](Schedule& s) {
                      s[producer].compute_inline();
                      s[consumer].store_in(Memory::private_);
                    }),
-                   "memory-scope", {"'consumer'", "private", "'t'"}));
+                   "memory-scope", {"'consumer'", "private", "(g, t)"}));
 }
 
 TEST(Schedules, AnUnboundStageIsNamedWithItsLine) {

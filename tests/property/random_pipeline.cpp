@@ -35,7 +35,8 @@ struct Body {
 
 class Generator {
  public:
-  explicit Generator(Random& random) : random_(random), type_(random.one_of({f32, f32, f32, f16, i32, i32, i8, u8})) {}
+  explicit Generator(Random& random)
+      : random_(random), type_(random.one_of({f32, f32, f32, f16, f16, i32, i32, i8, u8, u16, i64})) {}
 
   RandomPipeline generate() {
     Shape shape;
@@ -94,10 +95,13 @@ class Generator {
       line(fmt::format("Tensor {0} = constant(\"{0}\", {1});", name, data_text));
       return {constant(name, data)};
     }
-    line(fmt::format("Tensor {0} = placeholder(\"{0}\", {1}, {2});", name, to_string(type), braced(shape)));
+    const bool pitched = shape.size() > 1 && random_.percent(8);
+    line(fmt::format("Tensor {0} = placeholder(\"{0}\", {1}, {2}{3});", name, to_string(type), braced(shape),
+                     pitched ? ", RowPitch{0, 1 << 20}" : ""));
     inputs_.push_back(data);
     input_texts_.push_back(data_text);
-    return {placeholders_.emplace_back(placeholder(name, type, shape))};
+    return {placeholders_.emplace_back(pitched ? placeholder(name, type, shape, RowPitch{0, 1 << 20})
+                                               : placeholder(name, type, shape))};
   }
 
   Value stage(const std::vector<Axis>& axes, const Body& body) {

@@ -37,8 +37,9 @@ class Scheduler {
  public:
   Scheduler(Schedule& schedule, Random& random) : s_(schedule), random_(random) {}
 
-  std::set<std::string> run() {
-    const std::vector<Tensor> stages = s_.pipeline().stages();
+  std::set<std::string> run(int left_alone) {
+    std::vector<Tensor> stages = s_.pipeline().stages();
+    std::erase_if(stages, [&](const Tensor&) { return random_.percent(left_alone); });
     for (const Tensor& stage : stages) {
       if (!is_output(stage) && random_.percent(30) && attempt("compute_inline", [&] { s_[stage].compute_inline(); })) {
         inlined_.push_back(stage);
@@ -359,8 +360,8 @@ class Scheduler {
 
 }  // namespace
 
-std::set<std::string> schedule_randomly(Schedule& schedule, Random& random) {
-  return Scheduler{schedule, random}.run();
+std::set<std::string> schedule_randomly(Schedule& schedule, Random& random, int left_alone) {
+  return Scheduler{schedule, random}.run(left_alone);
 }
 
 }  // namespace weft::testing

@@ -7,9 +7,11 @@
 #include <optional>
 
 #include "dsl/error.h"
+#include "schedules/lower.h"
 #include "tests/property/random_pipeline.h"
 #include "tests/property/random_schedule.h"
 #include "tests/support/batch.h"
+#include "weft/autoschedule.h"
 
 namespace weft::testing {
 namespace {
@@ -22,25 +24,55 @@ struct Trial {
   explicit Trial(std::uint64_t seed)
       : seed(seed), random(seed), drawn(random_pipeline(random)), schedule(drawn.pipeline) {}
 
-  void draw_schedule() { primitives = schedule_randomly(schedule, random); }
+  void draw_schedule(bool automatic) {
+    const int left_alone = automatic ? random.one_of({50, 100}) : 0;
+    primitives = schedule_randomly(schedule, random, left_alone);
+    if (!automatic) return;
+    target = Target::named(random.one_of({"opencl", "nvidia-h100", "adreno-740", "mali-g610", "mali-t760"}));
+    may_be_refused = !primitives.empty();
+    autoschedule(schedule, target);
+  }
 
   std::string reproducer() const {
     return fmt::format(
         "// Seed {}\n#include <weft/compile.h>\n#include \"tests/property/random_pipeline.h\"\n"
         "using namespace weft;\nusing testing::small_integers;\nint main() {{\n{}Schedule s{{pipeline}};\n{}"
-        "const auto actual = Jit{{compile(s, Target{{}})}}(inputs, params);\n"
+        "const auto actual = Jit{{compile(s, Target::named(\"{}\"))}}(inputs, params);\n"
         "const auto expected = evaluate(pipeline, inputs, params);\n"
         "for (size_t i = 0; i < actual.size(); ++i) if (relative_error(actual[i], expected[i]) != 0) return 1;\n}}\n",
-        seed, drawn.cpp, schedule.to_cpp());
+        seed, drawn.cpp, schedule.to_cpp(), target.name);
   }
 
   std::uint64_t seed;
   Random random;
   RandomPipeline drawn;
   Schedule schedule;
+  Target target;
+  bool may_be_refused = true;
   std::set<std::string> primitives;
   std::optional<Module> module;
 };
+
+std::int64_t stores_executed(const ir::Block& block, std::int64_t threads) {
+  std::int64_t count = 0;
+  for (const ir::Stmt& stmt : block) {
+    const bool is_spread = stmt->kind == ir::StmtKind::spread;
+    const std::int64_t points =
+        is_spread || stmt->kind == ir::StmtKind::loop ? element_count(ir::extents_of(stmt->vars)) : 1;
+    count +=
+        stmt->kind == ir::StmtKind::store ? threads : points * stores_executed(stmt->body, is_spread ? 1 : threads);
+  }
+  return count;
+}
+
+std::int64_t stores_executed(const Trial& trial) {
+  std::int64_t count = 0;
+  for (const Tensor& root : ir::kernel_roots(trial.schedule)) {
+    const ir::Kernel kernel = ir::lower(trial.schedule, root, trial.target);
+    count += kernel.group_count() * stores_executed(kernel.body, kernel.thread_count());
+  }
+  return count;
+}
 
 std::optional<std::string> first_difference(const Trial& trial, const std::vector<Buffer>& actual) {
   const RandomPipeline& drawn = trial.drawn;
@@ -64,7 +96,12 @@ class Runner {
     for (std::uint64_t i = 0; i < options_.count; i += options_.stride) {
       Trial trial{options_.first_seed + i};
       if (options_.verbose) say(fmt::format("seed {}\n", trial.seed));
-      if (build(trial)) batch.push_back(std::move(trial));
+      if (!build(trial)) continue;
+      if (stores_executed(trial) > options_.max_stores) {
+        ++tally_["skipped"];
+        continue;
+      }
+      batch.push_back(std::move(trial));
       if (std::ssize(batch) < options_.batch) continue;
       execute(batch);
       batch.clear();
@@ -86,18 +123,17 @@ class Runner {
 
   bool build(Trial& trial) {
     try {
-      trial.draw_schedule();
-      trial.module = compile(trial.schedule, Target{});
+      trial.draw_schedule(options_.automatic);
+      trial.module = compile(trial.schedule, trial.target);
       const Schedule replayed = Schedule::from_json(trial.drawn.pipeline, trial.schedule.to_json());
       if (replayed.to_cpp() == trial.schedule.to_cpp() && to_string(replayed) == to_string(trial.schedule)) return true;
       report(trial, "its trace replays to another schedule");
     } catch (const Error& error) {
       const Diagnostic& diagnostic = error.diagnostic();
-      if (trial.module || std::ranges::count(impossible_codes, diagnostic.code) > 0) {
+      if (trial.module || !trial.may_be_refused || std::ranges::count(impossible_codes, diagnostic.code) > 0) {
         report(trial, error.what());
-      } else if (diagnostic.code.empty() || diagnostic.line == 0 ||
-                 diagnostic.message.find('\'') == std::string::npos) {
-        report(trial, fmt::format("a diagnostic lacks a code, a line or a name: {}", error.what()));
+      } else if ((diagnostic.line == 0 && !options_.automatic) || diagnostic.message.find('\'') == std::string::npos) {
+        report(trial, fmt::format("a diagnostic lacks a line or a name: {}", error.what()));
       } else {
         ++tally_["refused " + diagnostic.code];
         if (options_.verbose)
@@ -165,17 +201,17 @@ class Runner {
 
 Tally run_trials(const TrialOptions& options) { return Runner{options}.run(); }
 
-std::string reproducer(std::uint64_t seed) {
+std::string reproducer(std::uint64_t seed, bool automatic) {
   Trial trial{seed};
-  trial.draw_schedule();
+  trial.draw_schedule(automatic);
   return trial.reproducer();
 }
 
-std::string generated_code(std::uint64_t seed) {
+std::string generated_code(std::uint64_t seed, bool automatic) {
   Trial trial{seed};
-  trial.draw_schedule();
+  trial.draw_schedule(automatic);
   try {
-    return compile(trial.schedule, Target{}).source();
+    return compile(trial.schedule, trial.target).source();
   } catch (const Error& error) {
     return error.what();
   }

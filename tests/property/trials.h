@@ -10,13 +10,16 @@ struct TrialOptions {
   std::uint64_t first_seed = 0;
   std::uint64_t count = 100;
   std::uint64_t stride = 1;
-  int batch = 16;        // pipelines in one OpenCL program
-  bool run = true;       // false stops after compiling
-  bool verbose = false;  // prints each seed as it starts, and each refusal
+  int batch = 16;          // pipelines in one OpenCL program
+  bool run = true;         // false stops after compiling
+  bool verbose = false;    // prints each seed as it starts, and each refusal
+  bool automatic = false;  // leaves some or all of each schedule to autoschedule, for one of the built-in targets
+  std::int64_t max_stores = INT64_MAX;  // a schedule that executes more is skipped, as an interpreter is slow
   std::string device;
 };
 
-/// How often each thing happened: "accepted", "failed", "refused CODE" and "primitive NAME" (in accepted schedules).
+/// How often each thing happened: "accepted", "failed", "skipped", "refused CODE" and "primitive NAME" (in accepted
+/// schedules).
 using Tally = std::map<std::string, std::int64_t>;
 
 /// Draws a pipeline and a schedule from each seed. Each must be refused with a diagnostic, or equal the evaluator on
@@ -24,8 +27,8 @@ using Tally = std::map<std::string, std::int64_t>;
 Tally run_trials(const TrialOptions& options);
 
 /// A C++ program that repeats the trial of one seed.
-std::string reproducer(std::uint64_t seed);
+std::string reproducer(std::uint64_t seed, bool automatic);
 /// The OpenCL C of one seed, or its diagnostic.
-std::string generated_code(std::uint64_t seed);
+std::string generated_code(std::uint64_t seed, bool automatic);
 
 }  // namespace weft::testing
