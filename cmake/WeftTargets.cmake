@@ -16,6 +16,8 @@ function(weft_add_library name)
   add_library(Weft::${name} ALIAS weft_${name})
   set_target_properties(weft_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ${name})
   weft_configure_target(weft_${name})
+  # A project that fetches Weft may have no build type, and an unoptimised compiler would slow each of its builds.
+  target_compile_options(weft_${name} PRIVATE $<$<CONFIG:>:-O2>)
   if(NOT name STREQUAL "runtime") # whose users may write C, or an older C++
     target_compile_features(weft_${name} INTERFACE cxx_std_20)
   endif()

@@ -82,7 +82,7 @@ class Package : public Workspace {
     EXPECT_EQ(succeeds("build/app"), "33 45\n");
 
     build("small_tune");
-    EXPECT_THAT(build(), AllOf(HasSubstr(compiling), HasSubstr("tuned.jsonl")));
+    EXPECT_THAT(build(), AllOf(HasSubstr(compiling), HasSubstr("records for 1 of 1"), Not(HasSubstr("miss "))));
     EXPECT_EQ(succeeds("build/app"), "33 45\n");
     EXPECT_THAT(build(), Not(HasSubstr(compiling)));
   }
@@ -115,14 +115,17 @@ TEST_F(Package, OperatorsFromSourcesReachTheModelsWhichKeepTheirQuantisation) {
   const char* models = std::getenv("WEFT_MODELS_DIR");
   if (!models || !*models) GTEST_SKIP() << "needs WEFT_MODELS_DIR";
   copy_project("tests/library/project");
-  succeeds("cp " + shell_word(models) + "/mnist/model.onnx " + shell_word(models) + "/kws_dscnn_int8/model.tflite project");
-  succeeds("sed -i 's/product=[^ ]*/digits=model.onnx words=model.tflite OPTIONS --batch 2/' project/CMakeLists.txt");
+  succeeds("cp " + shell_word(models) + "/mnist/model.onnx " + shell_word(models) +
+           "/kws_dscnn_int8/model.tflite project");
+  succeeds(
+      "sed -i 's/product=[^ ]*/digits=model.onnx words=model.tflite OPTIONS --precision f16/' project/CMakeLists.txt");
   configure_with_installed("-G Ninja");
   build();
   EXPECT_THAT(succeeds("cat build/small_weft/library/small.h"),
-              AllOf(HasSubstr("small_words("), HasSubstr("2x12 int8, scale 0.00390625, zero point -128")));
+              AllOf(HasSubstr("small_words("), HasSubstr("1x12 int8, scale 0.00390625, zero point -128")));
   EXPECT_THAT(succeeds("prefix/bin/weft inspect build/small_weft/small.json --pipeline digits --target opencl --json"),
               HasSubstr("own_relu"));
+  succeeds("grep -q '\"f16\"' build/small_weft/small.json");
 }
 
 TEST_F(Package, ACrossBuildRunsItsGeneratorHereAndItsKernelsOnArm) {
@@ -137,7 +140,8 @@ TEST_F(Package, TheCameraSampleRunsAgainstAGitUrl) {
   if (!wants_slow_tests()) GTEST_SKIP() << "builds all of Weft again; set WEFT_SLOW_TESTS=1";
   copy_project("samples/camera");
   succeeds(
-      fmt::format("cmake -S project -B build -DWEFT_GIT_URL=file://{0} -DWEFT_GIT_TAG=$(git -C {0} rev-parse HEAD) {1}",
+      fmt::format("cmake -S project -B build -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG= "
+                  "-DWEFT_GIT_URL=file://{0} -DWEFT_GIT_TAG=$(git -C {0} rev-parse HEAD) {1}",
                   shell_word(WEFT_SOURCE_DIR), camera_flags()));
   check_camera();
 }

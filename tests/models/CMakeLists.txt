@@ -4,6 +4,4 @@ target_include_directories(models_test SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/gene
 target_compile_definitions(models_test PRIVATE WEFT_TFLITE_SWEEP="${PROJECT_BINARY_DIR}/tflite-sweep"
   WEFT_OPERATORS_PAGE="${PROJECT_SOURCE_DIR}/docs/operators.md")
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/onnx/CMakeLists.txt)
-  add_subdirectory(onnx)
-endif()
+add_subdirectory(onnx)
