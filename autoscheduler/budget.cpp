@@ -9,7 +9,7 @@ namespace {
 
 double time_of(const Workload::Alternative& alternative, const std::vector<Standing>& standings) {
   double sum = 0;
-  for (const int kernel : alternative) sum += standings[kernel].microseconds;
+  for (const int kernel : alternative) sum += standings[kernel].microseconds + launch_microseconds;
   return sum;
 }
 
@@ -56,18 +56,18 @@ std::vector<double> expected_gains(const Workload& workload, const std::vector<S
   for (const auto& choice : workload.choices) {
     const double lead = time_of(fastest(choice, standings), standings);
     for (const Workload::Alternative& kernels : choice) {
-      const double ratio = lead > 0 ? time_of(kernels, standings) / lead : 1;
+      const double ratio = time_of(kernels, standings) / lead;
       for (const int kernel : kernels) gains[kernel] += chance_to_win(ratio, standings[kernel].trials);
     }
   }
-  // The fastest kernel of a network is mostly the cost of a launch, which no schedule saves.
-  double launch = INFINITY;
+  // The fastest kernel of a network is mostly the device's own overhead, which no schedule saves.
+  double overhead = INFINITY;
   for (const Standing& standing : standings) {
-    if (standing.microseconds > 0) launch = std::min(launch, 0.8 * standing.microseconds);
+    if (standing.microseconds > 0) overhead = std::min(overhead, 0.8 * standing.microseconds);
   }
   for (std::size_t i = 0; i < gains.size(); ++i) {
     const Standing& standing = standings[i];
-    gains[i] *= std::max(standing.microseconds - launch, 0.0) / (4 + standing.trials + standing.stale_trials);
+    gains[i] *= std::max(standing.microseconds - overhead, 0.0) / (4 + standing.trials + standing.stale_trials);
   }
   return gains;
 }

@@ -38,6 +38,9 @@ struct Choice {
 /// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times.
 std::vector<Choice> find_choices(const Schedule& schedule, const Target& target);
 
+/// What a launch costs the host. A kernel's own time leaves it out, and a choice must not.
+constexpr double launch_microseconds = 2;
+
 /// The best that is known for a key.
 struct Tuned {
   std::string trace;  // `Schedule::to_json` of a schedule of the task's pipeline

@@ -1,10 +1,15 @@
 find_library(WEFT_STB_LIBRARY NAMES libstb.a stb REQUIRED)
 
-weft_add_library(tools
-  build.cpp compile_command.cpp html_report.cpp inputs.cpp kernel_check.cpp npy.cpp photo.cpp report.cpp
-  report_commands.cpp run_command.cpp source.cpp terminal.cpp tune_command.cpp)
+weft_add_library(tools build.cpp inputs.cpp kernel_check.cpp npy.cpp photo.cpp source.cpp terminal.cpp)
 target_link_libraries(weft_tools PUBLIC weft_models weft_autoscheduler fmt::fmt
-                                 PRIVATE weft_llvm nlohmann_json::nlohmann_json ZLIB::ZLIB ${WEFT_STB_LIBRARY})
+                                 PRIVATE nlohmann_json::nlohmann_json ${WEFT_STB_LIBRARY})
+
+# Each program has its own commands, so that weft starts without XGBoost and autosched without LLVM.
+add_executable(weft weft_main.cpp compile_command.cpp html_report.cpp report.cpp report_commands.cpp run_command.cpp)
+target_link_libraries(weft PRIVATE weft_tools weft_llvm nlohmann_json::nlohmann_json ZLIB::ZLIB)
+add_executable(autosched autosched_main.cpp tune_command.cpp)
+target_link_libraries(autosched PRIVATE weft_tools)
+add_dependencies(autosched weft-worker)
 
 # The main function of a kernel library's SOURCES.
 weft_add_library(generator generator_main.cpp)
@@ -12,11 +17,13 @@ target_link_libraries(weft_generator PRIVATE weft_tools)
 target_link_options(weft_generator INTERFACE LINKER:--as-needed)
 
 foreach(program weft autosched)
-  add_executable(${program} ${program}_main.cpp)
   add_executable(Weft::${program} ALIAS ${program})
   weft_configure_target(${program})
   target_link_libraries(${program} PRIVATE weft_tools)
   target_link_options(${program} PRIVATE LINKER:--as-needed)
+  # These files only declare flags, and optimising CLI11 is slow.
+  set_source_files_properties(${program}_main.cpp PROPERTIES COMPILE_OPTIONS -O0
+                                                             COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 endforeach()
 foreach(target weft autosched weft_generator)
   target_compile_definitions(${target} PRIVATE WEFT_VERSION="${PROJECT_VERSION}")

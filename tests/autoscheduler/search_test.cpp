@@ -107,7 +107,7 @@ TEST(Search, AConfigOfAChangedSpaceIsNotMistakenForOneOfThis) {
 TEST(Budget, FollowsTheNetworksTimeAndStarvesLosersOnlyOnceTheyAreTuned) {
   // Kernel 0 runs twice. Kernels 2 and 3 compete with 4, which fuses them.
   const Workload workload{.choices = {{{0}}, {{0}}, {{1}}, {{2, 3}, {4}}}};
-  std::vector<Standing> standings{{50, 4}, {50, 4}, {3, 4}, {37, 4}, {50, 4}};
+  std::vector<Standing> standings{{50, 4}, {50, 4}, {3, 4}, {37, 4}, {53, 4}};
   EXPECT_THAT(count_launches(workload, standings), ElementsAre(2, 1, 1, 1, 0));
   std::vector<double> gains = expected_gains(workload, standings);
   EXPECT_DOUBLE_EQ(gains[0], 2 * gains[1]);
