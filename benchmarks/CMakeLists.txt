@@ -9,6 +9,7 @@ endfunction()
 
 weft_add_benchmark(compile weft_codegen)
 weft_add_benchmark(layers weft_codegen)
+weft_add_benchmark(models weft_models weft_autoscheduler)
 
 weft_add_benchmark(deployment weft_runtime weft_test_system)
 add_dependencies(deployment_benchmark weft)

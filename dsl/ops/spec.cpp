@@ -69,10 +69,14 @@ class Spec {
     return list(key, 1, absent ? std::optional(Shape{*absent}) : std::nullopt)[0];
   }
 
-  Window window(const Shape& image, const Shape& size) {
+  // "same" pads a transposed convolution as it pads the convolution from the larger image.
+  Window window(Shape image, const Shape& size, bool transposed) {
     Window window{list("stride", 2, Shape{}), list("dilation", 2, Shape{})};
     const std::string* text = find("pad");
-    if (text != nullptr && *text == "same") return same_padding(name_, window, image, size);
+    if (text != nullptr && *text == "same") {
+      for (std::size_t d = 0; transposed && d < window.stride.size(); ++d) image[d] *= window.stride[d];
+      return same_padding(name_, window, image, size);
+    }
     const bool uneven = text != nullptr && std::ranges::count(*text, 'x') == 3;
     const Shape pad = list("pad", uneven ? 4 : 2, Shape{0, 0});
     window.before = {pad[0], pad[1]};
@@ -116,11 +120,11 @@ struct Image {
   Shape kernel;
   Window window;
 
-  Image(Spec& spec, bool channels_first)
+  Image(Spec& spec, bool channels_first, bool transposed = false)
       : input(spec.input("input", spec.list("input", 4))), kernel(spec.list("kernel", 2)) {
     const Shape& s = input.shape();
     channels = s[channels_first ? 1 : 3];
-    window = spec.window(channels_first ? Shape{s[2], s[3]} : Shape{s[1], s[2]}, kernel);
+    window = spec.window(channels_first ? Shape{s[2], s[3]} : Shape{s[1], s[2]}, kernel, transposed);
   }
 };
 
@@ -142,7 +146,7 @@ Tensor depthwise(Spec& spec, bool channels_first) {
 }
 
 Tensor transposed(Spec& spec) {
-  const auto [input, c, k, window] = Image(spec, false);
+  const auto [input, c, k, window] = Image(spec, false, true);
   return conv2d_transpose_nhwc("out", input, spec.weights({k[0], k[1], c, spec.number("filters")}), window, {}, {});
 }
 
