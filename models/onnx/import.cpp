@@ -99,7 +99,7 @@ class Importer {
     } else if (options_.constants.contains(input.name)) {
       shape.assign(options_.constants.at(input.name).shape().size(), -1);
     } else {
-      fail("free-dimension", {}, fmt::format("the model gives no shape for its input '{}'", input.name),
+      fail("bad-shape", {}, fmt::format("the model gives no shape for its input '{}'", input.name),
            {fmt::format("give one, as in --shape {}=1x3x224x224", input.name)});
     }
     return {graph_.add_input(input.name, *type, shape, options_)};

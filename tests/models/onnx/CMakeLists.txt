@@ -11,6 +11,6 @@ set_target_properties(onnx_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 find_path(WEFT_ONNX_TESTDATA node/test_abs/model.onnx PATHS /usr/share/libonnx-testdata/data REQUIRED)
 add_test(NAME onnx_node COMMAND onnx_cases --compile --at-least 550 ${WEFT_ONNX_TESTDATA}/node)
 add_test(NAME onnx_pytorch COMMAND onnx_cases --compile ${WEFT_ONNX_TESTDATA}/pytorch-converted)
-# scripts/test has make_cases.py write this folder.
+# scripts/test has sweep.py write this folder.
 add_test(NAME onnx_sweep COMMAND onnx_cases --compile ${PROJECT_BINARY_DIR}/onnx-sweep)
 set_tests_properties(onnx_sweep PROPERTIES SKIP_REGULAR_EXPRESSION "there is no folder")

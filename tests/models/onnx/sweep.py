@@ -1,6 +1,6 @@
 """Sweeps the attributes and versions of ONNX operators, with ONNX Runtime as the reference.
 
-usage: make_cases.py FOLDER
+usage: sweep.py FOLDER
 
 Writes one case for each combination that ONNX Runtime accepts, for `onnx_cases FOLDER` to run.
 """
