@@ -76,6 +76,19 @@ class Ranking {
   std::map<Config, double> costs_;
 };
 
+// An operand may be too costly for any tile, or be read in a way that cannot be cached.
+bool is_usable(const Space& space) {
+  Ranking probe(space);
+  probe.sample(20);
+  const std::vector<Config> configs = probe.best(1);
+  try {
+    if (!configs.empty()) space.schedule(configs[0]);
+  } catch (const Error&) {
+    return false;
+  }
+  return !configs.empty();
+}
+
 }  // namespace
 
 std::vector<int> up_to(std::vector<int> values, int64_t limit) {
@@ -89,9 +102,7 @@ std::unique_ptr<Space> make_space(const Task& task, const Target& target) {
   if (!task.row_totals.empty()) return make_row_space(task, target, std::move(structure));
   if (structure.contraction) {
     std::unique_ptr<Space> space = make_contraction_space(task, target, structure);
-    Ranking probe(*space);
-    probe.sample(1);
-    if (!probe.best(1).empty()) return space;
+    if (is_usable(*space)) return space;
   }
   return make_direct_space(task, target, std::move(structure));
 }

@@ -32,10 +32,11 @@ Access describe(const Expr& e) {
   return {e, constant, static_cast<int>(size_of(e.type())), std::max(load_count(e), 1.0), operation_count(e)};
 }
 
-int count_reads(const Expr& body, const Tensor& source) {
+int reads_in_reduction(const Expr& body, const Tensor& source, const std::vector<Axis>& reduced) {
   ExprMap<bool> reads;
   visit(body, [&](const Expr& e) {
-    if (e->tensor == source) reads.emplace(e, true);
+    const auto used = [&](const Axis& axis) { return uses(e, axis); };
+    if (e->tensor == source && std::any_of(reduced.begin(), reduced.end(), used)) reads.emplace(e, true);
     return e->tensor != source;
   });
   return static_cast<int>(reads.size());
@@ -47,9 +48,8 @@ std::optional<Contraction> find_contraction(const Structure& structure, const Ex
   const Access* operands[2] = {};
   for (const Access& candidate : structure.accesses) {
     const auto used = [&](const Axis& axis) { return uses(candidate.access, axis); };
-    if (std::none_of(structure.reduced.begin(), structure.reduced.end(), used) ||
-        count_reads(body, candidate.access->tensor) != 1)
-      continue;
+    if (std::none_of(structure.reduced.begin(), structure.reduced.end(), used)) continue;
+    if (reads_in_reduction(body, candidate.access->tensor, structure.reduced) != 1) continue;
     const Access*& best = operands[used(spatial.back())];
     if (best == nullptr || element_count(candidate.access->tensor->shape) > element_count(best->access->tensor->shape))
       best = &candidate;

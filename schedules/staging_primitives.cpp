@@ -71,7 +71,11 @@ class Cut {
 // The one place where a body reads a tensor, and the conditions on indices that hold wherever it does.
 class AccessFinder {
  public:
-  AccessFinder(const Expr& body, const Tensor& source) : source_(source) { walk(body, {}); }
+  /// With `axes`, finds only the reads that depend on one of them.
+  AccessFinder(const Expr& body, Tensor source, std::vector<Axis> axes = {})
+      : source_(std::move(source)), axes_(std::move(axes)) {
+    walk(body, {});
+  }
 
   std::vector<Expr> accesses;
   std::vector<Expr> conditions;
@@ -80,6 +84,9 @@ class AccessFinder {
   void walk(const Expr& e, const std::vector<Expr>& path) {
     if (!reads_source(e)) return;
     if (e->tensor == source_) {
+      if (!axes_.empty() &&
+          std::none_of(axes_.begin(), axes_.end(), [&](const Axis& axis) { return ir::uses(e, axis); }))
+        return;
       const auto absent = [&](const Expr& c) {
         return std::none_of(path.begin(), path.end(), [&](const Expr& p) { return ir::equal(p, c); });
       };
@@ -107,6 +114,7 @@ class AccessFinder {
   }
 
   Tensor source_;
+  std::vector<Axis> axes_;
   std::set<const ir::ExprNode*> walked_;
   std::unordered_map<const ir::ExprNode*, bool> reads_;
 };
@@ -124,10 +132,10 @@ bool descends_from(const StageState& stage, const Axis& loop, const Axis& ancest
                                              [&](const Axis& part) { return descends_from(stage, loop, part); }));
 }
 
-bool reads_after_reduction(const StageState& stage, const Tensor& source) {
+bool reads_after_reduction(const StageState& stage, const Expr& access) {
   bool found = false;
   ir::visit(stage.body, [&](const Expr& e) {
-    found |= e->tensor == source;
+    found |= ir::equal(e, access);
     return e->op != Op::reduce || !ir::contains(stage.reduced, e->reduction->axes[0]);
   });
   return found;
@@ -163,7 +171,9 @@ CachedAccess find_access(const StageState& stage, const Tensor& source, const st
     }
     cached.loops.push_back(loop);
   }
-  const AccessFinder found(stage.body, source);
+  // The read in the reduction is the one worth caching, where the epilogue reads the tensor too.
+  AccessFinder found(stage.body, source, stage.reduced);
+  if (found.accesses.empty()) found = AccessFinder(stage.body, source);
   if (found.accesses.empty()) refuse_cache(stage, source, "the stage does not read it", where);
   if (found.accesses.size() > 1) {
     refuse_cache(
@@ -186,7 +196,7 @@ CachedAccess find_access(const StageState& stage, const Tensor& source, const st
                        [&](const ir::Loop& leaf) { return leaf.reduces && descends_from(stage, leaf.axis, loop); });
   };
   if (const auto loop = std::find_if(cached.loops.begin(), cached.loops.end(), reduces);
-      loop != cached.loops.end() && reads_after_reduction(stage, source)) {
+      loop != cached.loops.end() && reads_after_reduction(stage, cached.access)) {
     refuse_cache(stage, source, fmt::format("it is read after the reduction, outside loop '{}'", loop->name()), where);
   }
   // Only a condition on the access's own variables and loads can be what keeps it in bounds.

@@ -1,4 +1,7 @@
-"""Runs clang-tidy on every source of a build folder, but for those that passed with the same contents."""
+"""Runs clang-tidy on every source of a build folder, but for those that passed with the same contents.
+
+usage: run_clang_tidy.py BUILD [FILE...]
+"""
 
 import hashlib
 import json
@@ -47,6 +50,8 @@ def main() -> int:
         for entry in json.loads((build / "compile_commands.json").read_text())
         if Path(entry["file"]).is_relative_to(ROOT) and not Path(entry["file"]).is_relative_to(build)
     }
+    if chosen := {Path(name).resolve() for name in sys.argv[2:]}:
+        entries = {name: entry for name, entry in entries.items() if Path(name) in chosen}
     settings = subprocess.check_output([TIDY, "--version"]) + (ROOT / ".clang-tidy").read_bytes()
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -91,6 +91,13 @@ TEST(Space, DepthwiseFusedIntoPointwise) {
   check_spaces(pipeline);
 }
 
+TEST(Space, ResidualOfAPointwiseInputIsStillAContraction) {
+  const Pipeline pipeline =
+      of({1, 5, 5, 8}, [](const Tensor& x) { return add("out", conv2d_nhwc("conv", x, weights({1, 1, 8, 8})), x); });
+  EXPECT_EQ(make_space(find_choices(Schedule(pipeline), {})[0].alternatives[0][0], {})->knobs()[0].name, "rows");
+  check_spaces(pipeline);
+}
+
 TEST(Space, Mean) {
   check_spaces(of({2, 13, 11, 6}, [](const Tensor& x) { return mean("out", x, {1, 2}); }));
 }
