@@ -11,6 +11,7 @@ using namespace ir;
 namespace {
 
 constexpr int max_fused_stages = 48;
+constexpr int max_skipped_reductions = 4;
 // An elementwise stage is inlined if that computes its elements no more than this many times over.
 constexpr double max_recomputation = 1.25;
 // One group works on a row, so a longer one is better spread over the device in several kernels.
@@ -81,7 +82,11 @@ class RoleAssigner {
   }
 
   std::vector<Role> run() {
-    for (int index : order_) find_absorbed(index);
+    int reductions = 0;
+    for (int index : order_) {
+      nodes_[index].reductions_before = reductions += stage(index).body->has_reduce;
+      find_absorbed(index);
+    }
     for (auto index = order_.rbegin(); index != order_.rend(); ++index) decide(*index);
     for (int index : order_) limit_size(index);
     return roles_;
@@ -95,6 +100,7 @@ class RoleAssigner {
     bool carries = false;   // is a reduction, or an elementwise chain that can take one over
     bool absorbed = false;  // its one reader takes over its reduction
     bool decided = false;
+    int reductions_before = 0;  // in the order of the stages
     double evaluations = 0;
     int fused_stages = 1;
     int arguments = 0;
@@ -145,10 +151,20 @@ class RoleAssigner {
       worth_it |= nodes_[part].carries &&
                   !std::all_of(indices.begin(), indices.end(), [](const Expr& i) { return i->op == Op::var; });
     }
-    if (moves.empty() || !worth_it || state.memory) return false;
+    if (moves.empty() || !worth_it || state.memory || is_long_skip(index)) return false;
     for (const auto& [tensor, indices] : moves) nodes_[schedule_.number_of(tensor)].pinned = true;
     roles_[index] = Role::in_place;
     return true;
+  }
+
+  // In place, all of a U-Net's concatenation would take memory from the moment that its skip connection is written.
+  // Its one reader can as well choose between the two parts.
+  bool is_long_skip(int index) const {
+    const Node& node = nodes_[index];
+    if (node.pinned || node.producers.size() != 2 || node.readers.size() != 1) return false;
+    const auto [early, late] =
+        std::minmax(nodes_[node.producers[0]].reductions_before, nodes_[node.producers[1]].reductions_before);
+    return late - early > max_skipped_reductions;
   }
 
   // Softmax and the norms: reductions over each row of `root`, and the elementwise stages between them.

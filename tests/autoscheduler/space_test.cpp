@@ -146,6 +146,24 @@ TEST(Fusion, CompletesAPartlyWrittenSchedule) {
   EXPECT_THAT(to_string(s), testing::HasSubstr("vectorized c"));
 }
 
+TEST(Fusion, HalfDepthwiseRunsByHandAndByDefaultButNotUnscheduled) {
+  const Tensor filter = weights({3, 3, 32, 1}, f16);
+  const Schedule none{
+      of({1, 112, 112, 32}, [&](const Tensor& x) { return depthwise_conv2d_nhwc("out", x, filter); }, f16)};
+  const Target target = Target::named("opencl");
+  EXPECT_THAT(
+      [&] { compile(none, target); },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("stage 'out' is not bound to GPU threads [unbound-stage]")));
+  EXPECT_EQ(kernels_when_autoscheduled(none), 1);
+
+  Schedule s = none;
+  const Tensor out = s.pipeline().outputs()[0];
+  const auto [yo, xo, yi, xi] = s[out].tile(out.axes()[1], out.axes()[2], 8, 4);
+  const auto [co, cv] = s[out].split(out.axes()[3], 4);
+  s[out].bind_groups({yo, xo}).bind_threads({yi, xi, co}).unroll(s[out].reduction_loops()).vectorize(cv);
+  expect_right(s, target);
+}
+
 TEST(Task, KeyIgnoresNamesAndWeights) {
   const auto key = [](const std::string& name, int64_t filters, uint64_t seed) {
     const Tensor filter = constant(name + ".filter", Buffer::random(f32, {1, 1, 4, filters}, seed));
