@@ -10,6 +10,7 @@
 #include "dsl/error.h"
 #include "dsl/ir.h"
 #include "tests/pitfalls/device.h"
+#include "tests/support/random_expression.h"
 #include "tests/support/refusal.h"
 #include "weft/autoschedule.h"
 
@@ -172,6 +173,19 @@ TEST(OpenCl, DivisionRoundsDownAtRunTimeAndFolded) {
     EXPECT_EQ(outputs[0], expected);
   }
   EXPECT_EQ(evaluate(folded.pipeline(), {input})[0], expected);
+}
+
+TEST(OpenCl, RandomIndexArithmeticIsExact) {
+  const Axis i{"i", lanes};
+  const Tensor a = placeholder("a", i32, {lanes});
+  Random random{1};
+  std::vector<Schedule> schedules;
+  for (int kernels = is_simulated() ? 20 : 2; kernels > 0; --kernels) {
+    std::vector<Expr> values(20);
+    for (Expr& value : values) value = random_expression(random, {i, i, a(i), a(i) % 5}, random.between(1, 4));
+    schedules.push_back(rows({a}, i, values, kernels % 2 == 0 ? 1 : 4));
+  }
+  expect_evaluated(schedules);
 }
 
 TEST(OpenCl, IndicesAre64BitOnlyWhereTheRangeNeedsIt) {

@@ -3,10 +3,16 @@ weft_configure_target(property_test)
 target_link_libraries(property_test PRIVATE weft_test_batch weft_autoscheduler fmt::fmt)
 set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-add_test(NAME property_proofs COMMAND property_test --count 1000 --compile-only --min-uses 10)
-add_test(NAME property_device COMMAND property_test --count 30)
-find_program(WEFT_OCLGRIND oclgrind REQUIRED)
-add_test(NAME property_oclgrind
-  COMMAND ${WEFT_OCLGRIND} --data-races --uniform-writes --log ${CMAKE_CURRENT_BINARY_DIR}/oclgrind.log
-          $<TARGET_FILE:property_test> --count 200 --max-stores 30000 --min-uses 1)
+add_test(NAME property_proofs COMMAND property_test --count 2000 --compile-only --min-uses 20)
 add_test(NAME property_autoschedule COMMAND property_test --autoschedule --count 300 --compile-only)
+add_test(NAME property_device COMMAND property_test --count 30)
+
+find_program(WEFT_OCLGRIND oclgrind REQUIRED)
+set(simulate ${WEFT_OCLGRIND} --data-races --uniform-writes --log ${CMAKE_CURRENT_BINARY_DIR}/oclgrind.log)
+# Oclgrind 21.10 misreads the 2-bit integers that its optimiser makes of some guards.
+add_test(NAME property_oclgrind
+  COMMAND ${simulate} --build-options -cl-opt-disable $<TARGET_FILE:property_test> --count 400 --max-stores 30000 --min-uses 1)
+# With the barriers defined away, the test must notice.
+add_test(NAME property_notices_races
+  COMMAND ${simulate} --build-options "-Dbarrier=(void)" $<TARGET_FILE:property_test> --first 1 --count 12 --max-stores 30000)
+set_tests_properties(property_notices_races PROPERTIES PASS_REGULAR_EXPRESSION "FAILED seed.*data race.*int main")

@@ -75,7 +75,11 @@ class Generator {
   }
 
   Axis axis(char letter, std::int64_t extent) {
-    Axis result{fmt::format("{}{}", letter, stage_count_), extent};
+    // People use one axis in several stages.
+    for (const Axis& known : axes_) {
+      if (shares_axes_ && known.name()[0] == letter && known.extent() == extent) return known;
+    }
+    const Axis& result = axes_.emplace_back(fmt::format("{}{}", letter, axes_.size()), extent);
     line(fmt::format("Axis {0}{{\"{0}\", {1}}};", result.name(), extent));
     return result;
   }
@@ -136,7 +140,7 @@ class Generator {
 
   Value step(const Value& in) {
     const int dimension = random_.between(0, in.tensor.rank() - 1);
-    switch (random_.between(0, 15)) {
+    switch (random_.between(0, 17)) {
       case 0:
       case 1: return elementwise(in);
       case 2:
@@ -152,7 +156,8 @@ class Generator {
       case 12: return reshaped(in);
       case 13: return concatenated(in, dimension);
       case 14: return gathered(in, dimension);
-      default: return resampled(in, dimension);
+      case 15: return resampled(in, dimension);
+      default: return several_reductions(in, dimension);
     }
   }
 
@@ -212,7 +217,11 @@ class Generator {
       shape[0] -= window - 1;
       weight_shape.insert(weight_shape.begin(), window);
     }
-    const Value weights = source(type_, weight_shape, random_.percent(60));
+    Value weights = source(type_, weight_shape, random_.percent(60));
+    if (random_.percent(20)) {
+      const std::vector<Axis> own = axes(weight_shape);
+      weights = stage(own, {min(at(weights, own) + 1, largest_input), largest_input, 1});
+    }
     const std::vector<Axis> all = axes(shape);
     std::vector<Axis> reduced{axis('k', from[dimension])};
     std::vector<Expr> indices = ir::as_exprs(all);
@@ -263,6 +272,27 @@ class Generator {
                 "    return std::vector{{max(a[0], b[0]), min(a[1], b[1])}};\n  }});\n"
                 "  return cast({2}, ends[0] - ends[1]);\n}}()",
                 k.name(), to_string(small), to_string(type_))};
+  }
+
+  /// Reductions side by side, one inside another, or under a condition, all in one stage.
+  Value several_reductions(const Value& in, int dimension) {
+    const std::int64_t size = in.tensor.shape()[dimension];
+    const std::vector<Axis> all = axes(in.tensor.shape());
+    const Axis k = axis('k', std::min<std::int64_t>(size, 5));
+    const Axis j = axis('j', std::min<std::int64_t>(size, 3));
+    const Axis& i = all[dimension];
+    const auto tap = [&](const Expr& index) { return at(in, all, dimension, index); };
+    const std::int64_t magnitude = capped(in.magnitude * 10);
+    if (!is_exact(magnitude)) return elementwise(in);
+    const Expr value = random_.one_of({
+        sum({k}, tap(k)) - max_over({k}, tap(k)) + tap(i),
+        sum({k}, tap(k)) + min_over({j}, tap(size - 1 - j)),
+        sum({k}, max_over({j}, tap((i + k + j) % size)) - tap(k)),
+        select(i + k.extent() <= size, sum({k}, tap(i + k)), tap(i)),
+        sum({k}, select(k <= i, tap(i - k), 1)),
+        select(max_over({j}, tap(j)) > 1, sum({k}, tap(k)), 2),
+    });
+    return stage(all, {value, magnitude, in.work * k.extent() * j.extent()});
   }
 
   /// The shape of a softmax: each element meets the reduction of its row.
@@ -336,6 +366,8 @@ class Generator {
 
   Random& random_;
   Type type_;
+  bool shares_axes_ = random_.percent(50);
+  std::vector<Axis> axes_;
   int stage_count_ = 0;
   int source_count_ = 0;
   std::vector<Value> values_;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/property/random.h"
+#include "tests/support/random.h"
 #include "weft/pipeline.h"
 
 namespace weft::testing {

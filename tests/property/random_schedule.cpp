@@ -47,6 +47,7 @@ class Scheduler {
     }
     for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
       if (std::ranges::count(inlined_, *stage) == 0) place(*stage, readers_of(*stage));
+      if (meddles_) meddle();
     }
     return taken_;
   }
@@ -62,6 +63,42 @@ class Scheduler {
     }
     taken_.insert(primitive);
     return true;
+  }
+
+  /// Any primitive on any stage, in an order that nobody planned for.
+  void meddle() {
+    std::vector<Tensor> stages = s_.state().tensors;
+    std::erase_if(stages, [](const Tensor& tensor) { return !ir::is_stage(tensor); });
+    const Tensor tensor = random_.one_of(stages);
+    const ir::StageState& state = s_.state()[tensor];
+    Nest nest{tensor, state.groups.loops, state.threads.loops};
+    const Tensor other = random_.one_of(stages);
+    const Loops loops = unbound(nest);
+    switch (random_.between(0, 9)) {
+      case 0: attempt("compute_inline", [&] { s_[tensor].compute_inline(); }); return;
+      case 1:
+        if (const Loops places = s_[other].loops(); !places.empty()) {
+          attempt("compute_at", [&] { s_[tensor].compute_at(other, random_.one_of(places)); });
+        }
+        return;
+      case 2:
+        if (attempt("compute_root", [&] { s_[tensor].compute_root(); }) && !state.is_bound()) bind(nest);
+        return;
+      case 3: return mark_loops(nest);
+      case 4: return arrange_storage(tensor);
+      case 5:
+        if (const std::vector<Tensor> reads = ir::tensors_read(state.body); !reads.empty())
+          cache(nest, random_.one_of(reads));
+        return;
+      case 6:
+        if (Tensor partial;
+            !loops.empty() && attempt("rfactor", [&] { partial = s_[tensor].rfactor(random_.one_of(loops)); })) {
+          place(partial, {nest});
+        }
+        return;
+      case 7: attempt("compute_in_place", [&] { s_[tensor].compute_in_place(); }); return;
+      default: return transform_loops(nest, 3);
+    }
   }
 
   bool is_output(const Tensor& stage) const { return std::ranges::count(s_.pipeline().outputs(), stage) > 0; }
@@ -165,6 +202,7 @@ class Scheduler {
 
   void finish(Nest& nest, const Tensor& partial) {
     mark_loops(nest);
+    if (meddles_ && random_.percent(50)) meddle();
     if (partial.defined()) {
       // The partial stage took over this one's reads.
       return place(partial, {nest});
@@ -352,6 +390,7 @@ class Scheduler {
 
   Schedule& s_;
   Random& random_;
+  bool meddles_ = random_.percent(40);
   std::set<std::string> taken_;
   std::vector<Tensor> inlined_;
   std::vector<Tensor> caches_;

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "tests/property/random.h"
+#include "tests/support/random.h"
 #include "weft/schedule.h"
 
 namespace weft::testing {

@@ -7,7 +7,7 @@
 
 #include "schedules/verify/solver.h"
 #include "schedules/verify/verify.h"
-#include "tests/property/random.h"
+#include "tests/support/random.h"
 
 namespace weft::ir::proof {
 namespace {
