@@ -68,14 +68,40 @@ void Reference::close_default() {
   closed_.notify_all();
 }
 
+void DeviceLock::lock() {
+  std::unique_lock lock(mutex_);
+  ++claimants_;
+  changed_.wait(lock, [&] { return !held_ && sharers_ == 0; });
+  held_ = true;
+}
+
+void DeviceLock::unlock() {
+  const std::lock_guard lock(mutex_);
+  --claimants_;
+  held_ = false;
+  changed_.notify_all();
+}
+
+void DeviceLock::lock_shared() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return claimants_ == 0; });
+  ++sharers_;
+}
+
+void DeviceLock::unlock_shared() {
+  const std::lock_guard lock(mutex_);
+  --sharers_;
+  changed_.notify_all();
+}
+
 const runtime::DeviceInfo& Measurer::connect() {
   const runtime::DeviceInfo& device = client_.device();
   on_host_cores_ = device.kind == runtime::DeviceKind::cpu;
   return device;
 }
 
-std::shared_lock<std::shared_mutex> Measurer::borrow_cores() {
-  return on_host_cores_ ? std::shared_lock(bench_.device) : std::shared_lock<std::shared_mutex>();
+std::shared_lock<DeviceLock> Measurer::borrow_cores() {
+  return on_host_cores_ ? std::shared_lock(bench_.device) : std::shared_lock<DeviceLock>();
 }
 
 Measurement Measurer::measure(const runtime::Plan& plan, Reference& reference, bool is_default, double best) {
@@ -91,11 +117,11 @@ Measurement Measurer::measure(const runtime::Plan& plan, Reference& reference, b
     }
     result = time_and_check(id, plan, reference, is_default, best);
   } catch (const worker::WorkerLost& lost) {
-    warmed_up_ = false;
     result = {.failure = name_of(lost.cause), .detail = lost.what()};
   } catch (const runtime::Error& error) {
     result = {.failure = id == 0 ? "build" : "run", .detail = error.what()};
   }
+  if (!result.failure.empty()) warmed_up_ = false;  // the worker may be a new one
   client_.unload(id);
   return result;
 }
@@ -115,7 +141,7 @@ Measurement Measurer::time_and_check(worker::PlanId id, const runtime::Plan& pla
 }
 
 double Measurer::time_alone(worker::PlanId id, const runtime::LaunchTiming& timing, double best) {
-  const auto turn = bench_.takes_turns ? std::unique_lock(bench_.device) : std::unique_lock<std::shared_mutex>();
+  const auto turn = bench_.takes_turns ? std::unique_lock(bench_.device) : std::unique_lock<DeviceLock>();
   // Every worker waits while a kernel hangs here, and one that is this much slower than the best is of no interest.
   const double patience = best > 0 ? std::min(timeout(), 5 + 200 * best / 1e6) : timeout();
   const std::vector<double> times = client_.time_launches(id, timing, patience);

@@ -42,12 +42,29 @@ class Reference {
   runtime::Blob expected_;
 };
 
+/// A shared mutex that puts those who want it alone first. The standard one lets each new build go ahead of every
+/// worker that waits to time a kernel, so that they end up building one at a time.
+class DeviceLock {
+ public:
+  void lock();
+  void unlock();
+  void lock_shared();
+  void unlock_shared();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int sharers_ = 0;
+  int claimants_ = 0;  // who hold it alone, or wait to
+  bool held_ = false;
+};
+
 /// What the workers of one device share.
 struct Bench {
   double timeout_seconds = 0;  // for each step of a trial
   double cutoff = 0;           // by `clock_seconds`; no step outlasts it
   bool takes_turns = true;     // a farm's workers see to that themselves
-  std::shared_mutex device;    // held alone for timing
+  DeviceLock device;           // held alone for timing
 };
 
 struct Measurement {
@@ -65,7 +82,7 @@ class Measurer {
   /// Starts the worker, if it is not running.
   const runtime::DeviceInfo& connect();
   /// Hold this during work on the host. Where the device is the host's own processor, it keeps timings undisturbed.
-  std::shared_lock<std::shared_mutex> borrow_cores();
+  std::shared_lock<DeviceLock> borrow_cores();
   /// `best` is the time to beat, or 0.
   Measurement measure(const runtime::Plan& plan, Reference& reference, bool is_default, double best);
 
