@@ -260,6 +260,17 @@ Expr simplify_arithmetic(const Expr& e) {
   return e->op == Op::add && as_int(a) == 0 ? b : e;
 }
 
+Expr simplify_select(const Expr& e) {
+  const Expr& chosen = e->args[1];
+  if (equal(chosen, e->args[2])) return chosen;
+  // Two guards around one load become one predicate. The inner condition must not need the outer one's protection.
+  if (chosen->op != Op::select || chosen->args[0]->has_load || chosen->args[0]->has_reduce ||
+      !equal(chosen->args[2], e->args[2]))
+    return e;
+  return make(Op::select,
+              {simplify_logic(make(Op::bit_and, {e->args[0], chosen->args[0]})), chosen->args[1], e->args[2]});
+}
+
 Expr simplify_node(const Expr& e) {
   if (e->op == Op::constant || e->lanes > 1) return e;
   if (!is_float(e.type()) && e->range.min == e->range.max) return make_int(e.type(), e->range.min);
@@ -281,7 +292,7 @@ Expr simplify_node(const Expr& e) {
     case Op::bit_not: return e.type() == boolean ? simplify_logic(e) : e;
     case Op::shl:
     case Op::shr: return as_int(e->args[1]) == 0 ? e->args[0] : e;
-    case Op::select: return equal(e->args[1], e->args[2]) ? e->args[1] : e;
+    case Op::select: return simplify_select(e);
     case Op::cast: {
       const Expr& inner = e->args[0];
       if (inner->op != Op::cast) return e;
