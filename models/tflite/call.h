@@ -90,6 +90,7 @@ class Call {
 
 struct Builtin {
   BuiltinOperator code;
+  int newest_version;  // a later one may have options that Weft does not read
   void (*import)(Call& call);
   const char* remarks = "";
 };

@@ -111,6 +111,9 @@ class Importer {
     if (is_custom ? !customs_.contains(name) : !builtins_.contains(code)) {
       reason =
           is_custom ? "it is a custom operator, and no definition of it is registered" : "Weft has no such operator";
+    } else if (!is_custom && stored.version() > builtins_.at(code).newest_version) {
+      reason = fmt::format("the file has version {} of it, and Weft knows up to version {}", stored.version(),
+                           builtins_.at(code).newest_version);
     } else if (std::ranges::all_of(inputs, [&](ValueId id) { return id == models::no_value || graph_[id].known; })) {
       try {
         Call call(file_, op_index, name, graph_, inputs, options_.batch || !options_.shapes.empty());
@@ -247,8 +250,10 @@ models::Graph models::import_tflite(const std::string& path, const ModelOptions&
 
 std::vector<models::SupportedOperator> models::tflite_operators() {
   std::vector<SupportedOperator> rows;
-  for (const auto& [code, builtin] : tflite::all_builtins())
-    rows.push_back({EnumNameBuiltinOperator(code), builtin.remarks});
+  for (const auto& [code, builtin] : tflite::all_builtins()) {
+    const std::string limits = *builtin.remarks != 0 ? fmt::format("; {}", builtin.remarks) : "";
+    rows.push_back({EnumNameBuiltinOperator(code), fmt::format("up to version {}{}", builtin.newest_version, limits)});
+  }
   for (const auto& custom : tflite::known_custom_operators()) rows.push_back({custom.first, "custom operator"});
   std::ranges::sort(rows, {}, &SupportedOperator::name);
   return rows;

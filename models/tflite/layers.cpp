@@ -120,6 +120,7 @@ void fully_connected(Call& call) {
   require_rank(call, 1, 2);
   const auto& o = call.options<schema::FullyConnectedOptions>();
   if (o.weights_format() != 0) unsupported("its weights are in a shuffled format");
+  if (o.quant_spec() != 0) unsupported("it has a quant_spec");
   const Epilogue epilogue = epilogue_of(call, 0, 1, 0, o.activation());
   const Quantization data_q = call.input(0).quantization, weights_q = call.input(1).quantization;
   call.define(
@@ -312,17 +313,17 @@ std::vector<Tensor> convolution_transpose_bias(const CustomCall& call) {
 using enum BuiltinOperator;
 
 constexpr Builtin builtins[] = {
-    {AVERAGE_POOL_2D, pool<average>},
-    {BATCH_MATMUL, batch_matmul},
-    {CONV_2D, convolution<schema::Conv2DOptions>},
-    {CONV_3D, convolution_3d},
-    {DEPTHWISE_CONV_2D, convolution<schema::DepthwiseConv2DOptions>},
-    {FULLY_CONNECTED, fully_connected, "no shuffled weights"},
-    {L2_POOL_2D, pool<root_mean_square>},
-    {MAX_POOL_2D, pool<largest>},
-    {RESIZE_BILINEAR, resize_bilinear},
-    {RESIZE_NEAREST_NEIGHBOR, resize_nearest},
-    {TRANSPOSE_CONV, transposed_convolution},
+    {AVERAGE_POOL_2D, 3, pool<average>},
+    {BATCH_MATMUL, 5, batch_matmul},
+    {CONV_2D, 8, convolution<schema::Conv2DOptions>},
+    {CONV_3D, 1, convolution_3d},
+    {DEPTHWISE_CONV_2D, 7, convolution<schema::DepthwiseConv2DOptions>},
+    {FULLY_CONNECTED, 17, fully_connected, "no shuffled weights"},
+    {L2_POOL_2D, 1, pool<root_mean_square>},
+    {MAX_POOL_2D, 3, pool<largest>},
+    {RESIZE_BILINEAR, 4, resize_bilinear},
+    {RESIZE_NEAREST_NEIGHBOR, 4, resize_nearest},
+    {TRANSPOSE_CONV, 5, transposed_convolution},
 };
 
 }  // namespace

@@ -164,20 +164,20 @@ using enum BuiltinOperator;
 constexpr const char* in_floats = "quantised types are rounded from floats";
 
 constexpr Builtin builtins[] = {
-    {ARG_MAX, position<true>},
-    {ARG_MIN, position<false>},
-    {CUMSUM, cumulative_sum},
-    {L2_NORMALIZATION, l2_normalize, "no fused activation"},
-    {LOCAL_RESPONSE_NORMALIZATION, local_response_norm},
-    {LOG_SOFTMAX, log_softmax, in_floats},
-    {MEAN, average},
-    {REDUCE_ALL, extreme<min_over>},
-    {REDUCE_ANY, extreme<max_over>},
-    {REDUCE_MAX, extreme<max_over>},
-    {REDUCE_MIN, extreme<min_over>},
-    {REDUCE_PROD, [](Call& c) { define_in_floats(c, reducing(c, over<product>)); }, in_floats},
-    {SOFTMAX, softmax_last, "int16 is rounded from floats"},
-    {SUM, total},
+    {ARG_MAX, 3, position<true>},
+    {ARG_MIN, 3, position<false>},
+    {CUMSUM, 1, cumulative_sum},
+    {L2_NORMALIZATION, 2, l2_normalize, "no fused activation"},
+    {LOCAL_RESPONSE_NORMALIZATION, 1, local_response_norm},
+    {LOG_SOFTMAX, 2, log_softmax, in_floats},
+    {MEAN, 3, average},
+    {REDUCE_ALL, 1, extreme<min_over>},
+    {REDUCE_ANY, 1, extreme<max_over>},
+    {REDUCE_MAX, 3, extreme<max_over>},
+    {REDUCE_MIN, 3, extreme<min_over>},
+    {REDUCE_PROD, 2, [](Call& c) { define_in_floats(c, reducing(c, over<product>)); }, in_floats},
+    {SOFTMAX, 4, softmax_last, "int16 is rounded from floats"},
+    {SUM, 2, total},
 };
 
 }  // namespace

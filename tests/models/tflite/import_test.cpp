@@ -22,9 +22,11 @@ using ::testing::ThrowsMessage;
 class File {
  public:
   flatbuffers::FlatBufferBuilder builder;
+  int version = 1;  // of the operators that follow
 
   // A negative extent is free.
-  int tensor(const char* name, TensorType type, const std::vector<int>& signature = {}, const Quantization& q = {}, std::uint32_t buffer = 0) {
+  int tensor(const char* name, TensorType type, const std::vector<int>& signature = {}, const Quantization& q = {},
+             std::uint32_t buffer = 0) {
     std::vector<int> shape = signature;
     std::ranges::replace(shape, -1, 1);
     const std::vector<std::int64_t> zero_points(q.zero_points.begin(), q.zero_points.end());
@@ -37,16 +39,19 @@ class File {
   int constant(const weft::Buffer& data, const Quantization& q = {}) {
     const auto* start = reinterpret_cast<const std::uint8_t*>(data.bytes().data());
     buffers_.push_back(CreateBuffer(builder, builder.CreateVector(start, data.bytes().size())));
-    const TensorType type = data.type() == f32 ? TensorType::FLOAT32 : data.type() == i8 ? TensorType::INT8 : TensorType::INT32;
+    const TensorType type = data.type() == f32  ? TensorType::FLOAT32
+                            : data.type() == i8 ? TensorType::INT8
+                                                : TensorType::INT32;
     return tensor("constant", type, {data.shape().begin(), data.shape().end()}, q, buffers_.size() - 1);
   }
 
   template <typename T = void>
-  int op(BuiltinOperator code, const std::vector<int>& inputs, int output, flatbuffers::Offset<T> options = {}, const char* custom = nullptr,
-         const std::vector<std::uint8_t>& custom_options = {}) {
-    codes_.push_back(CreateOperatorCodeDirect(builder, 0, custom, 1, code));
+  int op(BuiltinOperator code, const std::vector<int>& inputs, int output, flatbuffers::Offset<T> options = {},
+         const char* custom = nullptr, const std::vector<std::uint8_t>& custom_options = {}) {
+    codes_.push_back(CreateOperatorCodeDirect(builder, 0, custom, version, code));
     const std::vector<int> outputs{output};
-    operators_.push_back(CreateOperatorDirect(builder, codes_.size() - 1, &inputs, &outputs, OptionsTraits<T>::enum_value, options.Union(), &custom_options));
+    operators_.push_back(CreateOperatorDirect(builder, codes_.size() - 1, &inputs, &outputs,
+                                              OptionsTraits<T>::enum_value, options.Union(), &custom_options));
     return output;
   }
 
@@ -83,17 +88,22 @@ std::vector<double> run(const Model& model, const Buffer& input) {
 // A convolution, a reshape to a stored shape, and a softmax.
 std::string classifier(File& file, const std::vector<int>& image_shape) {
   const int image = file.real("image", image_shape);
-  const int features = file.op(CONV_2D, {image, file.constant(Buffer::random(f32, {2, 3, 3, 3}))}, file.real("features", {1, 2, 2, 2}),
-                               CreateConv2DOptions(file.builder, PaddingMode::SAME, 2, 2));
+  const int features =
+      file.op(CONV_2D, {image, file.constant(Buffer::random(f32, {2, 3, 3, 3}))}, file.real("features", {1, 2, 2, 2}),
+              CreateConv2DOptions(file.builder, PaddingMode::SAME, 2, 2));
   const int flat = file.op(RESHAPE, {features, file.constant(Buffer(i32, {2}, {1, 8}))}, file.real("flat", {1, 8}));
-  return file.save({image}, {file.op(SOFTMAX, {flat}, file.real("scores", {1, 8}), CreateSoftmaxOptions(file.builder, 1))});
+  return file.save({image},
+                   {file.op(SOFTMAX, {flat}, file.real("scores", {1, 8}), CreateSoftmaxOptions(file.builder, 1))});
 }
 
 TEST(Tflite, QuantisedPaddingIsRealZero) {
   File file;
   const int image = file.tensor("image", TensorType::INT8, {1, 4, 4, 2}, {{0.5}, {37}});
-  const int out = file.op(CONV_2D, {image, file.constant(Buffer::random(i8, {1, 3, 3, 2}), {{0.25}, {0}}), file.constant(Buffer(i32, {1}, {80}))},
-                          file.tensor("out", TensorType::INT8, {}, {{1}, {-3}}), CreateConv2DOptions(file.builder, PaddingMode::SAME, 1, 1));
+  const int out = file.op(
+      CONV_2D,
+      {image, file.constant(Buffer::random(i8, {1, 3, 3, 2}), {{0.25}, {0}}), file.constant(Buffer(i32, {1}, {80}))},
+      file.tensor("out", TensorType::INT8, {}, {{1}, {-3}}),
+      CreateConv2DOptions(file.builder, PaddingMode::SAME, 1, 1));
   const Model model = load_model(file.save({image}, {out}));
   EXPECT_THAT(run(model, Buffer(i8, {1, 4, 4, 2}, std::vector<double>(32, 37))), Each(80 / 8 - 3));
   EXPECT_EQ(model.inputs[0].quantization, (Quantization{{0.5}, {37}}));
@@ -103,14 +113,16 @@ TEST(Tflite, QuantisedPaddingIsRealZero) {
 TEST(Tflite, FullyConnectedRoundsTwice) {
   File file;
   const int x = file.tensor("x", TensorType::INT8, {4, 1}, {{1}, {0}});
-  const int out = file.op(FULLY_CONNECTED, {x, file.constant(Buffer(i8, {1, 1}, {1}), {{1}, {0}}), -1}, file.tensor("out", TensorType::INT8, {}, {{4}, {0}}));
+  const int out = file.op(FULLY_CONNECTED, {x, file.constant(Buffer(i8, {1, 1}, {1}), {{1}, {0}}), -1},
+                          file.tensor("out", TensorType::INT8, {}, {{4}, {0}}));
   EXPECT_THAT(run(load_model(file.save({x}, {out})), Buffer(i8, {4, 1}, {4, 5, -5, -7})), ElementsAre(1, 2, -1, -2));
 }
 
 TEST(Tflite, IntegerWeightsOfAFloatLayerAreDequantised) {
   File file;
   const int x = file.real("x", {1, 2});
-  const int out = file.op(FULLY_CONNECTED, {x, file.constant(Buffer(i8, {2, 2}, {1, 2, 3, 4}), {{0.5, 2}, {0, 0}})}, file.real("out"));
+  const int out = file.op(FULLY_CONNECTED, {x, file.constant(Buffer(i8, {2, 2}, {1, 2, 3, 4}), {{0.5, 2}, {0, 0}})},
+                          file.real("out"));
   const Model model = load_model(file.save({x}, {out}));
   EXPECT_THAT(run(model, Buffer(f32, {1, 2}, {1, 10})), ElementsAre(10.5, 86));
   EXPECT_THAT(model.notes, ElementsAre(HasSubstr("integer weights")));
@@ -138,16 +150,20 @@ TEST(Tflite, ABatchOfThreeEqualsThreeBatchesOfOne) {
 TEST(Tflite, AnyOtherFreeDimensionNeedsAShape) {
   File file;
   const std::string path = classifier(file, {1, -1, -1, 3});
-  EXPECT_THAT([&] { load_model(path); }, ThrowsMessage<Error>(AllOf(HasSubstr("input 'image'"), HasSubstr("--shape image=1x?x?x3"))));
-  EXPECT_THAT([&] { load_model(path, {.shapes = {{"image", {1, 4, 4, 3}}, {"photo", {1}}}}); }, ThrowsMessage<Error>(HasSubstr("no input 'photo'")));
+  EXPECT_THAT([&] { load_model(path); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("input 'image'"), HasSubstr("--shape image=1x?x?x3"))));
+  EXPECT_THAT([&] { load_model(path, {.shapes = {{"image", {1, 4, 4, 3}}, {"photo", {1}}}}); },
+              ThrowsMessage<Error>(HasSubstr("no input 'photo'")));
   EXPECT_THAT(load_model(path, {.shapes = {{"image", {1, 2, 8, 3}}}}).pipeline.outputs()[0].shape(), ElementsAre(1, 8));
 }
 
 TEST(Tflite, AWrongInputIsNamedWithBothShapesOrTypes) {
   File file;
   const Model model = load_model(classifier(file, {1, 4, 4, 3}));
-  EXPECT_THAT([&] { run(model, Buffer(f32, {1, 5, 5, 3})); }, ThrowsMessage<Error>(AllOf(HasSubstr("'image'"), HasSubstr("1x4x4x3"), HasSubstr("1x5x5x3"))));
-  EXPECT_THAT([&] { run(model, Buffer(u8, {1, 4, 4, 3})); }, ThrowsMessage<Error>(AllOf(HasSubstr("'image'"), HasSubstr("f32"), HasSubstr("u8"))));
+  EXPECT_THAT([&] { run(model, Buffer(f32, {1, 5, 5, 3})); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("'image'"), HasSubstr("1x4x4x3"), HasSubstr("1x5x5x3"))));
+  EXPECT_THAT([&] { run(model, Buffer(u8, {1, 4, 4, 3})); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("'image'"), HasSubstr("f32"), HasSubstr("u8"))));
 }
 
 TEST(Tflite, EveryTensorCanBeKept) {
@@ -155,7 +171,8 @@ TEST(Tflite, EveryTensorCanBeKept) {
   const Model model = load_model(classifier(file, {1, 4, 4, 3}), {.keep_tensors = true});
   std::vector<std::string> outputs;
   for (std::size_t i = 0; i < model.outputs.size(); ++i) {
-    outputs.push_back(fmt::format("{} {} {}", model.outputs[i].op_index, model.outputs[i].op, model.pipeline.outputs()[i].name()));
+    outputs.push_back(
+        fmt::format("{} {} {}", model.outputs[i].op_index, model.outputs[i].op, model.pipeline.outputs()[i].name()));
   }
   EXPECT_THAT(outputs, ElementsAre("2 SOFTMAX scores", "0 CONV_2D features", "1 RESHAPE flat"));
   EXPECT_EQ(model.own_outputs, 1);
@@ -164,7 +181,8 @@ TEST(Tflite, EveryTensorCanBeKept) {
 TEST(Tflite, ShapeComputationsFold) {
   File file;
   const int x = file.real("x", {2, 3}), shape = file.op(SHAPE, {x}, file.tensor("shape", TensorType::INT32));
-  const int reversed = file.op(REVERSE_V2, {shape, file.constant(Buffer(i32, {1}))}, file.tensor("reversed", TensorType::INT32));
+  const int reversed =
+      file.op(REVERSE_V2, {shape, file.constant(Buffer(i32, {1}))}, file.tensor("reversed", TensorType::INT32));
   const Pipeline pipeline = load_model(file.save({x}, {file.op(RESHAPE, {x, reversed}, file.real("out"))})).pipeline;
   ASSERT_EQ(pipeline.stages().size(), 1);
   EXPECT_THAT(pipeline.outputs()[0].shape(), ElementsAre(3, 2));
@@ -177,10 +195,20 @@ TEST(Tflite, OneErrorListsEveryUnsupportedOperatorAndWhereToCut) {
   const int boxes = file.op(CUSTOM, {unique}, file.real("boxes"), {}, "FindBoxes");
   const int odd = file.op(ADD, {rectified, x}, file.real("odd"), CreateAddOptions(file.builder, Activation::SIGN_BIT));
   const std::string path = file.save({x}, {boxes, odd});
-  EXPECT_THAT([&] { load_model(path); }, ThrowsMessage<Error>(AllOf(HasSubstr("cannot run: ADD, FindBoxes, UNIQUE"), HasSubstr("SIGN_BIT"),
-                                                                   HasSubstr("cut it with --output 'rectified'"), Not(HasSubstr("TANH")))));
-  EXPECT_THAT(run(load_model(path, {.outputs = {"rectified"}}), Buffer(f32, {4}, {-1, 2, -3, 4})), ElementsAre(0, 2, 0, 4));
+  EXPECT_THAT([&] { load_model(path); },
+              ThrowsMessage<Error>(AllOf(HasSubstr("cannot run: ADD, FindBoxes, UNIQUE"), HasSubstr("SIGN_BIT"),
+                                         HasSubstr("cut it with --output 'rectified'"), Not(HasSubstr("TANH")))));
+  EXPECT_THAT(run(load_model(path, {.outputs = {"rectified"}}), Buffer(f32, {4}, {-1, 2, -3, 4})),
+              ElementsAre(0, 2, 0, 4));
   EXPECT_THAT([&] { load_model(path, {.outputs = {"rect"}}); }, ThrowsMessage<Error>(HasSubstr("it has 'rectified'")));
+}
+
+TEST(Tflite, ANewerVersionOfAnOperatorIsRefused) {
+  File file;
+  file.version = 99;
+  const int x = file.real("x", {4});
+  const std::string path = file.save({x}, {file.op(RELU, {x}, file.real("out"))});
+  EXPECT_THAT([&] { load_model(path); }, ThrowsMessage<Error>(HasSubstr("RELU at 'out': the file has version 99")));
 }
 
 TEST(Tflite, ACustomOperatorRunsItsRegisteredDefinition) {
@@ -194,17 +222,22 @@ TEST(Tflite, ACustomOperatorRunsItsRegisteredDefinition) {
       return std::vector{elementwise(call.name, call.inputs, [&](const std::vector<Expr>& e) { return e[0] * gain; })};
     };
   };
-  EXPECT_THAT(run(load_model(path, {.custom_operators = {{"Amplify", amplify_by("gain")}}}), Buffer(f32, {2}, {1, -2})), ElementsAre(3, -6));
-  EXPECT_THAT([&] { load_model(path, {.custom_operators = {{"Amplify", amplify_by("volume")}}}); }, ThrowsMessage<Error>(HasSubstr("lacks an input or an attribute")));
+  EXPECT_THAT(run(load_model(path, {.custom_operators = {{"Amplify", amplify_by("gain")}}}), Buffer(f32, {2}, {1, -2})),
+              ElementsAre(3, -6));
+  EXPECT_THAT([&] { load_model(path, {.custom_operators = {{"Amplify", amplify_by("volume")}}}); },
+              ThrowsMessage<Error>(HasSubstr("lacks an input or an attribute")));
   EXPECT_THAT([&] { load_model(path); }, ThrowsMessage<Error>(HasSubstr("no definition of it is registered")));
 }
 
 TEST(Tflite, MediaPipesTransposedConvolutionIsBuiltIn) {
   File file;
   const int x = file.real("x", {1, 1, 2, 1});
-  const std::vector<int> inputs{x, file.constant(Buffer(f32, {1, 1, 2, 1}, {1, 10})), file.constant(Buffer(f32, {1}, {0.5}))};
-  const int out = file.op(CUSTOM, inputs, file.real("out"), {}, "Convolution2DTransposeBias", {1, 0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0});
-  EXPECT_THAT(run(load_model(file.save({x}, {out})), Buffer(f32, {1, 1, 2, 1}, {2, 3})), ElementsAre(2.5, 20.5, 3.5, 30.5));
+  const std::vector<int> inputs{x, file.constant(Buffer(f32, {1, 1, 2, 1}, {1, 10})),
+                                file.constant(Buffer(f32, {1}, {0.5}))};
+  const int out =
+      file.op(CUSTOM, inputs, file.real("out"), {}, "Convolution2DTransposeBias", {1, 0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0});
+  EXPECT_THAT(run(load_model(file.save({x}, {out})), Buffer(f32, {1, 1, 2, 1}, {2, 3})),
+              ElementsAre(2.5, 20.5, 3.5, 30.5));
 }
 
 TEST(Tflite, ADamagedFileLoadsOrGivesAnError) {
@@ -212,7 +245,8 @@ TEST(Tflite, ADamagedFileLoadsOrGivesAnError) {
   const std::string whole = testing::read_text(classifier(file, {1, 4, 4, 3}));
   EXPECT_THAT([&] { load_model("missing.tflite"); }, ThrowsMessage<Error>(HasSubstr("missing.tflite")));
   EXPECT_THAT([&] { load_model(file.save("")); }, ThrowsMessage<Error>(HasSubstr("does not start as a TFLite file")));
-  EXPECT_THAT([&] { load_model(file.save(whole.substr(0, whole.size() / 2))); }, ThrowsMessage<Error>(HasSubstr("cut short")));
+  EXPECT_THAT([&] { load_model(file.save(whole.substr(0, whole.size() / 2))); },
+              ThrowsMessage<Error>(HasSubstr("cut short")));
   int errors = 0;
   for (std::size_t i = 0; i < whole.size(); ++i) {
     for (const int flip : {0x01, 0xff}) {

@@ -89,7 +89,9 @@ def products() -> Iterator[Case]:
 
 def pools_and_resizes() -> Iterator[Case]:
     ops = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
-    for op, t, padding, (sh, sw, kh, kw) in product(ops, REAL, (SAME, VALID), ((1, 1, 3, 2), (2, 2, 3, 3), (3, 2, 2, 6))):
+    for op, t, padding, (sh, sw, kh, kw) in product(
+        ops, REAL, (SAME, VALID), ((1, 1, 3, 2), (2, 2, 3, 3), (3, 2, 2, 6))
+    ):
         x = tensor(t, (2, 6, 7, 3))
         fields = {"padding": padding, "strideH": sh, "strideW": sw, "filterHeight": kh, "filterWidth": kw}
         yield Case(op, [x], [x.like()], "Pool2D", fields | activation())
@@ -133,7 +135,9 @@ def unary() -> Iterator[Case]:
             yield Case(op, [x], [output(t)], steps=steps)
         for approximate in (False, True):
             yield Case("GELU", [tensor(t, shape)], [output(t, 16)], "Gelu", {"approximate": approximate}, steps)
-    for op, t in product(("ABS", "CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE"), ("f32", "i32", "i64")):
+    for op, t in product(
+        ("ABS", "CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE"), ("f32", "i32", "i64")
+    ):
         x = tensor(t, (5, 9))
         x.data[0, :4] = (0, 0.5, 1.5, -2.5)
         yield Case(op, [x], [x.like()])
