@@ -4,7 +4,7 @@ target_link_libraries(property_test PRIVATE weft_test_batch weft_autoscheduler f
 set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 add_test(NAME property_proofs COMMAND property_test --count 2000 --compile-only --min-uses 20)
-add_test(NAME property_autoschedule COMMAND property_test --autoschedule --count 300 --compile-only)
+add_test(NAME property_autoschedule COMMAND property_test --autoschedule --scale 100 --count 200 --compile-only)
 add_test(NAME property_device COMMAND property_test --count 30)
 
 find_program(WEFT_OCLGRIND oclgrind REQUIRED)

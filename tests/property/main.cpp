@@ -21,10 +21,11 @@ using weft::testing::Tally;
 using weft::testing::TrialOptions;
 
 constexpr const char* usage = R"(usage: property_test [--first SEED] [--count N] [--jobs N] [--batch N] [--device TEXT]
-                     [--min-uses N] [--max-stores N] [--autoschedule] [--compile-only] [--verbose]
-       property_test [--autoschedule] --show SEED | --code SEED
+                     [--min-uses N] [--max-stores N] [--scale N] [--autoschedule] [--compile-only] [--verbose]
+       property_test [--scale N] [--autoschedule] --show SEED | --code SEED
   --min-uses      fail unless each primitive is in that many accepted schedules
   --max-stores    skip the schedules that execute more stores, which an interpreter takes long over
+  --scale         allow tensors N times as large
   --autoschedule  leave some or all stages to autoschedule
   --show          print a seed's reproducer
   --code          print a seed's OpenCL C, or its diagnostic
@@ -102,8 +103,8 @@ int run(std::span<char*> arguments) {
     };
     const auto number = [&] { return std::stol(text()); };
     if (flag == "--show" || flag == "--code") {
-      fmt::print("{}\n", flag == "--show" ? weft::testing::reproducer(number(), options.automatic)
-                                          : weft::testing::generated_code(number(), options.automatic));
+      fmt::print("{}\n", flag == "--show" ? weft::testing::reproducer(number(), options)
+                                          : weft::testing::generated_code(number(), options));
       return 0;
     }
     // clang-format off
@@ -114,6 +115,7 @@ int run(std::span<char*> arguments) {
     else if (flag == "--device") options.device = text();
     else if (flag == "--min-uses") min_uses = number();
     else if (flag == "--max-stores") options.max_stores = number();
+    else if (flag == "--scale") options.scale = std::clamp(number(), 1L, 100000L);
     else if (flag == "--autoschedule") options.automatic = true;
     else if (flag == "--compile-only") options.run = false;
     else if (flag == "--verbose") options.verbose = true;

@@ -9,9 +9,6 @@ namespace weft::testing {
 namespace {
 
 constexpr int largest_input = 4;
-constexpr std::int64_t most_elements = 1500;
-/// Keeps the work of a pipeline small even if every stage is inlined.
-constexpr std::int64_t most_work = 60000;
 
 std::string braced(const Shape& shape) {
   std::vector<std::string> items;
@@ -35,18 +32,18 @@ struct Body {
 
 class Generator {
  public:
-  explicit Generator(Random& random)
-      : random_(random), type_(random.one_of({f32, f32, f32, f16, f16, i32, i32, i8, u8, u16, i64})) {}
+  Generator(Random& random, std::int64_t scale)
+      : random_(random), scale_(scale), type_(random.one_of({f32, f32, f32, f16, f16, i32, i32, i8, u8, u16, i64})) {}
 
   RandomPipeline generate() {
     Shape shape;
     for (int rank = random_.one_of({1, 2, 2, 2, 3, 3, 4}); rank > 0; --rank) {
-      shape.push_back(extent(most_elements / 2 / element_count(shape)));
+      shape.push_back(extent(most_elements_ / 2 / element_count(shape)));
     }
     values_.push_back(source(type_, shape, false));
     for (int steps = random_.one_of({1, 2, 2, 3, 3, 4}); steps > 0; --steps) {
       const Value last = values_.back();
-      const bool affords_more = last.work * last.tensor.rank() * element_count(last.tensor.shape()) < most_work;
+      const bool affords_more = last.work * last.tensor.rank() * element_count(last.tensor.shape()) < most_work_;
       values_.push_back(affords_more && last.tensor.rank() > 0 ? step(last) : elementwise(last));
     }
     std::vector<Tensor> outputs{values_.back().tensor};
@@ -69,6 +66,9 @@ class Generator {
   void line(const std::string& text) { cpp_ += text + "\n"; }
 
   std::int64_t extent(std::int64_t limit) {
+    if (scale_ > 1 && limit >= 28 && random_.percent(60)) {
+      return std::min<std::int64_t>(limit, random_.one_of({28, 44, 56, 64, 96, 128, 224, 257, 512, 1001, 4096, 70001}));
+    }
     const std::int64_t awkward =
         random_.one_of({1, 2, 3, 3, 4, 5, 6, 7, 8, 8, 9, 12, 13, 15, 16, 17, 29, 32, 37, 50, 131});
     return awkward <= limit ? awkward : random_.between(1, std::clamp<std::int64_t>(limit, 1, 20));
@@ -134,8 +134,8 @@ class Generator {
   }
 
   /// The largest extent that `dimension` may be given.
-  static std::int64_t room(const Value& value, int dimension) {
-    return most_elements / element_count(resized(value, dimension, 1));
+  std::int64_t room(const Value& value, int dimension) const {
+    return most_elements_ / element_count(resized(value, dimension, 1));
   }
 
   Value step(const Value& in) {
@@ -209,9 +209,9 @@ class Generator {
     const std::int64_t terms = from[dimension] * std::max(window, 1);
     const std::int64_t magnitude = capped(in.magnitude * largest_input * terms + 1);
     const std::int64_t rows = element_count(resized(in, dimension, 1));
-    if (!is_exact(magnitude) || rows * terms * in.work > most_work) return reduction(in, dimension);
+    if (!is_exact(magnitude) || rows * terms * in.work > most_work_) return reduction(in, dimension);
 
-    Shape shape = resized(in, dimension, extent(std::min(room(in, dimension), most_work / (rows * terms * in.work))));
+    Shape shape = resized(in, dimension, extent(std::min(room(in, dimension), most_work_ / (rows * terms * in.work))));
     Shape weight_shape{from[dimension], shape[dimension]};
     if (window > 0) {
       shape[0] -= window - 1;
@@ -365,6 +365,9 @@ class Generator {
   }
 
   Random& random_;
+  std::int64_t scale_;
+  std::int64_t most_elements_ = 1500 * scale_;
+  std::int64_t most_work_ = 60000 * scale_;  // even if every stage is inlined
   Type type_;
   bool shares_axes_ = random_.percent(50);
   std::vector<Axis> axes_;
@@ -381,7 +384,7 @@ class Generator {
 
 }  // namespace
 
-RandomPipeline random_pipeline(Random& random) { return Generator{random}.generate(); }
+RandomPipeline random_pipeline(Random& random, std::int64_t scale) { return Generator{random, scale}.generate(); }
 
 Buffer small_integers(Type type, const Shape& shape, std::uint64_t seed) {
   Random random{seed};

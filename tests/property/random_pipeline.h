@@ -17,7 +17,8 @@ struct RandomPipeline {
   std::string cpp;  // declares `pipeline`, `inputs` and `params`, and each tensor and axis under its own name
 };
 
-RandomPipeline random_pipeline(Random& random);
+/// `scale` multiplies the limits on elements and on work.
+RandomPipeline random_pipeline(Random& random, std::int64_t scale);
 
 /// Seeded integers from -4 to 4, or from 0 for an unsigned type. Reproducers call it.
 Buffer small_integers(Type type, const Shape& shape, std::uint64_t seed);

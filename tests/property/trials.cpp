@@ -21,8 +21,8 @@ constexpr std::array impossible_codes{"internal",         "out-of-bounds", "unwr
                                       "unwritten-result", "race",          "divergent-barrier"};
 
 struct Trial {
-  explicit Trial(std::uint64_t seed)
-      : seed(seed), random(seed), drawn(random_pipeline(random)), schedule(drawn.pipeline) {}
+  Trial(std::uint64_t seed, std::int64_t scale)
+      : seed(seed), random(seed), drawn(random_pipeline(random, scale)), schedule(drawn.pipeline) {}
 
   void draw_schedule(bool automatic) {
     const int left_alone = automatic ? random.one_of({50, 100}) : 0;
@@ -94,7 +94,7 @@ class Runner {
   Tally run() {
     std::vector<Trial> batch;
     for (std::uint64_t i = 0; i < options_.count; i += options_.stride) {
-      Trial trial{options_.first_seed + i};
+      Trial trial{options_.first_seed + i, options_.scale};
       if (options_.verbose) say(fmt::format("seed {}\n", trial.seed));
       if (!build(trial)) continue;
       if (stores_executed(trial) > options_.max_stores) {
@@ -201,15 +201,15 @@ class Runner {
 
 Tally run_trials(const TrialOptions& options) { return Runner{options}.run(); }
 
-std::string reproducer(std::uint64_t seed, bool automatic) {
-  Trial trial{seed};
-  trial.draw_schedule(automatic);
+std::string reproducer(std::uint64_t seed, const TrialOptions& options) {
+  Trial trial{seed, options.scale};
+  trial.draw_schedule(options.automatic);
   return trial.reproducer();
 }
 
-std::string generated_code(std::uint64_t seed, bool automatic) {
-  Trial trial{seed};
-  trial.draw_schedule(automatic);
+std::string generated_code(std::uint64_t seed, const TrialOptions& options) {
+  Trial trial{seed, options.scale};
+  trial.draw_schedule(options.automatic);
   try {
     return compile(trial.schedule, trial.target).source();
   } catch (const Error& error) {

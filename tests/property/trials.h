@@ -15,6 +15,7 @@ struct TrialOptions {
   bool verbose = false;    // prints each seed as it starts, and each refusal
   bool automatic = false;  // leaves some or all of each schedule to autoschedule, for one of the built-in targets
   std::int64_t max_stores = INT64_MAX;  // a schedule that executes more is skipped, as an interpreter is slow
+  std::int64_t scale = 1;               // of the sizes of tensors
   std::string device;
 };
 
@@ -27,8 +28,8 @@ using Tally = std::map<std::string, std::int64_t>;
 Tally run_trials(const TrialOptions& options);
 
 /// A C++ program that repeats the trial of one seed.
-std::string reproducer(std::uint64_t seed, bool automatic);
+std::string reproducer(std::uint64_t seed, const TrialOptions& options);
 /// The OpenCL C of one seed, or its diagnostic.
-std::string generated_code(std::uint64_t seed, bool automatic);
+std::string generated_code(std::uint64_t seed, const TrialOptions& options);
 
 }  // namespace weft::testing
