@@ -22,10 +22,8 @@ PUBLIC_HEADERS = {
     "target": "schedules",
     "compile": "codegen",
     "autoschedule": "autoscheduler",
-    "model": "models",
     "library": "tools",
     "model": "models",
-    "weft": "tools",
 }
 # What the runtime, the worker and the public headers must build without.
 COMPILER_LIBRARIES = re.compile(r"(fmt|nlohmann|isl|llvm|llvm-c|google|onnx|flatbuffers|xgboost|CLI|stb)/")

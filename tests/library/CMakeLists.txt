@@ -3,7 +3,10 @@ if(NOT WEFT_WITH_LLVM)
 endif()
 add_compile_definitions(WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" WEFT_BINARY_DIR="${PROJECT_BINARY_DIR}")
 
-weft_add_test(library SOURCES kernel_library_test.cpp LIBRARIES weft_llvm weft_worker weft_test_system fmt::fmt)
+weft_add_test(library SOURCES kernel_library_test.cpp LIBRARIES weft_llvm weft_test_system fmt::fmt)
+add_dependencies(library_test weft autosched)
+target_compile_definitions(library_test PRIVATE WEFT_PROGRAM="$<TARGET_FILE:weft>"
+                                                WEFT_AUTOSCHED="$<TARGET_FILE:autosched>")
 
 weft_add_test(package SOURCES package_test.cpp LIBRARIES weft_runtime weft_test_system fmt::fmt)
 add_dependencies(package_test weft autosched weft-worker weft_generator)

@@ -4,10 +4,10 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include "runtime/error.h"
 #include "runtime/files.h"
 #include "tests/library/workspace.h"
 #include "tests/runtime/sample_plan.h"
-#include "worker/client.h"
 
 namespace weft::codegen {
 namespace {
@@ -65,18 +65,17 @@ echo: 1 -7 65535 -9223372036854775808 25 -70000 9223372036854775807
                                               pointer_bits)));
   }
 
-  /// Cross-compiles the application and the worker, and runs both on Oclgrind under qemu.
+  /// Cross-compiles the application and the worker, and runs the one and tunes through the other under qemu.
   void run_under_qemu(const std::string& host, const Machine& machine) const {
     if (!machine.is_installed()) GTEST_SKIP() << machine.needs();
     generate(host);
     build_app(machine.cmake_flags(), "app weft-worker");
     expect_right_answers(succeeds(machine.qemu() + "./app"), machine.pointer_bits);
 
-    worker::Client client(worker::remote_command(machine.qemu() + shell_word(folder / "weft/bin/weft-worker")));
-    EXPECT_EQ(client.device().address_bits, machine.pointer_bits);
-    const worker::PlanId id = client.load(plans[0], {.inputs = {{blob_of(ramp(0, 1))}}, .scalars = {2.0}}, 120);
-    EXPECT_EQ(client.time_launches(id, {}, 120).size(), 2);
-    EXPECT_EQ(*client.outputs(id, 120)[0], *blob_of(sample_result(2)));
+    const std::string remote = " op:matmul,m=4,n=4,k=4 --remote " + shell_word(machine.qemu() + "weft/bin/weft-worker");
+    succeeds(shell_word(WEFT_AUTOSCHED) + remote + " --trials 2 --jobs 1 --time 300s -o tuned.jsonl");
+    EXPECT_THAT(succeeds(shell_word(WEFT_PROGRAM) + " run" + remote + " --check --strict --schedules tuned.jsonl"),
+                HasSubstr("Oclgrind"));
   }
 
   std::vector<runtime::Plan> plans{sample_plan(), echo_plan()};

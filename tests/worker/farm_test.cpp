@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <chrono>
+#include <future>
 #include <list>
 #include <thread>
 
@@ -73,6 +74,27 @@ TEST_F(Farm, TrialsGoOnAfterAWorkerIsKilledAndTheServerRestarts) {
   EXPECT_EQ(losses_in_a_round(3), 0) << "two of them now share one";
   server->restart();
   EXPECT_EQ(losses_in_a_round(4), 3);
+}
+
+TEST_F(Farm, TuningEndsWithCorrectRecordsThoughAWorkerDiesAndTheServerRestarts) {
+  for (int i = 0; i < 3; ++i) start_worker();
+  const TemporaryFolder folder;
+  const std::string records = shell_word(folder / "records.jsonl");
+  const std::string common = " op:matmul,m=32,n=32,k=32 --farm " + address.url + " --key board ";
+  auto tuning = std::async(std::launch::async, shell,
+                           shell_word(WEFT_AUTOSCHED) + common + "--jobs 3 --trials 12 --time 300s -o " + records);
+  const auto recorded = [&] { return std::stoi(shell("cat " + records + " 2>/dev/null | wc -l").output); };
+  while (recorded() < 2 && tuning.wait_for(50ms) == std::future_status::timeout) continue;
+  workers.pop_front();
+  server->restart();
+  const int before = recorded();
+
+  const ShellResult tuned = tuning.get();
+  ASSERT_EQ(tuned.status, 0) << tuned.output;
+  EXPECT_GT(recorded(), before + 3) << tuned.output;
+  const ShellResult checked =
+      shell(shell_word(WEFT_PROGRAM) + " run" + common + "--check --strict --schedules " + records);
+  EXPECT_EQ(checked.status, 0) << checked.output;
 }
 
 TEST_F(Farm, LargeRepliesAndABackendsFailureReachTheClient) {
