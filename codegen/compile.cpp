@@ -158,6 +158,10 @@ class PlanBuilder {
 }  // namespace ir
 
 Module compile(const Schedule& schedule, const Target& target) {
+  for (const Tensor& stage : schedule.pipeline().stages()) {
+    // The evaluator checks the reads of a stage that it computes when compiling.
+    if (!schedule.state()[stage].from_constants) ir::verify_definition(stage);
+  }
   auto module = std::make_shared<ir::ModuleState>();
   module->roots = ir::kernel_roots(schedule);
   ir::PlanBuilder builder(schedule, target);

@@ -224,6 +224,12 @@ Formula Instance::condition(const Expr& e) {
 Affine Instance::compute(const Expr& e) {
   const Type type = e.type();
   const std::vector<Expr>& args = e->args;
+  if (e->op == Op::reduce) {
+    // Only a definition holds one. Its axes are then loops like any other.
+    std::vector<Affine> operands = values(args);
+    operands.emplace_back(e->value.integer);
+    return problem_.opaque({e->op, type, e->reduction.get(), operands, nullptr}, values_of(type));
+  }
   if (e->op == Op::load || is_float(type)) return opaque(e, values_of(type));
   if (e->op == Op::select) {
     const Affine a = value(args[1]);

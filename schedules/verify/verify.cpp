@@ -85,9 +85,17 @@ void fail_unproved(const Location& where, const std::string& claim) {
 
 }  // namespace proof
 
+void verify_definition(const Tensor& stage) {
+  Kernel kernel{.root = stage, .groups = stage.axes()};
+  kernel.body = {make_store(stage, as_exprs(stage.axes()), stage->body, stage)};
+  kernel.buffers.push_back({.tensor = stage});
+  for (const Tensor& read : tensors_read(stage->body)) kernel.buffers.push_back({.tensor = read});
+  const proof::Accesses program{kernel};
+  for (const proof::Access& access : program.accesses) proof::check_bounds(kernel, access, default_proof_operations);
+}
+
 void verify(const Kernel& kernel, const Target& target, long proof_operations) {
   check_limits(kernel, target);
-  if (element_count(kernel.root.shape()) == 0) return;
   const proof::Accesses program{kernel};
   for (const KernelBuffer& buffer : kernel.buffers) proof::check_storage(kernel, buffer, proof_operations);
   for (const proof::Access& access : program.accesses) proof::check_bounds(kernel, access, proof_operations);

@@ -131,6 +131,20 @@ TEST_F(Primitives, ACacheForTheEpilogueCannotListAReductionLoop) {
   EXPECT_REFUSED(s[biased].cache_read(p, {y, k}), "bad-cache", "after the reduction", "'k'");
 }
 
+TEST_F(Primitives, AReadPastAStageIsReportedInItsOwnAxesUnderEverySchedule) {
+  // Inlined, this would load nothing out of bounds.
+  p = compute("p", {y, j}, select(j < 50, in(y, j), 0));
+  out = compute("out", {y, x}, sum({k}, p(y, x + k + 1)));
+  const std::string line = "primitives_test.cpp:" + std::to_string(__LINE__ - 1);
+  for (const bool inlined : {false, true}) {
+    s = Schedule{Pipeline{"past", {in}, {out}}};
+    const Axis xo = bind_out()[0];
+    inlined ? s[p].compute_inline() : s[p].compute_at(out, xo);
+    EXPECT_TRUE(
+        says(compile_error(), "out-of-bounds", {line, "'out' reads 'p'", "x = 49, k = 2", "p(0, 52)", "30x52"}));
+  }
+}
+
 TEST_F(Primitives, ARegionStaysSmallUnderClampsToTheEdge) {
   const auto tap = [&](int offset) { return p(y, clamp(x + offset, 0, 51)); };
   out = compute("out", {y, x}, tap(-2) + tap(0) + tap(3));
