@@ -216,6 +216,8 @@ void plan_local_memory(Kernel& kernel) {
   }
 }
 
-void insert_barriers(Kernel& kernel) { kernel.body = BarrierInserter(kernel).run(kernel.body); }
+void insert_barriers(Kernel& kernel) {
+  if (kernel.thread_count() > 1) kernel.body = BarrierInserter(kernel).run(kernel.body);
+}
 
 }  // namespace weft::ir
