@@ -10,6 +10,14 @@
 namespace weft::autoscheduler {
 namespace {
 
+// Fitted, with the constants of cost.cpp. Waits are shares of that for a tile; the rest are cycles for each wave.
+constexpr double prefetched_wait = 0.27;
+constexpr double batched_wait = 0.4;
+constexpr double local_read_cycles = 2;
+constexpr double global_read_cycles = 1.5;
+constexpr double line_cycles = 0.52;
+constexpr double combining_cycles = 0.3;
+
 using Loops = std::vector<Axis>;
 
 Loops operator+(Loops a, const Loops& b) {
@@ -101,8 +109,8 @@ class ContractionSpace : public Space {
     const double b_bytes = product_.b.element_bytes * nv_;
     const double a_reads = t.rows * t.steps;
     const double b_reads = t.vectors * t.steps * kv_;
-    const Supply a = supply(product_.a, a_is_dense_, t.stage_a, t.prefetch, a_reads,
-                            std::ceil(static_cast<double>(tile_m * tile_k) / kv_ / threads),
+    const double a_fills = std::ceil(static_cast<double>(tile_m * tile_k) / kv_ / threads);
+    const Supply a = supply(product_.a, a_is_dense_, t.stage_a, t.prefetch, a_reads, a_fills,
                             access_cycles(a_bytes, wave_m * wave_k, t.stage_a ? 1 : wave_m), a_is_gathered_ ? 8 : 1);
     const Supply b =
         supply(product_.b, b_is_dense_, t.stage_b, t.prefetch, b_reads,
@@ -118,7 +126,6 @@ class ContractionSpace : public Space {
                              (a_is_gathered_ ? 25 * a.registers / 4 / (t.prefetch + 1) : 0) + 40;
     const double staged_bytes = t.stage_a * (tile_m * (tile_k + padding_of_a()) * product_.a.element_bytes + 16.0) +
                                 t.stage_b * tile_n * tile_k * product_.b.element_bytes;
-    const double trips = std::max(a.round_trips, b.round_trips);
 
     Work work{.groups = static_cast<double>(batch_ * ceil_div(m_, tile_m) * ceil_div(n_, tile_n)),
               .threads = static_cast<double>(threads)};
@@ -127,10 +134,21 @@ class ContractionSpace : public Space {
     work.local_bytes = std::max(
         staged_bytes, combining_bytes(t.slices, 4.0 * structure_.accumulators * static_cast<double>(tile_m * tile_n)));
     work.instructions = tiles * per_tile + finishing;
-    work.round_trips =
-        1.5 + trips +
-        (tiles - 1) *
-            (t.prefetch == 0 ? trips : std::max(trips - 1, 0.0) + std::max(0.0, 1.0 / t.prefetch - per_tile / 300));
+    work.arithmetic = tiles * outputs * t.steps * kv_ * structure_.term_operations;
+    // A tile that straddles the runs of the last term needs divisions for each load, and one past the end guards too.
+    if (a_is_gathered_ && last_varying(structure_.reduced).extent() % tile_k != 0) {
+      const double awkward = tiles * (t.stage_a ? a_fills : a_reads) * (16 + 8 * product_.a.loads);
+      work.arithmetic += awkward;
+      work.instructions += awkward;
+    }
+    work.tile_waits =
+        (tiles - 1) * (t.prefetch == 0 ? 1 : prefetched_wait) + tiles * (a.round_trips - 1) * batched_wait;
+    const double a_lines =
+        t.stage_a ? a_fills * std::max(4.0, 128.0 / static_cast<double>(tile_k)) : a_reads * wave_m * 2;
+    work.request_cycles = waves * (tiles * (local_read_cycles * (t.stage_a * a_reads + t.stage_b * b_reads) +
+                                            line_cycles * a_lines * product_.a.loads +
+                                            global_read_cycles * !t.stage_b * b_reads * (b_is_dense_ ? 1 : nv_)) +
+                                   (t.slices > 1 ? combining_cycles * outputs : 0));
     work.barriers = (t.stage_a || t.stage_b ? 2 * tiles : 0) + (t.slices > 1 ? 2 : 0);
     work.code_size = per_tile * std::max(t.prefetch, 1) + t.prefetch * (a.instructions + b.instructions) + finishing;
     work.load_cycles = waves * (tiles * (a.load_cycles + b.load_cycles) + outputs * (t.slices > 1 ? 2 : 0) +

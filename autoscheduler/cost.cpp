@@ -6,21 +6,35 @@
 namespace weft::autoscheduler {
 namespace {
 
-// In cycles, unless named otherwise.
-constexpr double memory_latency = 450;
-constexpr double barrier_latency = 40;
-constexpr double slow_barrier_latency = 400;    // where local memory is not dedicated
-constexpr double cycles_per_instruction = 1.8;  // of a wave that runs alone
-constexpr double fetch_cycles = 1.0;            // for each instruction, the first time that it runs
-constexpr double group_start = 60;
-constexpr double cache_speedup = 1.8;  // the shared cache's bandwidth over that of memory
+// Fitted to measured trials, as docs/autoscheduler.md describes. In cycles, unless they are shares.
+constexpr double trip_latency = 170;
+constexpr double tile_latency = 710;
+constexpr double barrier_latency = 22;
+constexpr double slow_barrier_latency = 400;     // a guess, for where local memory is not dedicated
+constexpr double cycles_per_instruction = 0.56;  // of a wave that runs alone
+constexpr double fetch_cycles = 0.52;            // for each instruction, the first time that it runs
+constexpr double group_start = 28;
+constexpr double arithmetic_share = 0.85;  // of each count, how much turns out to take time
+constexpr double overhead_share = 0.31;
+constexpr double load_share = 0.22;
+constexpr double cache_share = 0.07;
+constexpr double memory_share = 0.58;
+constexpr double exposed_share = 0.43;  // of the waiting, which nothing overlaps
+constexpr double lone_wave_stall = 0.7;
+constexpr double lone_group_stall = 0.06;
+constexpr double spill_stall = 0.6;  // grows once a thread has this share of its registers in use:
+constexpr double spill_onset = 0.75;
 constexpr double registers_per_resident_thread = 32;
 constexpr double local_memories_per_unit = 4.5;
 constexpr double max_resident_groups = 32;
 constexpr double max_code_size = 6000;
 
 // Costs that overlap, but not perfectly.
-double soft_max(double a, double b) { return std::sqrt(a * a + b * b); }
+double soft_max(std::initializer_list<double> costs) {
+  double total = 0;
+  for (const double cost : costs) total += cost * std::sqrt(cost);
+  return std::cbrt(total * total);
+}
 
 }  // namespace
 
@@ -48,16 +62,23 @@ std::optional<Estimate> estimate_time(const Work& work, const Target& target, st
                      static_cast<double>(target.local_bytes) * local_memories_per_unit / (work.local_bytes + 1024)})));
   const double per_unit = std::ceil(work.groups / target.compute_units);
   const double rounds = std::max(1.0, per_unit / resident);
-  const double issue = per_unit * (work.instructions * padded_threads / target.lanes_per_unit + group_start);
-  const double loads = per_unit * work.load_cycles * 128 / target.lanes_per_unit;
-  const double unit_bandwidth = cache_speedup * target.memory_bytes_per_cycle / target.compute_units;
-  const double cache = work.global_bytes * std::max(work.groups / target.compute_units, per_unit / 2) / unit_bandwidth;
-  const double memory = work.least_bytes / target.memory_bytes_per_cycle;
-  const double waiting = work.round_trips * memory_latency +
-                         work.barriers * (target.fast_local_memory ? barrier_latency : slow_barrier_latency);
-  const double latency = rounds * (waiting + work.instructions * cycles_per_instruction);
-  const double throughput = soft_max(soft_max(issue, loads), std::max(cache, memory));
-  Estimate estimate{soft_max(throughput, latency) + work.code_size * fetch_cycles};
+  const double active = std::min(resident, per_unit);
+  const double issued = arithmetic_share * work.arithmetic + overhead_share * (work.instructions - work.arithmetic);
+  const double issue = per_unit * (issued * padded_threads / target.lanes_per_unit + group_start) *
+                       (1 + lone_wave_stall / (active * waves) + (work.barriers > 0 ? lone_group_stall / active : 0));
+  const double loads = per_unit * (load_share * work.load_cycles + work.request_cycles) * 128 / target.lanes_per_unit;
+  const double cache = cache_share * work.global_bytes *
+                       std::max<double>(work.groups, per_unit * target.compute_units / 2) /
+                       target.memory_bytes_per_cycle;
+  const double memory = memory_share * work.least_bytes / target.memory_bytes_per_cycle;
+  const double waiting = rounds * (work.round_trips * trip_latency + work.tile_waits * tile_latency +
+                                   work.barriers * (target.fast_local_memory ? barrier_latency : slow_barrier_latency));
+  const double latency = waiting + rounds * work.instructions * cycles_per_instruction;
+  const double pressure =
+      work.registers / std::min<double>(target.registers_per_thread, register_file / padded_threads);
+  Estimate estimate{
+      (soft_max({issue, loads, cache, memory, latency}) + work.code_size * fetch_cycles + exposed_share * waiting) *
+      (1 + spill_stall * std::max(0.0, pressure - spill_onset))};
 
   estimate.features.reserve(24 + max_details);
   for (const double feature : {estimate.cycles,
@@ -75,12 +96,12 @@ std::optional<Estimate> estimate_time(const Work& work, const Target& target, st
                                work.registers,
                                work.local_bytes,
                                work.instructions,
-                               work.round_trips,
+                               work.round_trips + work.tile_waits,
                                work.barriers,
                                work.code_size,
                                work.load_cycles,
                                work.global_bytes,
-                               std::min(resident, per_unit) * waves,
+                               active * waves,
                                work.groups / (per_unit * target.compute_units),
                                work.threads / padded_threads,
                                work.useful_operations / (work.groups * padded_threads * work.instructions)}) {

@@ -14,13 +14,16 @@ struct Work {
 
   // Of one thread, over the whole kernel.
   double instructions = 0;
+  double arithmetic = 0;   // those of them that are the reduction's own, which no compiler can hoist or merge
   double round_trips = 1;  // to global memory, that it waits for one after the other
+  double tile_waits = 0;   // the same, where the whole group waits for a tile
   double barriers = 0;
   double code_size = 0;  // instructions after unrolling
 
   // Of one group.
-  double load_cycles = 0;   // in the unit that serves local memory and the first cache, at 128 bytes a cycle
-  double global_bytes = 0;  // that reach the device's shared cache
+  double load_cycles = 0;     // in the unit that serves local memory and the first cache, at 128 bytes a cycle
+  double request_cycles = 0;  // in that unit too, for handling its requests whatever their size
+  double global_bytes = 0;    // that reach the device's shared cache
 
   double useful_operations = 0;  // of the whole kernel
   double least_bytes = 0;

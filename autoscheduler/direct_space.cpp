@@ -104,6 +104,7 @@ class DirectSpace : public Space {
     work.registers = outputs * structure_.accumulators + 0.7 * held + 20;
     work.local_bytes = combining_bytes(t.slices, 4.0 * structure_.accumulators * outputs * t.threads);
     work.instructions = instructions * (ragged ? 1.3 : 1) + finishing;
+    work.arithmetic = 0.3 * work.instructions;
     work.round_trips = 1 + std::ceil(loads / (unrolled < 1 ? long_unroll : 20));
     work.barriers = t.slices > 32 ? 3 : t.slices > 1 ? 2 : 0;
     // However large the body is, one copy of it must be allowed.

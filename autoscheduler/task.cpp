@@ -19,7 +19,7 @@ using namespace ir;
 namespace {
 
 // What a launch costs the host, in the model's unit.
-constexpr double launch_cycles = 6000;
+constexpr double launch_cycles = 7500;
 // A producer with more terms than this is too costly to compute again in each group that reads it.
 constexpr int64_t max_fused_terms = 64;
 

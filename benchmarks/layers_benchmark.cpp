@@ -64,7 +64,7 @@ Schedule convolution(const Shape& shape, int64_t size, bool after_depthwise, con
   const Tensor packed = s[out].cache_read(filter, {no, ko, kt, nt});
   if (t.stage_weights) {
     s[s[out].cache_read(packed, ko, {kt, nt})].store_in(Memory::local).vectorize(nt, 4).prefetch(1);
-  } else {
+  } else if (ko.extent() > 1) {
     s[s[out].cache_read(packed, ko, {ki, kv, ni, nv})].unroll({ki, kv, ni}).vectorize(nv).prefetch(1);
   }
   return s;

@@ -47,7 +47,12 @@ std::string resolve(void* library, OpenCl& cl) {
   WEFT_OPENCL_FUNCTIONS(WEFT_RESOLVE)
 #undef WEFT_RESOLVE
   cl_uint platforms = 0;
-  if (const cl_int status = cl.clGetPlatformIDs(0, nullptr, &platforms); status != CL_SUCCESS || platforms == 0) {
+  // Some loaders cut this list at its first colon, in place, and a child process would then see one driver only.
+  char* const drivers = std::getenv("OCL_ICD_FILENAMES");
+  const std::string whole_list = drivers != nullptr ? drivers : "";
+  const cl_int status = cl.clGetPlatformIDs(0, nullptr, &platforms);
+  if (drivers != nullptr && drivers != whole_list) whole_list.copy(drivers, whole_list.size());
+  if (status != CL_SUCCESS || platforms == 0) {
     return "has no platforms (clGetPlatformIDs gave " + error_symbol(status) + ")";
   }
   return device_ids(cl).empty() ? "has platforms, but no devices" : "";
