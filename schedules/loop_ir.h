@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,7 @@ struct StmtNode {
   std::vector<Axis> vars;
   std::vector<Axis> from;
   LoopKind loop_kind = LoopKind::serial;
+  std::optional<Intrinsic> intrinsic;  // of a loop: an instruction that computes what its nest does
   Expr value;
   Tensor buffer;
   std::vector<Expr> indices;

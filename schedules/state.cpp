@@ -220,6 +220,7 @@ std::string to_string(Memory memory) {
   switch (memory) {
     case Memory::global: return "global";
     case Memory::constant: return "constant";
+    case Memory::image: return "image";
     case Memory::local: return "local";
     default: return "private";
   }

@@ -25,6 +25,7 @@ struct Loop {
   Axis axis;
   bool reduces = false;
   LoopKind kind = LoopKind::serial;
+  std::optional<Intrinsic> intrinsic;  // that runs the updates from this loop inwards
 };
 
 enum class Placement : std::uint8_t { root, inlined, attached, in_place };

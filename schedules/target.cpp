@@ -67,12 +67,16 @@ void for_each_field(auto& target, const auto& visit) {
   WEFT_FIELD(name)
   WEFT_FIELD(opencl_version)
   WEFT_FIELD(extensions)
+  WEFT_FIELD(intrinsics)
+  WEFT_FIELD(cpu)
   WEFT_FIELD(max_threads)
   WEFT_FIELD(local_bytes)
   WEFT_FIELD(private_bytes)
   WEFT_FIELD(constant_bytes)
   WEFT_FIELD(max_constant_arguments)
   WEFT_FIELD(max_arguments)
+  WEFT_FIELD(image_width)
+  WEFT_FIELD(image_height)
   WEFT_FIELD(compute_units)
   WEFT_FIELD(wave_size)
   WEFT_FIELD(lanes_per_unit)
@@ -80,6 +84,7 @@ void for_each_field(auto& target, const auto& visit) {
   WEFT_FIELD(registers_per_thread)
   WEFT_FIELD(memory_bytes_per_cycle)
   WEFT_FIELD(fast_local_memory)
+  WEFT_FIELD(fast_images)
 #undef WEFT_FIELD
 }
 
@@ -91,7 +96,9 @@ template <class T>
 void read_field(const std::string& key, const Json& value, T& field) {
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     // A device may have none of a kind of memory. Every other figure divides something.
-    const int64_t least = key == "local_bytes" || key == "constant_bytes" || key == "max_constant_arguments" ? 0 : 1;
+    const bool may_lack =
+        key == "local_bytes" || key.starts_with("image_") || key.find("constant") != std::string::npos;
+    const int64_t least = may_lack ? 0 : 1;
     if (!value.is_number_integer() || value.get<int64_t>() < least ||
         value.get<int64_t>() > std::numeric_limits<T>::max()) {
       refuse(fmt::format("needs a whole number from {} to {} for '{}'", least, std::numeric_limits<T>::max(), key));

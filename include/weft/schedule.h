@@ -19,10 +19,11 @@ struct ScheduleState;
 
 /// Where a stage's values live.
 enum class Memory : std::uint8_t {
-  global,    ///< Device memory. The only choice for a stage that has its own kernel.
+  global,    ///< Device memory. The default for a stage that has its own kernel.
   constant,  ///< Read-only device memory, for a stage that is computed from constants alone.
   local,     ///< Shared by the threads of one group.
   private_,  ///< One thread's registers.
+  image,     ///< Device memory as a 2-D image, with four channels to a texel. For f32 and f16 stages at the root.
 };
 
 /// What a split does about the iterations past the end, when its factor does not divide the loop.
@@ -33,6 +34,13 @@ enum class Tail : std::uint8_t {
 
 /// The dimensions of a launch, for those who prefer to bind one loop at a time. x varies fastest.
 enum class Gpu : std::uint8_t { group_x, group_y, group_z, thread_x, thread_y, thread_z };
+
+/// An instruction that does many steps of a sum of products at once. Where the target lacks it, the loops run as they
+/// are.
+enum class Intrinsic : std::uint8_t {
+  dot,     ///< Four products of 8-bit integers, on one thread.
+  matrix,  ///< A matrix product of f16 or 8-bit integers, on the 32 threads of a wave together.
+};
 
 /// A handle on one stage of a schedule, valid while the schedule lives. Each primitive checks its arguments at once,
 /// and throws `Error` without changing the schedule if they are wrong.
@@ -56,6 +64,10 @@ class Stage {
   Stage unroll(const std::vector<Axis>& loops, Location where = Location::current());
   /// Makes `loop` the lanes of a vector, which puts it innermost. With a `width` (2, 4, 8 or 16), splits it first.
   Stage vectorize(const Axis& loop, int width = 0, Location where = Location::current());
+  /// Runs `loop` and the loops inside it, which sum products, with `intrinsic`.
+  Stage tensorize(const Axis& loop, Intrinsic intrinsic, Location where = Location::current());
+  /// On a CPU target, shares the points of `loops` among the cores.
+  Stage parallel(const std::vector<Axis>& loops, Location where = Location::current());
 
   /// Runs each point of `loops` in a group of its own.
   Stage bind_groups(const std::vector<Axis>& loops, Location where = Location::current());

@@ -12,6 +12,8 @@ struct Target {
   std::string name = "opencl";
   int opencl_version = 120;             ///< Of OpenCL C: 110, 120, 200 or 300.
   std::vector<std::string> extensions;  ///< Those that generated code may use.
+  std::vector<std::string> intrinsics;  ///< The instructions that `tensorize` may use. docs/schedules.md lists them.
+  std::string cpu;                      ///< LLVM's name for a CPU. Empty for an OpenCL device.
 
   int max_threads = 256;                ///< In one group.
   std::int64_t local_bytes = 16384;     ///< Local memory for one group.
@@ -19,6 +21,8 @@ struct Target {
   std::int64_t constant_bytes = 65536;  ///< In one constant buffer.
   int max_constant_arguments = 8;       ///< Constant buffers of one kernel.
   int max_arguments = 128;              ///< Of one kernel.
+  int image_width = 0;                  ///< Texels in a row of a 2-D image. 0 if images may not be used.
+  int image_height = 0;
 
   // The rest only guides the choice of schedules.
   int compute_units = 8;
@@ -28,7 +32,9 @@ struct Target {
   int registers_per_thread = 128;   ///< 32-bit values that a thread holds without spilling.
   int memory_bytes_per_cycle = 64;  ///< Of the whole device.
   bool fast_local_memory = false;   ///< Whether staging tiles in local memory pays.
+  bool fast_images = false;         ///< Whether images are read faster than buffers.
 
+  bool is_cpu() const { return !cpu.empty(); }
   bool has_extension(std::string_view extension) const;
 
   /// A built-in profile: "opencl", "adreno-740", "mali-g610", "mali-t760" or "nvidia-h100".
