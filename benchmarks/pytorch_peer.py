@@ -81,7 +81,8 @@ def main() -> None:
     with torch.no_grad():
         for name in args.networks:
             times = network_microseconds(name, args.batch, dtype, args.compile)
-            print(json.dumps({**common, "network": name, "batch": args.batch, "median_us": min(times.values()), **times}))
+            row = {"network": name, "batch": args.batch, "median_us": min(times.values())}
+            print(json.dumps({**common, **row, **times}))
         if args.matmul:
             a, b = (torch.randn(args.matmul, args.matmul, device="cuda", dtype=dtype) for _ in range(2))
             print(json.dumps({**common, "matmul": args.matmul, "median_us": graph_microseconds(lambda: a @ b)}))

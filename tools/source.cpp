@@ -62,7 +62,10 @@ void add_quantization(const std::vector<Tensor>& tensors, const std::vector<Tens
 
 Source from_model(const std::string& path, const SourceFlags& flags, bool keep_tensors) {
   accept_only(flags, "--precision --batch --shape --output", path);
-  ModelOptions options{.batch = flags.batch, .outputs = flags.outputs, .keep_tensors = keep_tensors, .custom_operators = flags.custom_operators};
+  ModelOptions options{.batch = flags.batch,
+                       .outputs = flags.outputs,
+                       .keep_tensors = keep_tensors,
+                       .custom_operators = flags.custom_operators};
   if (!flags.precision.empty()) options.precision = precision_of(flags);
   for (const std::string& word : flags.shapes) {
     if (!options.shapes.insert(parse_shape_flag(word)).second) reject("--shape " + word + " names its input twice");

@@ -5,7 +5,8 @@
 namespace weft::onnx {
 namespace {
 
-/// Inputs that are read when compiling are shapes, indices and scales. A file can describe a far larger one in few bytes.
+/// Inputs that are read when compiling are shapes, indices and scales. A file can describe a far larger one in few
+/// bytes.
 constexpr std::int64_t max_folded_elements = std::int64_t{1} << 26;
 
 }  // namespace
@@ -49,7 +50,8 @@ ValueId Call::input(int i) {
 }
 
 ValueId Call::float_input(int i) {
-  if (!is_float(type(i))) unsupported("its input '{}' has the type {}, not a float", node_.inputs[i], to_string(type(i)));
+  if (!is_float(type(i)))
+    unsupported("its input '{}' has the type {}, not a float", node_.inputs[i], to_string(type(i)));
   return input(i);
 }
 

@@ -55,7 +55,9 @@ class Call {
   const std::string& name() const { return name_; }
 
   int input_count() const { return static_cast<int>(inputs_.size()); }
-  bool has_input(int i) const { return i < input_count() && (inputs_[i].value != no_value || !inputs_[i].foreign_type.empty()); }
+  bool has_input(int i) const {
+    return i < input_count() && (inputs_[i].value != no_value || !inputs_[i].foreign_type.empty());
+  }
   const Binding& binding(int i);
   ValueId input(int i);
   ValueId float_input(int i);

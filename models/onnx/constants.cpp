@@ -32,7 +32,8 @@ void import_constant(Call& call) {
 /// Gives a tensor that reads no other.
 void yield_generated(Call& call, Type type, const Shape& shape, std::function<Expr(std::vector<Expr>)> element) {
   if (element_count(shape) == 0) return call.yield(call.constant({type, shape}));
-  call.yield({}, [shape, element = std::move(element)](Name name, Tensors) { return ops::generate(name, shape, element); });
+  call.yield({},
+             [shape, element = std::move(element)](Name name, Tensors) { return ops::generate(name, shape, element); });
 }
 
 /// The one element of `buffer`, exact even if it is a 64-bit integer.
@@ -57,7 +58,9 @@ void constant_of_shape(Call& call) {
 void shape_of(Call& call) {
   const Shape shape = call.shape(0);
   const std::int64_t rank = std::ssize(shape);
-  const auto position = [&](std::int64_t given) { return std::clamp<std::int64_t>(given < 0 ? given + rank : given, 0, rank); };
+  const auto position = [&](std::int64_t given) {
+    return std::clamp<std::int64_t>(given < 0 ? given + rank : given, 0, rank);
+  };
   const std::int64_t start = position(call.integer("start", 0));
   const std::int64_t end = std::max(start, position(call.integer("end", rank)));
   call.yield(call.constant(integer_buffer({end - start}, {shape.begin() + start, shape.begin() + end})));

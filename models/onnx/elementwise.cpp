@@ -46,9 +46,11 @@ void binary(Call& call, Binary f) {
     call.ignore({"axis"});
   }
   if (call.is_empty(0) && call.shape(0) == ops::broadcast_shape(call.name(), {call.shape(0), call.shape(1)})) {
-    return call.yield(call.constant({f(ops::scalar(call.type(0), 1), ops::scalar(call.type(1), 1)).type(), call.shape(0)}));
+    return call.yield(
+        call.constant({f(ops::scalar(call.type(0), 1), ops::scalar(call.type(1), 1)).type(), call.shape(0)}));
   }
-  call.yield({call.input(0), right}, [f = std::move(f)](Name name, Tensors in) { return ops::zip(name, in[0], in[1], f); });
+  call.yield({call.input(0), right},
+             [f = std::move(f)](Name name, Tensors in) { return ops::zip(name, in[0], in[1], f); });
 }
 
 template <Expr (*f)(const Operand&, const Operand&)>
@@ -111,7 +113,8 @@ void prelu(Call& call) {
   ValueId slope = call.input(1);
   // Until opset 7, a vector of slopes runs along the channels.
   if (call.opset() < 7 && call.rank(1) == 1 && call.rank(0) > 1) slope = aligned(call, slope, 1);
-  call.yield({call.input(0), slope}, [](Name name, Tensors in) { return ops::zip(name, in[0], in[1], ops::leaky_relu); });
+  call.yield({call.input(0), slope},
+             [](Name name, Tensors in) { return ops::zip(name, in[0], in[1], ops::leaky_relu); });
 }
 
 void clip(Call& call) {
@@ -289,7 +292,8 @@ Operators elementwise_operators() {
       {"Mean", 6, [](Call& c) { variadic(c, std::plus<>{}, true); }},
       {"Where", 9, where},
 
-      {"Cast", 6, [](Call& c) { cast_to(c, c.type_attribute("to")); }, "from double, bfloat16 or 4 bits: constants only"},
+      {"Cast", 6, [](Call& c) { cast_to(c, c.type_attribute("to")); },
+       "from double, bfloat16 or 4 bits: constants only"},
       {"CastLike", 15, [](Call& c) { cast_to(c, c.type(1)); }, "from double, bfloat16 or 4 bits: constants only"},
       {"Identity", 1, [](Call& c) { c.yield(c.input(0)); }},
       {"Dropout", 6, dropout, "inference only"},

@@ -35,7 +35,8 @@ void gather(Call& call) {
       return reshape(name, ops::slice_axis(name + ".slice", in[0], axis, indices[0], 1), shape);
     });
   }
-  call.yield({call.input(0), call.input(1)}, [axis](Name name, Tensors in) { return ops::gather(name, in[0], in[1], axis); });
+  call.yield({call.input(0), call.input(1)},
+             [axis](Name name, Tensors in) { return ops::gather(name, in[0], in[1], axis); });
 }
 
 /// The axis of GatherElements or ScatterElements.
@@ -43,7 +44,8 @@ int element_axis(Call& call) {
   const int axis = call.axis(call.rank(0), 0);
   bool fits = call.rank(1) == call.rank(0) && is_integer(call.type(1));
   for (int i = 0; fits && i < call.rank(0); ++i) fits = i == axis || call.shape(1)[i] <= call.shape(0)[i];
-  if (!fits) unsupported("its indices of {} do not fit data of {}", shape_text(call.shape(1)), shape_text(call.shape(0)));
+  if (!fits)
+    unsupported("its indices of {} do not fit data of {}", shape_text(call.shape(1)), shape_text(call.shape(0)));
   return axis;
 }
 
@@ -88,7 +90,8 @@ void yield_scattered(Call& call, const Shape& slices, const Shape& places) {
 
   Shape rows = call.shape(0);
   rows.insert(rows.erase(rows.begin(), rows.begin() + std::ssize(slices)), updates);
-  const std::vector<ValueId> inputs{call.input(0), call.constant(std::move(table)), reshaped(call, call.input(2), rows)};
+  const std::vector<ValueId> inputs{call.input(0), call.constant(std::move(table)),
+                                    reshaped(call, call.input(2), rows)};
   call.yield(inputs, [updates](Name name, Tensors in) {
     return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
       const auto cut = index.begin() + in[1].rank();

@@ -27,11 +27,11 @@ struct TypeEntry {
 
 /// Indexed by the format's number.
 constexpr auto data_types = std::to_array<TypeEntry>({
-    {"undefined"},  {"float", f32}, {"uint8", u8},      {"int8", i8},      {"uint16", u16},    {"int16", i16},
-    {"int32", i32}, {"int64", i64}, {"string"},         {"bool", boolean}, {"float16", f16},   {"double"},
-    {"uint32", u32}, {"uint64", u64}, {"complex64"},    {"complex128"},    {"bfloat16"},       {"float8e4m3fn"},
-    {"float8e4m3fnuz"}, {"float8e5m2"}, {"float8e5m2fnuz"}, {"uint4"},     {"int4"},           {"float4e2m1"},
-    {"float8e8m0"}, {"uint2"},      {"int2"},
+    {"undefined"},      {"float", f32},  {"uint8", u8},      {"int8", i8},      {"uint16", u16},  {"int16", i16},
+    {"int32", i32},     {"int64", i64},  {"string"},         {"bool", boolean}, {"float16", f16}, {"double"},
+    {"uint32", u32},    {"uint64", u64}, {"complex64"},      {"complex128"},    {"bfloat16"},     {"float8e4m3fn"},
+    {"float8e4m3fnuz"}, {"float8e5m2"},  {"float8e5m2fnuz"}, {"uint4"},         {"int4"},         {"float4e2m1"},
+    {"float8e8m0"},     {"uint2"},       {"int2"},
 });
 
 template <typename... Args>
@@ -88,7 +88,8 @@ double decode(DataType type, const std::string& bytes, std::int64_t i) {
 std::string standard_as_empty(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
 std::int64_t checked_count(const std::string& name, const Shape& shape) {
-  if (shape.size() > max_rank) malformed("tensor '{}' has {} dimensions; at most {} work", name, shape.size(), max_rank);
+  if (shape.size() > max_rank)
+    malformed("tensor '{}' has {} dimensions; at most {} work", name, shape.size(), max_rank);
   double count = 1;
   for (const std::int64_t extent : shape) count *= static_cast<double>(std::max<std::int64_t>(extent, 1));
   if (count > max_elements || std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; })) {

@@ -100,7 +100,8 @@ void split(Call& call) {
   const std::int64_t extent = shape[axis];
   const std::int64_t count = call.output_count();
   Shape sizes = bounded("split", list_of(call, "split", 13, 1), 0);
-  if (count == 0 || call.integer("num_outputs", count) != count) unsupported("'num_outputs' is not its {} outputs", count);
+  if (count == 0 || call.integer("num_outputs", count) != count)
+    unsupported("'num_outputs' is not its {} outputs", count);
   if (sizes.empty()) {
     sizes.assign(count, ceil_div(extent, count));
     if (call.opset() >= 18) sizes.back() = std::max<std::int64_t>(extent - (count - 1) * sizes[0], 0);
@@ -223,7 +224,8 @@ void tile(Call& call) {
 void depth_to_space(Call& call) {
   const std::int64_t block = bounded("blocksize", {call.integer("blocksize")}, 1)[0];
   const bool blocks_last = call.choice("mode", {"DCR", "CRD"}) == "CRD";
-  call.yield({call.input(0)}, [=](Name name, Tensors in) { return ops::depth_to_space(name, in[0], block, 1, blocks_last); });
+  call.yield({call.input(0)},
+             [=](Name name, Tensors in) { return ops::depth_to_space(name, in[0], block, 1, blocks_last); });
 }
 
 void space_to_depth(Call& call) {

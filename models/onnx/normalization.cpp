@@ -89,7 +89,8 @@ void layer_norm(Call& call) {
                        normalized.inverse_deviation};
   };
   const int count = call.wants_output(1) || call.wants_output(2) ? 3 : 1;
-  for (const ValueId output : call.steps("norm", {call.input(0), call.input(1), call.optional_input(2)}, definition, count)) {
+  for (const ValueId output :
+       call.steps("norm", {call.input(0), call.input(1), call.optional_input(2)}, definition, count)) {
     call.yield(output);
   }
 }
@@ -101,7 +102,8 @@ Tensor sum_of_powers(Name name, const Tensor& input, const std::vector<int>& axe
 }
 
 void rms_norm(Call& call) {
-  call.yield({call.float_input(0), call.input(1)}, [axes = trailing_axes(call), epsilon = epsilon_of(call)](Name name, Tensors in) {
+  call.yield({call.float_input(0), call.input(1)}, [axes = trailing_axes(call), epsilon = epsilon_of(call)](
+                                                       Name name, Tensors in) {
     const Tensor squares = sum_of_powers(name, in[0], axes, 2);
     const std::int64_t count = element_count(in[0].shape()) / element_count(squares.shape());
     const Tensor values = ops::zip(name + ".normalized", in[0], squares, [&](const Expr& x, const Expr& total) {
@@ -115,9 +117,10 @@ void lp_norm(Call& call) {
   const std::int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) unsupported("its attribute p = {} is not 1 or 2", p);
   call.yield({call.float_input(0)}, [p, axis = call.axis(call.rank(0), -1)](Name name, Tensors in) {
-    return ops::zip(name, in[0], sum_of_powers(name, in[0], {axis}, static_cast<int>(p)), [&](const Expr& x, const Expr& total) {
-      return cast(x.type(), select(total == 0, 0, cast(f32, x) / (p == 1 ? total : sqrt(total))));
-    });
+    return ops::zip(name, in[0], sum_of_powers(name, in[0], {axis}, static_cast<int>(p)),
+                    [&](const Expr& x, const Expr& total) {
+                      return cast(x.type(), select(total == 0, 0, cast(f32, x) / (p == 1 ? total : sqrt(total))));
+                    });
   });
 }
 
@@ -137,7 +140,8 @@ void local_response_norm(Call& call) {
   const std::int64_t size = bounded("size", {call.integer("size")}, 1)[0];
   call.yield({call.input(0)}, [size, bias = call.real("bias", 1), alpha = call.real("alpha", 1e-4),
                                beta = call.real("beta", 0.75)](Name name, Tensors in) {
-    return ops::local_response_norm(name, in[0], 1, (size - 1) / 2, size / 2, bias, alpha / static_cast<double>(size), beta);
+    return ops::local_response_norm(name, in[0], 1, (size - 1) / 2, size / 2, bias, alpha / static_cast<double>(size),
+                                    beta);
   });
 }
 

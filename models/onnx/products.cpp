@@ -93,7 +93,8 @@ Equation parse_equation(std::string text, const std::vector<Tensor>& inputs) {
     if (std::isalpha(c) && std::ranges::count(all, c) == 1) implicit += static_cast<char>(c);
   }
   equation.result = expand(arrow == std::string::npos ? implicit : text.substr(arrow + 2), broadcast);
-  for (const char c : equation.result) require(all.find(c) != std::string::npos && std::ranges::count(equation.result, c) == 1);
+  for (const char c : equation.result)
+    require(all.find(c) != std::string::npos && std::ranges::count(equation.result, c) == 1);
   return equation;
 }
 
@@ -127,7 +128,8 @@ Tensor einsum(Name name, const std::string& text, Tensors inputs) {
 }
 
 void import_einsum(Call& call) {
-  call.yield(call.all_inputs(), [text = call.text("equation")](Name name, Tensors in) { return einsum(name, text, in); });
+  call.yield(call.all_inputs(),
+             [text = call.text("equation")](Name name, Tensors in) { return einsum(name, text, in); });
 }
 
 }  // namespace

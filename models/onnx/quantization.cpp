@@ -22,14 +22,16 @@ int check(Call& call, const Shape& shape, const Scaling& scaling) {
       expected[axis] = ceil_div(shape[axis], scaling.block);
     }
     if (const models::Value& given = call.graph()[parameter]; given.shape != expected) {
-      unsupported("'{}' has the shape {}, where {} is needed", given.name, shape_text(given.shape), shape_text(expected));
+      unsupported("'{}' has the shape {}, where {} is needed", given.name, shape_text(given.shape),
+                  shape_text(expected));
     }
   }
   return axis;
 }
 
 /// The element of a scale or a zero point, in `type`, that applies at `index`.
-Expr parameter_at(const Tensor& parameter, std::vector<Expr> index, int axis, std::int64_t block, Type type, int absent) {
+Expr parameter_at(const Tensor& parameter, std::vector<Expr> index, int axis, std::int64_t block, Type type,
+                  int absent) {
   if (!parameter.defined()) return ops::scalar(type, absent);
   if (element_count(parameter.shape()) == 1) return cast(type, parameter.at(std::vector<Expr>(parameter.rank(), 0)));
   if (block == 0) return cast(type, parameter(index[axis]));
@@ -62,9 +64,9 @@ Expr to_stored(Type type, const Expr& steps, const Expr& zero_point) { return ca
 
 /// Whether quantising an operator's float inputs gives the same integers as quantising its result.
 bool commutes_with_quantizing(const models::Node& node) {
-  static const std::set<std::string> movers{"Concat",  "DepthToSpace", "Expand", "Flatten", "Gather", "GlobalMaxPool",
-                                            "Identity", "MaxPool",     "Reshape", "Slice",  "SpaceToDepth", "Split",
-                                            "Squeeze", "Tile",         "Transpose", "Unsqueeze"};
+  static const std::set<std::string> movers{
+      "Concat",  "DepthToSpace", "Expand",       "Flatten", "Gather",  "GlobalMaxPool", "Identity",  "MaxPool",
+      "Reshape", "Slice",        "SpaceToDepth", "Split",   "Squeeze", "Tile",          "Transpose", "Unsqueeze"};
   return movers.contains(node.op) && std::holds_alternative<models::Definition>(node.operation);
 }
 
@@ -76,8 +78,8 @@ ValueId quantize_to(Call& call, ValueId real, const Quantization& quantization, 
   return call.step("quantized", {real}, models::Quantize{type}, quantization);
 }
 
-/// Where `real` only moves dequantised values about, moves the integers instead: that saves a pass over floats, and lets
-/// a concatenation be written in place.
+/// Where `real` only moves dequantised values about, moves the integers instead: that saves a pass over floats, and
+/// lets a concatenation be written in place.
 std::optional<ValueId> quantize_before_moving(Call& call, ValueId real, const Quantization& quantization, Type type) {
   Graph& graph = call.graph();
   if (graph[real].producer < 0 || quantization.scales.size() != 1) return std::nullopt;
@@ -218,10 +220,11 @@ ValueId requantize_sums(Call& call, ValueId sums, const Scaling& data, const Sca
   const auto definition = [=](Name name, Tensors in) {
     return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
       const auto scale = [&](int i, int axis) { return parameter_at(in[i], index, axis, 0, f32, 1); };
-      const Expr multiplier = multipliers.empty()
-                                  ? scale(1, data_axis) * scale(2, weight_axis) / scale(3, 0)
-                                  : ops::lookup(name + ".multipliers", f32, multipliers, index.empty() ? Expr{0} : index[weight_axis]);
-      const Expr zero_point = known ? ops::scalar(f32, known->zero_points[0]) : parameter_at(in[4], index, 0, 0, f32, 0);
+      const Expr multiplier = multipliers.empty() ? scale(1, data_axis) * scale(2, weight_axis) / scale(3, 0)
+                                                  : ops::lookup(name + ".multipliers", f32, multipliers,
+                                                                index.empty() ? Expr{0} : index[weight_axis]);
+      const Expr zero_point =
+          known ? ops::scalar(f32, known->zero_points[0]) : parameter_at(in[4], index, 0, 0, f32, 0);
       return to_stored(type, cast(f32, in[0].at(index)) * multiplier, zero_point);
     });
   };

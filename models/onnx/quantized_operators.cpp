@@ -41,17 +41,20 @@ void dequantize_linear(Call& call) {
 }
 
 void dynamic_quantize_linear(Call& call) {
-  const std::vector<ValueId> parameters = call.steps("range", {call.float_input(0)}, [](Name name, Tensors in) {
-    const std::vector<int> all = axis_range(0, in[0].rank());
-    const Tensor low = ops::reduce_axes(name + ".min", in[0], all, false, [](const std::vector<Axis>& r, const Expr& x) {
-      return min(min_over(r, cast(f32, x)), 0);
-    });
-    const Tensor high = ops::reduce_axes(name + ".max", in[0], all, false, [](const std::vector<Axis>& r, const Expr& x) {
-      return max(max_over(r, cast(f32, x)), 0);
-    });
-    const Tensor scale = compute(name + ".scale", {}, select(high() == low(), 1, (high() - low()) / 255));
-    return std::vector{scale, compute(name + ".zero_point", {}, cast(u8, round(-low() / scale())))};
-  }, 2);
+  const std::vector<ValueId> parameters = call.steps(
+      "range", {call.float_input(0)},
+      [](Name name, Tensors in) {
+        const std::vector<int> all = axis_range(0, in[0].rank());
+        const Tensor low = ops::reduce_axes(
+            name + ".min", in[0], all, false,
+            [](const std::vector<Axis>& r, const Expr& x) { return min(min_over(r, cast(f32, x)), 0); });
+        const Tensor high = ops::reduce_axes(
+            name + ".max", in[0], all, false,
+            [](const std::vector<Axis>& r, const Expr& x) { return max(max_over(r, cast(f32, x)), 0); });
+        const Tensor scale = compute(name + ".scale", {}, select(high() == low(), 1, (high() - low()) / 255));
+        return std::vector{scale, compute(name + ".zero_point", {}, cast(u8, round(-low() / scale())))};
+      },
+      2);
   call.yield(quantize(call, call.input(0), {parameters[0], parameters[1]}));
   for (const ValueId parameter : parameters) call.yield(parameter);
 }
@@ -62,7 +65,8 @@ ValueId convolve_integers(Call& call, ValueId data, const Scaling& of_data, Valu
   if (of_data.zero_point != no_value && element_count(call.graph()[of_data.zero_point].shape) != 1) {
     unsupported("its data has more than one zero point");
   }
-  return call.step("sums", {convolution_operand(call, data, of_data), convolution_operand(call, filter, of_filter), bias},
+  return call.step("sums",
+                   {convolution_operand(call, data, of_data), convolution_operand(call, filter, of_filter), bias},
                    convolution);
 }
 
@@ -115,7 +119,8 @@ void qgemm(Call& call) {
   }
   if (call.has_input(7)) return call.yield(requantize_sums(call, sums, of_a, of_b, scaling_at(call, 7)));
   const ValueId by_column = dequantize(call, sums, {of_b.scale, no_value, columns});
-  call.yield({by_column, reshaped(call, of_a.scale, {})}, [](Name name, Tensors in) { return multiply(name, in[0], in[1]); });
+  call.yield({by_column, reshaped(call, of_a.scale, {})},
+             [](Name name, Tensors in) { return multiply(name, in[0], in[1]); });
 }
 
 // ONNX Runtime defines each operator below as a float one between a dequantisation and a quantisation. All three fuse.
@@ -155,7 +160,8 @@ void qlinear_softmax(Call& call) {
 void qlinear_average_pool(Call& call) {
   ops::Pool pool = read_pool(call, call.flag("channels_last") ? 1 : 2);
   pool.count_padding = call.flag("count_include_pad");
-  yield_quantized(call, {real_input(call, 0)}, 3, [pool](Name name, Tensors in) { return ops::average_pool(name, in[0], pool); });
+  yield_quantized(call, {real_input(call, 0)}, 3,
+                  [pool](Name name, Tensors in) { return ops::average_pool(name, in[0], pool); });
 }
 
 void qlinear_global_average_pool(Call& call) {
@@ -166,9 +172,10 @@ void qlinear_global_average_pool(Call& call) {
 }
 
 void qlinear_where(Call& call) {
-  const ValueId chosen = call.step("float", {call.input(0), real_input(call, 1), real_input(call, 4)}, [](Name name, Tensors in) {
-    return elementwise(name, in, [](const std::vector<Expr>& x) { return select(x[0], x[1], x[2]); });
-  });
+  const ValueId chosen =
+      call.step("float", {call.input(0), real_input(call, 1), real_input(call, 4)}, [](Name name, Tensors in) {
+        return elementwise(name, in, [](const std::vector<Expr>& x) { return select(x[0], x[1], x[2]); });
+      });
   call.yield(quantize(call, chosen, scaling_at(call, 7), call.type(1)));
 }
 
@@ -177,7 +184,9 @@ void qlinear_concat(Call& call) {
   for (int i = 2; i < std::max(call.input_count(), 3); i += 3) {
     parts.push_back(quantize(call, real_input(call, i), scaling_at(call, 0), call.type(i)));
   }
-  const auto definition = [axis = call.axis(call.rank(2), {})](Name name, Tensors in) { return concat(name, in, axis); };
+  const auto definition = [axis = call.axis(call.rank(2), {})](Name name, Tensors in) {
+    return concat(name, in, axis);
+  };
   call.yield(call.step("joined", parts, definition, call.graph()[parts[0]].quantization));
 }
 

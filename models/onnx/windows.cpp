@@ -22,8 +22,10 @@ Shape list_attribute(Call& call, const char* name, std::size_t count, std::int64
 Window explicit_window(Call& call, std::size_t dimensions) {
   const Shape pads = list_attribute(call, "pads", 2 * dimensions, 0, 0);
   const auto middle = pads.begin() + std::ssize(pads) / 2;
-  return {list_attribute(call, "strides", dimensions, 1, 1), list_attribute(call, "dilations", dimensions, 1, 1),
-          {pads.begin(), middle}, {middle, pads.end()}};
+  return {list_attribute(call, "strides", dimensions, 1, 1),
+          list_attribute(call, "dilations", dimensions, 1, 1),
+          {pads.begin(), middle},
+          {middle, pads.end()}};
 }
 
 std::string auto_pad(Call& call) { return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}); }
@@ -108,17 +110,20 @@ Tensor max_positions(Name name, const Tensor& input, const Tensor& maxima, const
         rest = rest / shape[2 + d];
       }
     }
-    return (cast(i64, index[0]) * shape[1] + cast(i64, index[1])) * element_count({shape.begin() + 2, shape.end()}) + position;
+    return (cast(i64, index[0]) * shape[1] + cast(i64, index[1])) * element_count({shape.begin() + 2, shape.end()}) +
+           position;
   });
 }
 
 void max_pool(Call& call) {
   const ops::Pool pool = read_pool(call, 2);
   const bool column_major = call.flag("storage_order");
-  const ValueId maxima = call.step("", {call.input(0)}, [pool](Name name, Tensors in) { return ops::max_pool(name, in[0], pool); });
+  const ValueId maxima =
+      call.step("", {call.input(0)}, [pool](Name name, Tensors in) { return ops::max_pool(name, in[0], pool); });
   call.yield(maxima);
   if (!call.wants_output(1)) return;
-  call.yield({call.input(0), maxima}, [=](Name name, Tensors in) { return max_positions(name, in[0], in[1], pool, column_major); });
+  call.yield({call.input(0), maxima},
+             [=](Name name, Tensors in) { return max_positions(name, in[0], in[1], pool, column_major); });
 }
 
 void average_pool(Call& call) {
@@ -131,7 +136,8 @@ void lp_pool(Call& call, const ops::Pool& pool) {
   const auto p = static_cast<double>(bounded("p", {call.integer("p", 2)}, 1)[0]);
   call.yield({call.float_input(0)}, [pool, p](Name name, Tensors in) {
     const Tensor powers = ops::map(name + ".powers", in[0], [&](const Expr& x) { return pow(abs(cast(f32, x)), p); });
-    return ops::sum_pool(name, powers, pool, [&](const Expr& sum, const Expr&) { return cast(in[0].type(), pow(sum, 1 / p)); });
+    return ops::sum_pool(name, powers, pool,
+                         [&](const Expr& sum, const Expr&) { return cast(in[0].type(), pow(sum, 1 / p)); });
   });
 }
 
@@ -149,7 +155,8 @@ void global_average_pool(Call& call) {
 
 void global_max_pool(Call& call) {
   call.yield({call.input(0)}, [axes = spatial_axes(call)](Name name, Tensors in) {
-    return ops::reduce_axes(name, in[0], axes, true, [](const std::vector<Axis>& r, const Expr& x) { return max_over(r, x); });
+    return ops::reduce_axes(name, in[0], axes, true,
+                            [](const std::vector<Axis>& r, const Expr& x) { return max_over(r, x); });
   });
 }
 
@@ -158,7 +165,8 @@ void global_max_pool(Call& call) {
 models::Convolution read_convolution(Call& call, ValueId data, ValueId filter, bool transposed) {
   const Shape image = spatial_extents(call.graph()[data].shape, 2);
   const Shape size = spatial_extents(call.graph()[filter].shape, 2);
-  if (size.size() != image.size()) unsupported("its window of {} does not suit an image of {}", shape_text(size), shape_text(image));
+  if (size.size() != image.size())
+    unsupported("its window of {} does not suit an image of {}", shape_text(size), shape_text(image));
   if (const Shape declared = call.integers("kernel_shape"); !declared.empty() && declared != size) {
     unsupported("its kernel_shape is {}, but its filter's is {}", shape_text(declared), shape_text(size));
   }

@@ -134,7 +134,8 @@ TEST(Layout, ShufflesNeedNoConversion) {
     x = net.unary(x, [=](auto& name, auto& t) { return transpose(name, t, order); });
     return net.unary(x, [=](auto& name, auto& t) { return reshape(name, t, joined); });
   };
-  const ValueId channels = shuffle(net.conv(net.input({1, 3, 4, 5}), 6), {1, 2, 3, 4, 5}, {0, 2, 1, 3, 4}, {1, 6, 4, 5});
+  const ValueId channels =
+      shuffle(net.conv(net.input({1, 3, 4, 5}), 6), {1, 2, 3, 4, 5}, {0, 2, 1, 3, 4}, {1, 6, 4, 5});
   const ValueId pixels = shuffle(net.conv(channels, 8), {1, 2, 2, 2, 4, 5}, {0, 1, 4, 2, 5, 3}, {1, 2, 8, 10});
   const Pipeline built = net.build({net.conv(pixels, 2)});
   EXPECT_THAT(transposed_sizes(built), ElementsAre(3 * 4 * 5, 2 * 8 * 10));
