@@ -7,12 +7,14 @@
 
 #include "runtime/error.h"
 #include "runtime/opencl.h"
+#include "runtime/replay.h"
 
 namespace weft::runtime {
 namespace {
 
 constexpr cl_device_info warp_size_nv = 0x4003;
 constexpr cl_device_info wavefront_width_amd = 0x4043;
+constexpr cl_device_info half_fp_config = 0x1033;
 
 template <class T>
 T ask(cl_device_id device, cl_device_info what) {
@@ -108,6 +110,11 @@ DeviceInfo describe_device(cl_device_id device) {
     info.max_image_width = ask<size_t>(device, CL_DEVICE_IMAGE2D_MAX_WIDTH);
     info.max_image_height = ask<size_t>(device, CL_DEVICE_IMAGE2D_MAX_HEIGHT);
   }
+  info.can_replay = info.has_extension("cl_khr_command_buffer") && has_known_command_buffers(device);
+  cl_device_fp_config halves = 0;
+  if (info.has_extension("cl_khr_fp16"))
+    opencl().clGetDeviceInfo(device, half_fp_config, sizeof halves, &halves, nullptr);
+  info.rounds_half_to_even = (halves & CL_FP_ROUND_TO_NEAREST) != 0;
   return info;
 }
 

@@ -39,6 +39,8 @@ struct DeviceInfo {
   bool unified_memory = false;
   uint64_t max_image_width = 0;  // both 0 without images
   uint64_t max_image_height = 0;
+  bool can_replay = false;           // has a version of cl_khr_command_buffer that we know
+  bool rounds_half_to_even = false;  // has cl_khr_fp16, and not the kind that rounds towards zero
 
   bool has_extension(std::string_view extension) const;
 };

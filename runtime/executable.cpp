@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <utility>
 
 #include "runtime/argument_checks.h"
+#include "runtime/images.h"
 #include "runtime/opencl.h"
 #include "runtime/program.h"
+#include "runtime/replay.h"
 
 namespace weft::runtime {
 namespace {
@@ -50,13 +53,6 @@ struct ScalarSlot {
   ScalarBits set;
 };
 
-/// A launch with a kernel object of its own, so that its arguments are set once.
-struct ReadyLaunch {
-  Handle<cl_kernel> kernel;
-  size_t global_size;
-  size_t local_size;
-};
-
 void check_device(const Context& context, const Plan& plan) {
   const DeviceInfo& device = context.device();
   const auto refuse = [&](const std::string& need) {
@@ -71,6 +67,11 @@ void check_device(const Context& context, const Plan& plan) {
   }
   for (const std::string& extension : plan.requirements.extensions) {
     if (!device.has_extension(extension)) refuse(extension);
+  }
+  for (const Image& image : plan.images) {
+    if (image.width > device.max_image_width || image.height > device.max_image_height) {
+      refuse("images of " + std::to_string(image.width) + "x" + std::to_string(image.height) + " texels");
+    }
   }
   for (const Kernel& kernel : plan.kernels) {
     if (kernel.threads > device.max_threads) {
@@ -119,12 +120,18 @@ struct Executable::State {
   Plan plan;
 
   std::vector<Handle<cl_mem>> constants;
+  std::vector<Handle<cl_mem>> images;
   Handle<cl_mem> arena;
   std::map<std::pair<uint64_t, uint64_t>, Handle<cl_mem>> slices;  // by offset and size
   std::vector<TensorSlot> tensors;                                 // the inputs, then the outputs
   std::vector<ScalarSlot> scalars;
   std::vector<ReadyLaunch> launches;
   bool is_bound = false;
+
+  // A recording holds its arguments, so one is made only once they have stayed the same from one run to the next.
+  bool may_replay = plan.may_replay && context->device().can_replay && plan.launches.size() > 1;
+  bool has_new_arguments = true;
+  std::optional<Replay> replay;
 
   State(std::shared_ptr<Context> shared_context, Plan whole_plan, const LoadOptions& options)
       : context(std::move(shared_context)),
@@ -144,8 +151,18 @@ struct Executable::State {
   const Kernel& kernel_of(size_t launch) const { return plan.kernels[plan.launches[launch].kernel]; }
 
   void allocate() {
+    std::vector<bool> is_image(plan.constants.size());
+    for (const Image& image : plan.images) {
+      const Bytes* contents = image.constant ? plan.constants[*image.constant].get() : nullptr;
+      if (contents && contents->size() != image.bytes()) {
+        throw Error(WEFT_INVALID_PLAN, "the plan is invalid: a constant of '" + plan.name + "' does not fit its image");
+      }
+      images.push_back(create_image(driver, image, contents ? contents->data() : nullptr));
+      if (contents) is_image[*image.constant] = true;
+    }
     for (Blob& constant : plan.constants) {
-      constants.push_back(create_buffer(driver, constant->size(), "a constant", constant->data()));
+      const uint64_t size = is_image[constants.size()] ? 0 : constant->size();
+      constants.push_back(create_buffer(driver, size, "a constant", constant->data()));
       constant.reset();
     }
     plan.constants.clear();
@@ -188,20 +205,23 @@ struct Executable::State {
         case Argument::Kind::scalar: scalars[argument.index].uses.push_back(use); break;
         case Argument::Kind::constant: set_buffer({&use, 1}, constants[argument.index].get()); break;
         case Argument::Kind::arena: set_buffer({&use, 1}, slice(argument)); break;
+        case Argument::Kind::image: set_buffer({&use, 1}, images[argument.index].get()); break;
       }
       ++use.index;
     }
   }
 
-  void set_value(std::span<const Use> uses, size_t size, const void* value) const {
+  void set_value(std::span<const Use> uses, size_t size, const void* value) {
     for (const Use& use : uses) {
+      has_new_arguments = true;
+      replay.reset();
       const cl_int status = cl.clSetKernelArg(launches[use.launch].kernel.get(), use.index, size, value);
       if (status == CL_SUCCESS) continue;
       throw_driver_error(status, "clSetKernelArg",
                          "argument " + std::to_string(use.index) + " of " + describe(kernel_of(use.launch)));
     }
   }
-  void set_buffer(std::span<const Use> uses, cl_mem buffer) const { set_value(uses, sizeof(cl_mem), &buffer); }
+  void set_buffer(std::span<const Use> uses, cl_mem buffer) { set_value(uses, sizeof(cl_mem), &buffer); }
 
   /// Queues nothing, so that a call with a bad argument has no effect.
   void check_arguments(const Arguments& arguments) {
@@ -229,7 +249,7 @@ struct Executable::State {
     }
   }
 
-  void point_kernels_at(TensorSlot& slot) const {
+  void point_kernels_at(TensorSlot& slot) {
     // Only rows that are padded more than ever before get here.
     if (!slot.in_place && slot.layout.bytes > slot.own_bytes) resize(slot, slot.layout.bytes);
     // A caller's buffer is set every time: a new one may have the handle of one that was released.
@@ -280,6 +300,23 @@ struct Executable::State {
     const cl_int status = cl.clEnqueueNDRangeKernel(on, ready.kernel.get(), 1, nullptr, &ready.global_size,
                                                     &ready.local_size, 0, nullptr, event);
     if (status != CL_SUCCESS) throw_launch_error(index, on, status);
+  }
+
+  /// Whether the launches were queued. If a driver cannot record them, plain launches serve from then on.
+  bool try_replay() {
+    if (std::exchange(has_new_arguments, false) || !may_replay) return false;
+    try {
+      if (!replay) {
+        replay.emplace(driver, launches);
+        context->log(WEFT_LOG_INFO, "recorded the launches of '" + plan.name + "' in a command buffer");
+      }
+      return replay->enqueue();
+    } catch (const Error& error) {
+      context->log(WEFT_LOG_WARNING, "not using a command buffer for '" + plan.name + "': " + error.what());
+      may_replay = false;
+      replay.reset();
+      return false;
+    }
   }
 
   [[noreturn]] void throw_launch_error(size_t index, cl_command_queue on, cl_int status) const {
@@ -349,9 +386,14 @@ void Executable::bind(const Arguments& arguments) {
 }
 
 void Executable::launch_all() {
-  const State& state = *state_;
+  State& state = *state_;
   state.require_bound();
-  for (size_t i = 0; i < state.launches.size(); ++i) state.launch(i, state.queue, nullptr);
+  if (state.try_replay()) return;
+  const uint32_t batch = state.plan.launches_per_flush;
+  for (size_t i = 0; i < state.launches.size(); ++i) {
+    if (batch > 0 && i > 0 && i % batch == 0) check(state.cl.clFlush(state.queue), "clFlush");
+    state.launch(i, state.queue, nullptr);
+  }
 }
 
 void Executable::fetch_outputs() {
@@ -370,6 +412,9 @@ void Executable::poison() {
   constexpr std::byte odd{0xa5};
   state_->require_bound();
   state_->fill(state_->arena.get(), plan().arena_bytes, nan);
+  for (size_t i = 0; i < plan().images.size(); ++i) {
+    if (!plan().images[i].constant) poison_image(state_->driver, plan().images[i], state_->images[i].get());
+  }
   for (const TensorSlot& output : state_->outputs()) {
     state_->fill(output.buffer(), output.layout.bytes, output.port.info.type.code == kDLFloat ? nan : odd);
   }

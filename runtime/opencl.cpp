@@ -46,6 +46,9 @@ std::string resolve(void* library, OpenCl& cl) {
   if (!cl.name) return "lacks " #name ", so it is not OpenCL 1.1 or later";
   WEFT_OPENCL_FUNCTIONS(WEFT_RESOLVE)
 #undef WEFT_RESOLVE
+#define WEFT_RESOLVE(name) cl.name = reinterpret_cast<decltype(cl.name)>(dlsym(library, #name));
+  WEFT_OPTIONAL_OPENCL_FUNCTIONS(WEFT_RESOLVE)
+#undef WEFT_RESOLVE
   cl_uint platforms = 0;
   // Some loaders cut this list at its first colon, in place, and a child process would then see one driver only.
   char* const drivers = std::getenv("OCL_ICD_FILENAMES");
@@ -131,7 +134,7 @@ std::string error_symbol(cl_int status) {
     WEFT_CASE(INVALID_WORK_DIMENSION) WEFT_CASE(INVALID_WORK_GROUP_SIZE) WEFT_CASE(INVALID_WORK_ITEM_SIZE)
     WEFT_CASE(INVALID_GLOBAL_OFFSET) WEFT_CASE(INVALID_EVENT_WAIT_LIST) WEFT_CASE(INVALID_EVENT)
     WEFT_CASE(INVALID_OPERATION) WEFT_CASE(INVALID_BUFFER_SIZE) WEFT_CASE(INVALID_GLOBAL_WORK_SIZE)
-    WEFT_CASE(INVALID_PROPERTY)
+    WEFT_CASE(INVALID_PROPERTY) WEFT_CASE(IMAGE_FORMAT_NOT_SUPPORTED) WEFT_CASE(INVALID_IMAGE_SIZE)
     case -1001: return "CL_PLATFORM_NOT_FOUND_KHR";
     default: return "OpenCL error " + std::to_string(status);
   }
@@ -147,6 +150,8 @@ void throw_driver_error(cl_int status, const char* call, std::string_view subjec
       status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY || status == CL_INVALID_BUFFER_SIZE;
   throw Error(out_of_memory ? WEFT_OUT_OF_MEMORY : WEFT_DRIVER_ERROR, message);
 }
+
+bool is_process_exiting() { return process_is_exiting; }
 
 #define WEFT_RELEASE(Type, function)                    \
   void Release::operator()(Type object) const {         \

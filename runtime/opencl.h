@@ -1,8 +1,9 @@
 // OpenCL as the runtime sees it: functions found at run time, errors as exceptions, and owning handles.
 #pragma once
 
-// For the names of newer constants. Only the OpenCL 1.1 functions listed below are ever called.
+// For the names of newer constants. Only the functions listed below are ever called.
 #define CL_TARGET_OPENCL_VERSION 120
+#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #include <CL/cl.h>
 
 #include <memory>
@@ -25,6 +26,9 @@
   X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clGetKernelWorkGroupInfo) \
   X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueCopyBuffer) \
   X(clFlush) X(clFinish) X(clGetEventInfo) X(clGetEventProfilingInfo) X(clReleaseEvent)
+// Null where the library lacks them.
+#define WEFT_OPTIONAL_OPENCL_FUNCTIONS(X) \
+  X(clCreateImage2D) X(clEnqueueWriteImage) X(clGetExtensionFunctionAddressForPlatform)
 // clang-format on
 
 namespace weft::runtime {
@@ -32,6 +36,7 @@ namespace weft::runtime {
 struct OpenCl {
 #define WEFT_DECLARE(name) decltype(&::name) name;
   WEFT_OPENCL_FUNCTIONS(WEFT_DECLARE)
+  WEFT_OPTIONAL_OPENCL_FUNCTIONS(WEFT_DECLARE)
 #undef WEFT_DECLARE
 };
 
@@ -47,7 +52,10 @@ inline void check(cl_int status, const char* call, std::string_view subject = {}
 }
 std::string error_symbol(cl_int status);
 
-/// Releases an object, unless the process is exiting: the driver may by then have shut itself down.
+/// If so, the driver may have shut itself down.
+bool is_process_exiting();
+
+/// Releases an object, unless the process is exiting.
 struct Release {
   void operator()(cl_context context) const;
   void operator()(cl_command_queue queue) const;

@@ -20,6 +20,7 @@ void fields(auto& archive, ScalarInfo& scalar) { archive(scalar.name, scalar.typ
 void fields(auto& archive, Kernel& kernel) {
   archive(kernel.name, kernel.source, kernel.groups, kernel.threads, kernel.local_bytes);
 }
+void fields(auto& archive, Image& image) { archive(image.width, image.height, image.channel_bits, image.constant); }
 void fields(auto& archive, Argument& argument) {
   archive(argument.kind, argument.index, argument.offset, argument.size);
 }
@@ -28,7 +29,7 @@ void fields(auto& archive, Launch& launch) {
 }
 void fields(auto& archive, Plan& plan) {
   archive(plan.name, plan.target, plan.requirements, plan.inputs, plan.outputs, plan.scalars, plan.arena_bytes,
-          plan.kernels, plan.launches, plan.constants);
+          plan.kernels, plan.launches, plan.images, plan.may_replay, plan.launches_per_flush, plan.constants);
 }
 
 namespace {
@@ -61,6 +62,13 @@ void validate_tensor(const TensorInfo& tensor, const char* kind) {
   require(row <= tensor.pitch->max, kind, tensor.name, "has a largest pitch below the length of a row");
 }
 
+bool is_valid(const Image& image, const Plan& plan) {
+  constexpr uint32_t longest_side = 1 << 24;
+  return (image.channel_bits == 16 || image.channel_bits == 32) && image.width > 0 && image.width <= longest_side &&
+         image.height > 0 && image.height <= longest_side &&
+         (!image.constant || *image.constant < plan.constants.size());
+}
+
 bool is_valid(const Argument& argument, const Plan& plan) {
   switch (argument.kind) {
     case Argument::Kind::input: return argument.index < plan.inputs.size();
@@ -68,6 +76,7 @@ bool is_valid(const Argument& argument, const Plan& plan) {
     case Argument::Kind::constant: return argument.index < plan.constants.size();
     case Argument::Kind::scalar: return argument.index < plan.scalars.size();
     case Argument::Kind::pitch: return argument.index < plan.inputs.size() && plan.inputs[argument.index].pitch;
+    case Argument::Kind::image: return argument.index < plan.images.size();
     case Argument::Kind::arena:
       return argument.offset % arena_alignment == 0 && argument.size <= plan.arena_bytes &&
              argument.offset <= plan.arena_bytes - argument.size;
@@ -90,6 +99,9 @@ void validate(const Plan& plan) {
             "scalar", scalar.name, "has a range of another type");
   }
   for (const Blob& constant : plan.constants) require(constant != nullptr, "pipeline", plan.name, "lacks a constant");
+  for (const Image& image : plan.images) {
+    require(is_valid(image, plan), "pipeline", plan.name, "has an impossible image");
+  }
   for (const Kernel& kernel : plan.kernels) {
     require(kernel.threads > 0 && kernel.groups > 0 &&
                 kernel.groups <= std::numeric_limits<uint64_t>::max() / kernel.threads,

@@ -71,8 +71,18 @@ struct Kernel {
   uint32_t local_bytes = 0;
 };
 
+/// A 2-D image of four floats to a texel. It holds weights, or else tensors whose lifetimes are disjoint.
+struct Image {
+  uint32_t width = 0;
+  uint32_t height = 0;
+  uint8_t channel_bits = 32;         // or 16
+  std::optional<uint32_t> constant;  // the constant that it holds, row by row, and that is then no buffer
+
+  uint64_t bytes() const { return uint64_t{width} * height * (channel_bits / 2); }
+};
+
 struct Argument {
-  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch };
+  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image };
 
   Kind kind = Kind::input;
   uint32_t index = 0;   // into the plan's list of that kind; for a pitch, which is an int, into the inputs
@@ -85,6 +95,7 @@ struct Argument {
   static Argument arena(uint64_t offset, uint64_t size) { return {Kind::arena, 0, offset, size}; }
   static Argument scalar(uint32_t index) { return {Kind::scalar, index}; }
   static Argument pitch(uint32_t input) { return {Kind::pitch, input}; }
+  static Argument image(uint32_t index) { return {Kind::image, index}; }
 };
 
 struct Launch {
@@ -106,6 +117,9 @@ struct Plan {
   uint64_t arena_bytes = 0;
   std::vector<Kernel> kernels;
   std::vector<Launch> launches;  // run in this order
+  std::vector<Image> images;
+  bool may_replay = false;          // from a command buffer, where the driver has a version that we know
+  uint32_t launches_per_flush = 0;  // 0 flushes only at the end
 };
 
 /// Throws Error (WEFT_INVALID_PLAN) if an index, slice, type or shape in the plan makes no sense.

@@ -210,7 +210,7 @@ std::string fingerprint(const Kernel& kernel) {
     print.add(b.dims);
     print.add(b.position);
     if (b.owner.defined()) print.add(b.owner);
-    for (int64_t number : {static_cast<int64_t>(b.memory), b.elements, b.offset}) print.add(number);
+    for (int64_t number : {static_cast<int64_t>(b.memory), b.elements, b.offset, b.row}) print.add(number);
   }
   visit(kernel.body, [&](const Stmt& stmt) {
     for (int number : {static_cast<int>(stmt->kind), static_cast<int>(stmt->loop_kind), stmt->prefetch})

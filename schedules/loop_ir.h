@@ -110,6 +110,8 @@ struct KernelBuffer {
   /// Local: the first byte in the group's memory. Buffers with disjoint lifetimes overlap.
   std::int64_t offset = 0;
   Tensor stage;  // the user's tensor, for diagnostics
+  /// Image: the positions in each row, four to a texel. `elements` is a multiple of it.
+  std::int64_t row = 0;
 
   std::int64_t bytes() const { return elements * static_cast<std::int64_t>(size_of(tensor.type())); }
 };

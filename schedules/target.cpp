@@ -85,6 +85,7 @@ void for_each_field(auto& target, const auto& visit) {
   WEFT_FIELD(memory_bytes_per_cycle)
   WEFT_FIELD(fast_local_memory)
   WEFT_FIELD(fast_images)
+  WEFT_FIELD(launches_per_flush)
 #undef WEFT_FIELD
 }
 
@@ -96,8 +97,8 @@ template <class T>
 void read_field(const std::string& key, const Json& value, T& field) {
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     // A device may have none of a kind of memory. Every other figure divides something.
-    const bool may_lack =
-        key == "local_bytes" || key.starts_with("image_") || key.find("constant") != std::string::npos;
+    const bool may_lack = key == "local_bytes" || key == "launches_per_flush" || key.starts_with("image_") ||
+                          key.find("constant") != std::string::npos;
     const int64_t least = may_lack ? 0 : 1;
     if (!value.is_number_integer() || value.get<int64_t>() < least ||
         value.get<int64_t>() > std::numeric_limits<T>::max()) {

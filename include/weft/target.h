@@ -33,6 +33,7 @@ struct Target {
   int memory_bytes_per_cycle = 64;  ///< Of the whole device.
   bool fast_local_memory = false;   ///< Whether staging tiles in local memory pays.
   bool fast_images = false;         ///< Whether images are read faster than buffers.
+  int launches_per_flush = 0;       ///< For a driver that starts no work until it is flushed. 0 flushes once a run.
 
   bool is_cpu() const { return !cpu.empty(); }
   bool has_extension(std::string_view extension) const;

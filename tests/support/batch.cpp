@@ -28,6 +28,7 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
         case Argument::Kind::constant: argument.index += all.constants.size(); break;
         case Argument::Kind::scalar: argument.index += all.scalars.size(); break;
         case Argument::Kind::arena: argument.offset += all.arena_bytes; break;
+        case Argument::Kind::image: argument.index += all.images.size(); break;
       }
     }
     all.launches.push_back(std::move(launch));
@@ -41,6 +42,10 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
   append_renamed(all.inputs, plan.inputs, prefix);
   append_renamed(all.outputs, plan.outputs, prefix);
   append_renamed(all.scalars, plan.scalars, prefix);
+  for (runtime::Image image : plan.images) {
+    if (image.constant) *image.constant += all.constants.size();
+    all.images.push_back(image);
+  }
   all.constants.insert(all.constants.end(), plan.constants.begin(), plan.constants.end());
   all.arena_bytes += round_up(plan.arena_bytes, runtime::arena_alignment);
 }
