@@ -119,8 +119,12 @@ class PlanBuilder {
     if (!fresh) return entry->second;
     verify(kernel, target_);
     const std::string name = fmt::format("k{}_{}", entry->second, identifier(kernel.root.name()));
-    plan_.kernels.push_back({name, opencl::emit(prepare_for_emission(kernel), name),
-                             static_cast<uint64_t>(kernel.group_count()), static_cast<uint32_t>(kernel.thread_count()),
+    opencl::Source source = opencl::emit(kernel, name, target_);
+    for (const std::string& extension : source.extensions) {
+      if (place_in(plan_.requirements.extensions, extension) < 0) plan_.requirements.extensions.push_back(extension);
+    }
+    plan_.kernels.push_back({name, std::move(source.text), static_cast<uint64_t>(kernel.group_count()),
+                             static_cast<uint32_t>(kernel.thread_count()),
                              static_cast<uint32_t>(kernel.local_bytes())});
     return entry->second;
   }

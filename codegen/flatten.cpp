@@ -76,7 +76,7 @@ class Flattener {
 
   Expr expand(const Expr& e) const {
     return simplify(rewrite(substitute(e, definitions_), [&](const Expr& node) {
-      if (node->op == Op::load) return make_load(node->tensor, {position(node->tensor, node->args)});
+      if (node->op == Op::load) return with_args(node, {position(node->tensor, node->args)});
       const bool orders = is_comparison(node->op) || node->op == Op::min || node->op == Op::max;
       if (!orders || node->args[0].type() != boolean) return node;
       // Back ends hold booleans as masks, which have no order.

@@ -4,6 +4,7 @@
 // them.
 
 #include "schedules/loop_ir.h"
+#include "weft/target.h"
 
 namespace weft::ir {
 
@@ -16,6 +17,9 @@ struct FlatKernel {
   std::vector<Var> scalars;    // the scalar arguments, though simplifying may have left some unused
   ExprMap<std::string> names;  // what the user called the loops and axes that some index expressions stand for
 };
+
+/// Replaces each tensorized nest that the target has an instruction for. A back end that spells them calls it first.
+Kernel apply_intrinsics(Kernel kernel, const Target& target);
 
 /// Runs the passes below, in order.
 FlatKernel prepare_for_emission(const Kernel& kernel);

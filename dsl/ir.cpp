@@ -12,12 +12,13 @@ namespace weft::ir {
 namespace {
 
 constexpr auto op_names = std::to_array<std::string_view>(
-    {"constant", "var",     "load",  "reduce", "inlined", "cast",  "select", "add",       "sub",  "mul",     "div",
-     "mod",      "min",     "max",   "neg",    "abs",     "lt",    "le",     "eq",        "ne",   "bit_and", "bit_or",
-     "bit_xor",  "bit_not", "shl",   "shr",    "floor",   "ceil",  "round",  "trunc",     "sqrt", "exp",     "expm1",
-     "log",      "log1p",   "erf",   "sin",    "cos",     "tan",   "asin",   "acos",      "atan", "sinh",    "cosh",
-     "tanh",     "asinh",   "acosh", "atanh",  "pow",     "atan2", "fmod",   "broadcast", "lanes"});
-static_assert(op_names.size() == static_cast<size_t>(Op::lanes) + 1);
+    {"constant", "var",       "load",    "reduce",  "inlined", "cast",  "select", "add",   "sub",   "mul",
+     "div",      "mod",       "min",     "max",     "neg",     "abs",   "lt",     "le",    "eq",    "ne",
+     "bit_and",  "bit_or",    "bit_xor", "bit_not", "shl",     "shr",   "floor",  "ceil",  "round", "trunc",
+     "sqrt",     "exp",       "expm1",   "log",     "log1p",   "erf",   "sin",    "cos",   "tan",   "asin",
+     "acos",     "atan",      "sinh",    "cosh",    "tanh",    "asinh", "acosh",  "atanh", "pow",   "atan2",
+     "fmod",     "broadcast", "lanes",   "pack",    "dot",     "matrix"});
+static_assert(op_names.size() == static_cast<size_t>(Op::matrix) + 1);
 
 // Passes recurse over expressions, so this bounds their stack.
 constexpr int max_depth = 2000;

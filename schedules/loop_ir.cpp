@@ -215,6 +215,7 @@ std::string fingerprint(const Kernel& kernel) {
   visit(kernel.body, [&](const Stmt& stmt) {
     for (int number : {static_cast<int>(stmt->kind), static_cast<int>(stmt->loop_kind), stmt->prefetch})
       print.add(number);
+    print.add(stmt->intrinsic ? static_cast<int>(*stmt->intrinsic) : -1);
     print.add(std::ssize(stmt->body));
     print.add(stmt->vars);
     print.add(stmt->from);

@@ -28,6 +28,7 @@ std::vector<Loop>::iterator place_of(StageState& stage, const Axis& axis) {
 void require_plain(const StageState& stage, const char* verb, const Axis& loop, const Location& where) {
   const LoopKind kind = stage.find_loop(loop)->kind;
   if (stage.is_bound(loop)) refuse(stage, verb, loop, "it is already bound", where);
+  if (stage.find_loop(loop)->intrinsic) refuse(stage, verb, loop, "it is already tensorized", where);
   if (kind != LoopKind::serial)
     refuse(stage, verb, loop, kind == LoopKind::unrolled ? "it is already unrolled" : "it is already vectorized",
            where);

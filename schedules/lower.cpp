@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "dsl/error.h"
+#include "schedules/intrinsics.h"
 #include "schedules/nests.h"
 #include "schedules/storage.h"
 
@@ -132,6 +133,13 @@ void check_code_size(const Kernel& kernel) {
                    max_unrolled_statements));
 }
 
+// On every target, so that a schedule which compiles for one is not refused for another.
+void check_intrinsics(const Kernel& kernel) {
+  visit(kernel.body, [&](const Stmt& stmt) {
+    if (stmt->intrinsic) match_intrinsic(kernel, stmt);
+  });
+}
+
 }  // namespace
 
 std::vector<Tensor> kernel_roots(const Schedule& schedule) {
@@ -154,6 +162,7 @@ Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target)
   add_global_buffers(state, kernel);
   check_prefetches(state, kernel, kernel.body, false);
   check_code_size(kernel);
+  check_intrinsics(kernel);
   plan_local_memory(kernel);
   insert_barriers(kernel);
   return kernel;

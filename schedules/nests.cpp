@@ -133,7 +133,9 @@ class StageBuilder {
     const Axis var = enter({loop}, context)[0];
     if (is_vector(loop)) context.lane = var;
     Block body = attach(Memory::private_, {loop}, context, nest(loops.subspan(1), context, innermost));
-    return {make_loop(var, loop.kind, attach(Memory::local, {loop}, context, std::move(body)))};
+    StmtNode stmt = *make_loop(var, loop.kind, attach(Memory::local, {loop}, context, std::move(body)));
+    stmt.intrinsic = loop.intrinsic;
+    return {std::make_shared<const StmtNode>(std::move(stmt))};
   }
 
   std::vector<Axis> enter(const Loops& loops, Context& context) const {

@@ -7,6 +7,7 @@
 #include "dsl/error.h"
 #include "dsl/print.h"
 #include "schedules/bindings.h"
+#include "schedules/intrinsics.h"
 #include "schedules/lower.h"
 
 namespace weft {
@@ -74,7 +75,8 @@ void print_stage(const ScheduleState& state, const StageState& stage, const Tile
     for (const ir::Loop& loop : stage.loops) {
       if (stage.is_bound(loop.axis) || lanes != (loop.kind == ir::LoopKind::vectorized)) continue;
       const char* kind = lanes ? "vectorized" : loop.kind == ir::LoopKind::unrolled ? "unrolled" : "for";
-      line(fmt::format("{} {} in {}:", kind, loop.axis.name(), extents_text({loop.axis})));
+      line(fmt::format("{} {} in {}{}:", kind, loop.axis.name(), extents_text({loop.axis}),
+                       loop.intrinsic ? ", by " + ir::to_cpp(*loop.intrinsic) : ""));
       indent += 2;
       print_guests({loop.axis});
     }
@@ -156,6 +158,8 @@ class CppWriter {
     const int64_t number = step.numbers.empty() ? 0 : step.numbers[0];
     if (name == "store_in") {
       args.push_back(ir::to_cpp(static_cast<Memory>(number)));
+    } else if (name == "tensorize") {
+      args.push_back(ir::to_cpp(static_cast<Intrinsic>(number)));
     } else if (name == "bind") {
       args.push_back(fmt::format("Gpu::{}_{}", number < 3 ? "group" : "thread", "xyz"[number % 3]));
     } else if (!step.numbers.empty()) {

@@ -50,6 +50,7 @@ std::vector<Target> built_in_profiles() {
        .registers_per_thread = 64,
        .memory_bytes_per_cycle = 12},
       {.name = "nvidia-h100",
+       .intrinsics = {"ptx.dp4a", "ptx.mma"},
        .max_threads = 1024,
        .local_bytes = 49152,
        .compute_units = 132,

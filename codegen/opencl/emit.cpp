@@ -4,6 +4,7 @@
 #include <set>
 
 #include "codegen/opencl/operations.h"
+#include "codegen/opencl/words.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 
@@ -48,9 +49,10 @@ class Names {
 
 class Emitter {
  public:
-  explicit Emitter(const FlatKernel& flat) : flat_(flat), kernel_(flat.kernel), scopes_(1) {}
+  Emitter(const FlatKernel& flat, const Target& target)
+      : flat_(flat), kernel_(flat.kernel), operations_(target), scopes_(1) {}
 
-  std::string run(const std::string& name) {
+  Source run(const std::string& name) {
     const std::string parameters = declare_arguments();
     declare_memory();
     for (const auto& [var, source] : {std::pair{flat_.group, "get_group_id"}, {flat_.thread, "get_local_id"}}) {
@@ -58,8 +60,9 @@ class Emitter {
         line(fmt::format("const {} {} = {}(0);", held_type(var.node()->type), enter(var.node()), source));
     }
     emit(kernel_.body);
-    return fmt::format("{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
-                       operations_.helpers(), flat_.thread.extent(), name, parameters, scopes_[0].text);
+    return {fmt::format("{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
+                        operations_.helpers(), flat_.thread.extent(), name, parameters, scopes_[0].text),
+            operations_.extensions()};
   }
 
  private:
@@ -88,8 +91,12 @@ class Emitter {
       Memory memory = Memory::global;
       for (const KernelBuffer& buffer : kernel_.buffers) {
         if (buffer.owner != owner) continue;
-        arrays_[buffer.tensor.node()] = {name, &buffer};
         memory = buffer.memory;
+        Array& array = arrays_[buffer.tensor.node()] = {name, &buffer};
+        if (buffer.tensor.type() == owner.type()) continue;
+        array.name = names_.fresh(buffer.tensor.name());
+        line(fmt::format("{0} {1}{2}* const {3} = ({0} {1}{2}*){4};", space_of(memory),
+                         owner == written ? "" : "const ", stored_type(buffer.tensor.type()), array.name, name));
       }
       parameters.push_back(fmt::format("{} {}{}* restrict {}", space_of(memory), owner == written ? "" : "const ",
                                        stored_type(owner.type()), name));
@@ -221,6 +228,7 @@ class Emitter {
   Code compute(const Expr& e) {
     if (e->op == Op::load) return load(e);
     if (e->op == Op::select && e->args[0]->lanes == 1) return branch(e);
+    if (e->op == Op::pack) return operations_.pack(e, value(without_conversion(e->args[0], e->args[0].type())));
     std::vector<Code> args;
     for (const Expr& arg : e->args) args.push_back(value(arg));
     return operations_.apply(e, args);
@@ -335,17 +343,19 @@ class Emitter {
                                                                   : operations_.from_stored(e.type(), e->lanes, code);
   }
 
+  // Storing as `type` converts, so a cast to the same end would do it twice.
+  static Expr without_conversion(const Expr& e, Type type) {
+    if (e->op != Op::cast || bits_of(type) >= 32) return e;
+    const Type from = e->args[0].type();
+    return (type == f16 ? is_float(from) : is_integer(type) && is_integer(from)) ? e->args[0] : e;
+  }
+
   void store(const StmtNode& stmt) {
     const Array& array = arrays_.at(stmt.buffer.node());
     const Type type = stmt.buffer.type();
     const int lanes = stmt.value->lanes;
     const std::optional<Code> direct = element(array, stmt.indices[0], lanes, true);
-    Expr stored = stmt.value;
-    // Storing converts, so a cast to the same end would do it twice.
-    if (stored->op == Op::cast && !holds_registers(array) && bits_of(type) < 32) {
-      const Type from = stored->args[0].type();
-      if (type == f16 ? is_float(from) : is_integer(type) && is_integer(from)) stored = stored->args[0];
-    }
+    const Expr stored = holds_registers(array) ? stmt.value : without_conversion(stmt.value, type);
     const bool accumulates = direct && type == f32 && stored->op == Op::add && stored->args[0]->tensor == stmt.buffer &&
                              stored->args[0]->lanes == lanes && equal(stored->args[0]->args, stmt.indices);
     if (accumulates) return line(fmt::format("{} += {};", direct->text, value(stored->args[1]).text));
@@ -368,6 +378,11 @@ class Emitter {
 
 }  // namespace
 
-std::string emit(const FlatKernel& kernel, const std::string& name) { return Emitter(kernel).run(name); }
+Source emit(const Kernel& kernel, const std::string& name, const Target& target) {
+  FlatKernel flat = prepare_for_emission(apply_intrinsics(kernel, target));
+  flat.scalars = kernel.scalar_arguments();  // in the order that the plan passes them
+  move_words(flat.kernel);
+  return Emitter(flat, target).run(name);
+}
 
 }  // namespace weft::opencl

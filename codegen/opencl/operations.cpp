@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "codegen/opencl/intrinsics.h"
 #include "dsl/error.h"
 
 namespace weft::opencl {
@@ -143,6 +144,13 @@ Code Operations::apply(const Expr& e, const std::vector<Code>& args) {
       if (!is_signed(type)) return is_float(type) ? call("fabs", args) : args[0];
       return wrapped(type, lanes, call("as_" + held_type(type, lanes), {call("abs", args)}));
     case Op::bit_not: return wrapped(type, lanes, infix(e->op, type, args));
+    case Op::dot:
+    case Op::matrix: {
+      const Instruction instruction = instruction_for(e, target_);
+      extensions_.insert(instruction.extension);
+      if (instruction.needs_pragma) pragmas_.insert(instruction.extension);
+      return call_helper(instruction.name, held_type(type, lanes), instruction.parameters, instruction.body, args);
+    }
     case Op::round: return call("rint", args);
     default:
       if (ir::is_comparison(e->op)) return compare(e->op, e->args[0].type(), lanes, args);
@@ -226,6 +234,10 @@ Code Operations::to_stored(Type type, int lanes, const Code& value) {
       {value});
 }
 
+Code Operations::pack(const Expr& e, const Code& value) {
+  return call("as_" + held_type(u32, e->lanes), {to_stored(e->args[0].type(), e->args[0]->lanes, value)});
+}
+
 Code Operations::call_helper(const std::string& name, const std::string& result, const std::string& parameters,
                              const std::string& body, const std::vector<Code>& args) {
   if (!helpers_.contains(name)) {
@@ -237,6 +249,8 @@ Code Operations::call_helper(const std::string& name, const std::string& result,
 
 std::string Operations::helpers() const {
   std::string text;
+  for (const std::string& extension : pragmas_)
+    text += fmt::format("#pragma OPENCL EXTENSION {} : enable\n", extension);
   for (const auto& [name, definition] : helpers_) text += definition;
   return text.empty() ? text : text + '\n';
 }

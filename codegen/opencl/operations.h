@@ -4,10 +4,12 @@
 // too), int (for the narrower integers too), uint, long, ulong, and bool, whose vectors are int masks of 0 or -1.
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "dsl/print.h"
+#include "weft/target.h"
 
 namespace weft::opencl {
 
@@ -27,13 +29,18 @@ std::string held_type(Type type, int lanes = 1);
 /// Spells operations, and collects the helper functions that they call.
 class Operations {
  public:
-  /// Anything but a variable, a load, or a select with a scalar condition.
+  explicit Operations(const Target& target) : target_(target) {}
+
+  /// Anything but a variable, a load, a pack, or a select with a scalar condition.
   Code apply(const Expr& e, const std::vector<Code>& args);
   /// From the stored type to the held one and back. Halves go as their bits, in ushorts.
   Code from_stored(Type type, int lanes, const Code& value);
   Code to_stored(Type type, int lanes, const Code& value);
+  Code pack(const Expr& e, const Code& value);
 
   std::string helpers() const;
+  /// Those that the operations so far have used.
+  const std::set<std::string>& extensions() const { return extensions_; }
 
  private:
   Code cast(const Expr& e, const Code& value);
@@ -41,7 +48,10 @@ class Operations {
   Code call_helper(const std::string& name, const std::string& result, const std::string& parameters,
                    const std::string& body, const std::vector<Code>& args);
 
+  const Target& target_;
   std::map<std::string, std::string> helpers_;
+  std::set<std::string> extensions_;
+  std::set<std::string> pragmas_;  // the extensions that must be enabled
 };
 
 }  // namespace weft::opencl
