@@ -80,7 +80,7 @@ uint64_t mix(uint64_t hash, const std::string& text) {
 bool is_number(const Expr& e) { return e->op == Op::constant; }
 
 // `proved` keeps the comparison linear when the expressions share nodes within themselves.
-bool equal(const Expr& a, const Expr& b, std::set<std::pair<const ExprNode*, const ExprNode*>>& proved) {
+bool equal_nodes(const Expr& a, const Expr& b, std::set<std::pair<const ExprNode*, const ExprNode*>>& proved) {
   if (same(a, b)) return true;
   if (a->hash != b->hash || a->op != b->op || a->type != b->type || a->lanes != b->lanes || a->var != b->var ||
       a->tensor != b->tensor || a->reduction != b->reduction || a->args.size() != b->args.size() ||
@@ -89,7 +89,7 @@ bool equal(const Expr& a, const Expr& b, std::set<std::pair<const ExprNode*, con
   }
   if (a->depth > 8 && !proved.emplace(a.node(), b.node()).second) return true;
   for (size_t i = 0; i < a->args.size(); ++i) {
-    if (!equal(a->args[i], b->args[i], proved)) return false;
+    if (!equal_nodes(a->args[i], b->args[i], proved)) return false;
   }
   return true;
 }
@@ -230,7 +230,7 @@ std::optional<int64_t> as_int(const Expr& e) {
 
 bool equal(const Expr& a, const Expr& b) {
   std::set<std::pair<const ExprNode*, const ExprNode*>> proved;
-  return equal(a, b, proved);
+  return equal_nodes(a, b, proved);
 }
 
 bool equal(const std::vector<Expr>& a, const std::vector<Expr>& b) {

@@ -43,7 +43,7 @@ void check_spaces(const Pipeline& pipeline) {
       std::vector<Config> configs = best_configs(*space, 100000);
       std::shuffle(configs.begin() + 1, configs.end(), random);
       for (size_t i = 0; i < std::min<size_t>(configs.size(), 12); ++i) {
-        SCOPED_TRACE(testing::PrintToString(configs[i]));
+        SCOPED_TRACE(::testing::PrintToString(configs[i]));
         const Schedule schedule = Schedule::from_json(task.pipeline, space->schedule(configs[i]).to_json());
         i < 2 ? expect_right(schedule, target) : void(compile(schedule, target));
       }
@@ -87,7 +87,7 @@ TEST(Space, DepthwiseFusedIntoPointwise) {
   });
   const std::vector<Choice> choices = find_choices(Schedule(pipeline), Target::named("nvidia-h100"));
   ASSERT_EQ(choices.size(), 1);
-  EXPECT_THAT(choices[0].alternatives, testing::ElementsAre(testing::SizeIs(2), testing::SizeIs(1)));
+  EXPECT_THAT(choices[0].alternatives, ::testing::ElementsAre(::testing::SizeIs(2), ::testing::SizeIs(1)));
   check_spaces(pipeline);
 }
 
@@ -143,7 +143,7 @@ TEST(Fusion, CompletesAPartlyWrittenSchedule) {
   const Tensor out = s.pipeline().outputs()[0];
   s[out].vectorize(out.axes()[3]);
   EXPECT_EQ(kernels_when_autoscheduled(s), 1);
-  EXPECT_THAT(to_string(s), testing::HasSubstr("vectorized c"));
+  EXPECT_THAT(to_string(s), ::testing::HasSubstr("vectorized c"));
 }
 
 TEST(Fusion, HalfDepthwiseRunsByHandAndByDefaultButNotUnscheduled) {
@@ -153,7 +153,7 @@ TEST(Fusion, HalfDepthwiseRunsByHandAndByDefaultButNotUnscheduled) {
   const Target target = Target::named("opencl");
   EXPECT_THAT(
       [&] { compile(none, target); },
-      testing::ThrowsMessage<Error>(testing::HasSubstr("stage 'out' is not bound to GPU threads [unbound-stage]")));
+      ::testing::ThrowsMessage<Error>(::testing::HasSubstr("stage 'out' is not bound to GPU threads [unbound-stage]")));
   EXPECT_EQ(kernels_when_autoscheduled(none), 1);
 
   Schedule s = none;
