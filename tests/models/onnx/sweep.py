@@ -7,6 +7,7 @@ Writes one case for each combination that ONNX Runtime accepts, for `onnx_cases 
 
 import itertools
 import logging
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -278,9 +279,12 @@ def quantized(cases: Cases) -> None:
     wider = [(kinds.QInt8, kinds.QInt4), (kinds.QUInt16, kinds.QInt8)]
     forms = [*itertools.product(quantization.QuantFormat, types), *((quantization.QuantFormat.QDQ, t) for t in wider)]
     for (form, (activations, weights)), per_channel in itertools.product(forms, [False, True]):
+        # On x86 without VNNI, the reference's products of uint8 and int8 saturate unless the weights have 7 bits. The
+        # quantiser writes weights with a scale for each channel as int8, whatever it is asked for.
+        may_saturate = activations == kinds.QUInt8 and (weights == kinds.QInt8 or per_channel)
         quantization.quantize_static(
             small_network(), path, Calibration(), quant_format=form, per_channel=per_channel,
-            activation_type=activations, weight_type=weights, reduce_range=(activations, weights) == types[2],
+            activation_type=activations, weight_type=weights, reduce_range=may_saturate,
         )  # fmt: skip
         model = onnx.load(path)
         del model.graph.output[:]
@@ -295,6 +299,7 @@ def quantized(cases: Cases) -> None:
 def main() -> None:
     logging.disable(logging.WARNING)
     cases = Cases(Path(sys.argv[1]))
+    shutil.rmtree(cases.folder, ignore_errors=True)
     for family in (windows, resizes, reductions, products, movements, arithmetic, quantized):
         before = cases.count
         family(cases)
