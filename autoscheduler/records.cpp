@@ -7,11 +7,11 @@
 #include <cerrno>
 #include <cmath>
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <set>
 #include <string_view>
 
 #include "dsl/error.h"
+#include "dsl/json.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 
@@ -42,7 +42,7 @@ std::string to_line(const Record& record) {
 
 std::optional<Record> parse_line(std::string_view line, const std::string& path) {
   try {
-    const Json json = Json::parse(line);
+    const Json json = parse_json<Json>(line);
     if (const int version = json.at("weft_record"); version != format_version) {
       fail_file(fmt::format("'{}' holds tuning records of version {}, but this Weft reads version {}", path, version,
                             format_version));

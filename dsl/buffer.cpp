@@ -13,6 +13,9 @@ namespace {
 constexpr std::array<std::string_view, 11> type_names{"bool", "i8",  "u8",  "i16", "u16", "i32",
                                                       "u32",  "i64", "u64", "f16", "f32"};
 
+// A few bytes of a file can ask for any size, and the system may grant more than it has.
+constexpr size_t max_buffer_bytes = size_t{1} << 32;
+
 // SplitMix64, because the standard distributions differ between libraries.
 uint64_t next_random(uint64_t& state) {
   uint64_t z = state += 0x9e3779b97f4a7c15;
@@ -53,6 +56,11 @@ int64_t element_count(const Shape& shape) {
 
 Buffer::Buffer(Type type, Shape shape) : type_(type), shape_(std::move(shape)) {
   const size_t bytes = element_count(shape_) * size_of(type);
+  if (bytes > max_buffer_bytes) {
+    fail("too-large", {},
+         fmt::format("{} {} takes {} bytes, and a tensor on the host may take at most 4 GiB", shape_text(shape_),
+                     to_string(type), bytes));
+  }
   try {
     bytes_.resize(bytes);
   } catch (const std::bad_alloc&) {

@@ -16,6 +16,8 @@ namespace weft::ir {
 namespace {
 
 constexpr size_t batch = 64;
+// Of one stage that is computed while compiling. A few bytes of a file can ask for any number.
+constexpr double max_folded_points = 0x1p32;
 
 // Both sides of a select are computed, so a read out of bounds only marks its lane. It is an error if the mark
 // reaches the result.
@@ -299,6 +301,27 @@ std::vector<Buffer> evaluate_stages(const std::vector<Tensor>& stages, const std
   return results;
 }
 
+/// The most times that any part of `e` is computed for one value of it.
+double repetitions(const Expr& e, std::unordered_map<const ExprNode*, double>& known) {
+  if (!e->has_reduce) return 1;
+  if (const auto found = known.find(e.node()); found != known.end()) return found->second;
+  double most = 1;
+  for (const Expr& arg : e->args) most = std::max(most, repetitions(arg, known));
+  if (e->op == Op::reduce) {
+    for (const Axis& axis : e->reduction->axes) most *= static_cast<double>(axis.extent());
+  }
+  return known[e.node()] = most;
+}
+
+void check_foldable(const Tensor& stage) {
+  std::unordered_map<const ExprNode*, double> known;
+  const double points = static_cast<double>(element_count(stage.shape())) * repetitions(stage->body, known);
+  if (points <= max_folded_points) return;
+  fail("too-large", stage->where,
+       fmt::format("the constant '{}' takes {:.3g} steps to compute, and at most 2^32 are spent on one while compiling",
+                   stage.name(), points));
+}
+
 Expr inline_stages(const Expr& e) {
   ExprMap<Expr> inlined;
   return rewrite(e, [&](const Expr& node) {
@@ -318,6 +341,7 @@ Buffer evaluate_body(const Tensor& stage, const std::vector<Axis>& axes, const E
 Buffer evaluate_constant(const Tensor& tensor) {
   if (is_constant(tensor)) return *tensor->data;
   const Pipeline closed(tensor.name(), {}, {tensor}, {}, tensor->where);
+  std::ranges::for_each(closed.stages(), check_foldable);
   return std::move(evaluate(closed, {})[0]);
 }
 

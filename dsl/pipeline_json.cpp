@@ -4,10 +4,10 @@
 #include <bit>
 #include <cmath>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <variant>
 
 #include "dsl/error.h"
+#include "dsl/json.h"
 #include "dsl/traverse.h"
 #include "weft/pipeline.h"
 
@@ -332,7 +332,7 @@ std::string to_json(const std::vector<Pipeline>& pipelines) {
 std::vector<Pipeline> pipelines_from_json(std::string_view text) {
   std::string place = "this as a file of pipelines";
   try {
-    const json file = json::parse(text);
+    const json file = parse_json(text);
     if (!file.contains("pipelines")) refuse("it has no list of 'pipelines'");
     if (const int64_t version = to_integer(file.at("version")); version != format_version) {
       refuse(fmt::format("it has format version {}, and this Weft reads version {}", version, format_version));

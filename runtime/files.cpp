@@ -3,8 +3,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include "runtime/error.h"
@@ -29,11 +32,16 @@ Bytes read_file(const std::string& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
   struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0) fail("read", path, errno);
+  const auto too_large = [&] {
+    return Error(WEFT_INVALID_ARGUMENT, "cannot read '" + path + "': it is too large; a file must be under 2 GiB");
+  };
+  if (static_cast<uint64_t>(status.st_size) > max_file_bytes) throw too_large();
   // One byte more than a regular file holds, so that the first read meets its end. A pipe grows the buffer.
   Bytes contents(S_ISREG(status.st_mode) ? status.st_size + 1 : 65536);
   size_t size = 0;
   while ((size += std::fread(contents.data() + size, 1, contents.size() - size, file.get())) == contents.size()) {
-    contents.resize(2 * size);
+    if (size > max_file_bytes) throw too_large();
+    contents.resize(std::min(2 * size, max_file_bytes + 1));
   }
   if (std::ferror(file.get())) fail("read", path, errno);
   contents.resize(size);
@@ -41,25 +49,43 @@ Bytes read_file(const std::string& path) {
 }
 
 void replace_file(const std::string& path, std::span<const std::byte> contents) {
-  if (struct stat status{}; lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    // A link, a pipe or a device is written through, as renaming would put a plain file in its place.
-    std::FILE* file = std::fopen(path.c_str(), "wbe");
-    if (const int reason = file ? write_and_close(file, contents) : errno) fail("write", path, reason);
+  Replacement(path, contents).commit();
+}
+
+Replacement::Replacement(std::string path, std::span<const std::byte> contents) : path_(std::move(path)) {
+  struct stat old{};
+  const bool exists = lstat(path_.c_str(), &old) == 0;
+  // A link stays, and its file is replaced. Those such as /dev/stdout stand for a descriptor instead.
+  if (char target[PATH_MAX]; S_ISLNK(old.st_mode) && !path_.starts_with("/dev/") && !path_.starts_with("/proc/") &&
+                             realpath(path_.c_str(), target) && lstat(target, &old) == 0) {
+    path_ = target;
+  }
+  if (exists && !S_ISREG(old.st_mode)) {
+    // A pipe or a device is written through, as renaming would put a plain file in its place.
+    std::FILE* file = std::fopen(path_.c_str(), "wbe");
+    if (const int reason = file ? write_and_close(file, contents) : errno) fail("write", path_, reason);
     return;
   }
-  std::string temporary;
   std::FILE* file = nullptr;
   for (int attempt = 0; !file; ++attempt) {
-    temporary = path + "." + std::to_string(getpid()) + "." + std::to_string(attempt) + ".tmp";
-    file = std::fopen(temporary.c_str(), "wbxe");
-    if (!file && errno != EEXIST) fail("write", path, errno);
+    temporary_ = path_ + "." + std::to_string(getpid()) + "." + std::to_string(attempt) + ".tmp";
+    file = std::fopen(temporary_.c_str(), "wbxe");
+    if (!file && errno != EEXIST) fail("write", path_, errno);
   }
-  int reason = write_and_close(file, contents);
-  if (reason == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) reason = errno;
-  if (reason != 0) {
-    std::remove(temporary.c_str());
-    fail("write", path, reason);
+  if (exists) fchmod(fileno(file), old.st_mode & 0777);
+  if (const int reason = write_and_close(file, contents)) {
+    std::remove(temporary_.c_str());
+    fail("write", path_, reason);
   }
+}
+
+Replacement::~Replacement() {
+  if (!temporary_.empty()) std::remove(temporary_.c_str());
+}
+
+void Replacement::commit() {
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), path_.c_str()) != 0) fail("write", path_, errno);
+  temporary_.clear();
 }
 
 void make_folders(const std::string& path) {

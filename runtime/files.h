@@ -8,9 +8,26 @@
 
 namespace weft::runtime {
 
+/// The largest file that is read whole.
+constexpr size_t max_file_bytes = INT32_MAX - 1;
+
 Bytes read_file(const std::string& path);
 /// Readers, in any process, see the old contents or the new, never a part.
 void replace_file(const std::string& path, std::span<const std::byte> contents);
+
+/// The same in two steps, for files that must agree: write them all, and only then commit each.
+class Replacement {
+ public:
+  Replacement(std::string path, std::span<const std::byte> contents);
+  Replacement(const Replacement&) = delete;
+  ~Replacement();
+  void commit();
+
+ private:
+  std::string path_;
+  std::string temporary_;  // empty once the contents are in place
+};
+
 /// Makes the folder and its parents, where they are missing.
 void make_folders(const std::string& path);
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "dsl/error.h"
+#include "dsl/json.h"
 
 namespace weft {
 namespace {
@@ -116,7 +116,7 @@ void read_field(const std::string& key, const Json& value, T& field) {
 Json parse_profile(std::string_view text) {
   Json profile;
   try {
-    profile = Json::parse(text);
+    profile = parse_json<Json>(text);
   } catch (const Json::exception& error) {
     refuse("is not JSON", {error.what()});
   }

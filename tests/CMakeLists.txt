@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
 
-foreach(folder support runtime worker dsl schedules autoscheduler models tools jit library pitfalls property)
+foreach(folder support runtime worker dsl schedules autoscheduler models tools jit library pitfalls property fuzz)
   add_subdirectory(${folder})
 endforeach()

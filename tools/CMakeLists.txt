@@ -1,6 +1,6 @@
 find_library(WEFT_STB_LIBRARY NAMES libstb.a stb REQUIRED)
 
-weft_add_library(tools build.cpp inputs.cpp kernel_check.cpp npy.cpp photo.cpp source.cpp terminal.cpp)
+weft_add_library(tools build.cpp exif.cpp inputs.cpp kernel_check.cpp labels.cpp npy.cpp photo.cpp source.cpp terminal.cpp)
 target_link_libraries(weft_tools PUBLIC weft_models weft_autoscheduler fmt::fmt
                                  PRIVATE nlohmann_json::nlohmann_json ${WEFT_STB_LIBRARY})
 
@@ -21,13 +21,9 @@ foreach(program weft autosched)
   weft_configure_target(${program})
   target_link_libraries(${program} PRIVATE weft_tools)
   target_link_options(${program} PRIVATE LINKER:--as-needed)
-  # These files only declare flags, and optimising CLI11 is slow.
-  set_source_files_properties(${program}_main.cpp PROPERTIES COMPILE_OPTIONS -O0
-                                                             COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 endforeach()
 foreach(target weft autosched weft_generator)
   target_compile_definitions(${target} PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
   # These files mostly declare flags, and optimising CLI11 is slow.
   target_compile_options(${target} PRIVATE -O0)
 endforeach()
-add_dependencies(autosched weft-worker)

@@ -28,5 +28,9 @@ int main(int argc, char** argv) {
   app.add_flag("--compact", flags.compact, "Keep only the best record of each kernel. Needs no SOURCE");
   app.add_flag("--replay", flags.replay, "Compare guided with random search on the recorded trials");
   add_common_flags(app, common);
+  add_examples(app, {"autosched model.tflite -o tuned.jsonl --time 60s",
+                     "autosched op:matmul,m=512,n=512,k=512 -o tuned.jsonl --trials 200 --print-cpp",
+                     "autosched model.onnx -o phone.jsonl --remote 'adb shell -T /data/local/tmp/weft-worker'",
+                     "autosched -o tuned.jsonl --compact"});
   return run_program(app, argc, argv, [&] { return tune_command(source, common, flags); });
 }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <climits>
-#include <nlohmann/json.hpp>
 
 #include "autoscheduler/measure.h"
 #include "codegen/module.h"
+#include "dsl/json.h"
 #include "schedules/state.h"
 #include "tools/terminal.h"
 #include "worker/session.h"
@@ -31,7 +31,12 @@ worker::Connector connector_of(const DeviceAddress& address) {
 
 /// The file holds one profile, or the list that `weft devices --json` prints.
 Target read_target(const std::string& path, const std::function<runtime::DeviceInfo()>& device) {
-  const auto json = nlohmann::json::parse(read_text(path), nullptr, false);
+  nlohmann::json json;
+  try {
+    json = parse_json(read_input(path));
+  } catch (const nlohmann::json::exception& error) {
+    reject(fmt::format("'{}' is not a target profile: {}", path, error.what()));
+  }
   if (!json.is_structured()) reject(fmt::format("'{}' is not a target profile: it is not a JSON object", path));
   if (!json.is_array()) return Target::from_json(json.dump());
   if (json.size() == 1) return Target::from_json(json[0].dump());

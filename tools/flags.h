@@ -49,10 +49,16 @@ inline void add_common_flags(CLI::App& app, CommonFlags& flags) {
   app.add_option("--pipeline", flags.source.pipeline, "One pipeline of a .json file")->type_name("NAME");
 }
 
+/// Ends the help with those command lines.
+inline void add_examples(CLI::App& app, std::initializer_list<const char*> examples) {
+  std::string text = "Examples:\n";
+  for (const char* example : examples) text += std::string("  ") + example + "\n";
+  app.footer(text + "\nExit status: 0 success, 1 a check failed, 2 bad input or usage, 3 the device or driver failed.");
+}
+
 /// Parses the command line, and then calls `command`.
 inline int run_program(CLI::App& app, int argc, char** argv, const std::function<int()>& command) {
   app.set_version_flag("--version", app.get_name() + " " WEFT_VERSION);
-  app.footer("Exit status: 0 success, 1 a check failed, 2 bad input or usage, 3 the device or driver failed.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -59,15 +59,32 @@ std::vector<std::string> assign_files(const runtime::Plan& plan, const std::vect
   return paths;
 }
 
+/// Extents of 1, such as a batch, do not change the order of the elements.
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
 Buffer read_array(const std::string& contents, const std::string& path, const runtime::TensorInfo& input) {
-  if (!is_npy(contents)) reject(fmt::format("'{}' is not a .npy file, a PNG or a JPEG", path));
-  Buffer buffer = parse_npy(contents, path);
-  if (buffer.type() != ir::from_dlpack(input.type) || buffer.shape() != input.shape) {
-    reject(fmt::format("input '{}' takes {} {}, but '{}' holds {} {}", input.name, shape_text(input.shape),
-                       runtime::type_name(input.type), path, shape_text(buffer.shape()),
-                       runtime::type_name(ir::to_dlpack(buffer.type()))));
+  if (!is_npy(contents)) reject(fmt::format("'{}' is not a .npy file, a PNG, a JPEG or a BMP", path));
+  auto [values, was_float64] = parse_npy(contents, path);
+  const Type type = ir::from_dlpack(input.type).value();
+  const std::string wanted = shape_text(input.shape) + " " + runtime::type_name(input.type);
+  const std::string held =
+      shape_text(values.shape()) + " " + (was_float64 ? "float64" : runtime::type_name(ir::to_dlpack(values.type())));
+  const bool lacks_only_ones =
+      values.shape().size() < input.shape.size() && without_ones(values.shape()) == without_ones(input.shape);
+  if (values.type() != type || (values.shape() != input.shape && !lacks_only_ones)) {
+    const bool is_permuted = without_ones(values.shape()) != without_ones(input.shape) &&
+                             std::ranges::is_permutation(without_ones(values.shape()), without_ones(input.shape));
+    reject(fmt::format("input '{}' takes {}, but '{}' holds {}{}", input.name, wanted, path, held,
+                       is_permuted ? "; transpose it into the model's layout" : ""));
   }
-  return buffer;
+  if (held == wanted) return std::move(values);
+  note(fmt::format("'{}' holds {}, which is taken as {}", path, held, wanted));
+  Buffer reshaped(type, input.shape);
+  std::ranges::copy(values.bytes(), reshaped.bytes().begin());
+  return reshaped;
 }
 
 std::vector<Buffer> gather_tensors(const runtime::Plan& plan, const InputFlags& flags) {
@@ -78,7 +95,7 @@ std::vector<Buffer> gather_tensors(const runtime::Plan& plan, const InputFlags& 
     const runtime::TensorInfo& input = plan.inputs[i];
     if (paths.empty()) {
       tensors.push_back(Buffer::random(ir::from_dlpack(input.type).value(), input.shape, flags.seed + i));
-    } else if (const std::string contents = read_text(paths[i]); is_photo(contents)) {
+    } else if (const std::string contents = read_input(paths[i]); is_photo(contents)) {
       Photo photo = read_photo(contents, paths[i], input, flags.photo);
       note(photo.account);
       tensors.push_back(std::move(photo.values));

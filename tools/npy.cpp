@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 
 #include "dsl/types.h"
@@ -40,6 +41,11 @@ Shape parse_shape(std::string_view text, const std::string& path) {
     shape.push_back(extent);
     at = end - text.data();
   }
+  if (shape.size() > max_rank)
+    reject(fmt::format("'{}' has {} dimensions; at most {} work", path, shape.size(), max_rank));
+  double count = 1;
+  for (const std::int64_t extent : shape) count *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+  if (count > max_elements) reject_file(path, fmt::format("its shape ({}) is impossibly large", text));
   return shape;
 }
 
@@ -48,7 +54,6 @@ Type parse_descriptor(std::string_view descriptor, const std::string& path) {
   for (const Type type : {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32}) {
     if (code == code_of(type)) return type;
   }
-  if (code == "f8") reject(fmt::format("'{}' holds float64, which Weft does not take: save it as float32", path));
   reject(fmt::format("'{}' holds elements of type '{}', which Weft does not take", path, descriptor));
 }
 
@@ -63,11 +68,24 @@ void copy_transposed(std::string_view data, Buffer& buffer) {
   }
 }
 
+/// `doubles` holds their bits.
+Buffer to_float32(const Buffer& doubles, const std::string& path) {
+  Buffer floats(f32, doubles.shape());
+  for (std::int64_t i = 0; i < floats.size(); ++i) {
+    double value = 0;
+    std::memcpy(&value, &doubles.bytes()[i * sizeof value], sizeof value);
+    floats.set(i, value);
+    if (std::isfinite(value) && !std::isfinite(floats.get(i)))
+      reject(fmt::format("'{}' holds the float64 {}, which is too large for float32", path, value));
+  }
+  return floats;
+}
+
 }  // namespace
 
 bool is_npy(std::string_view contents) { return contents.starts_with(magic); }
 
-Buffer parse_npy(std::string_view contents, const std::string& path) {
+Array parse_npy(std::string_view contents, const std::string& path) {
   if (!is_npy(contents) || contents.size() < 12) reject_file(path, "it lacks the header");
   const int version = static_cast<unsigned char>(contents[6]);
   if (version < 1 || version > 3) reject_file(path, fmt::format("its version is {}", version));
@@ -79,7 +97,9 @@ Buffer parse_npy(std::string_view contents, const std::string& path) {
 
   const std::string_view quoted = value_of(header, "descr", path);
   const std::string_view descriptor = quoted.substr(1, quoted.find(quoted[0], 1) - 1);
-  const Type type = parse_descriptor(descriptor, path);
+  if (quoted.starts_with('[')) reject(fmt::format("'{}' holds records with named fields; save a plain array", path));
+  const bool is_float64 = descriptor.ends_with("f8");
+  const Type type = is_float64 ? u64 : parse_descriptor(descriptor, path);
   const Shape shape = parse_shape(value_of(header, "shape", path), path);
   const std::size_t width = size_of(type), bytes = element_count(shape) * width;
   if (data.size() != bytes) reject_file(path, fmt::format("it has {} bytes of data, and needs {}", data.size(), bytes));
@@ -96,7 +116,8 @@ Buffer parse_npy(std::string_view contents, const std::string& path) {
   if (type == boolean) {
     for (std::byte& value : buffer.bytes()) value = std::byte{value != std::byte{0}};
   }
-  return buffer;
+  if (is_float64) return {to_float32(buffer, path), true};
+  return {std::move(buffer)};
 }
 
 std::string to_npy(const Buffer& buffer) {

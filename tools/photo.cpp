@@ -10,10 +10,14 @@
 #include "codegen/module.h"
 #include "dsl/error.h"
 #include "dsl/ir.h"
+#include "tools/exif.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
 namespace {
+
+// A small file can describe a huge picture.
+constexpr std::int64_t max_pixels = std::int64_t{1} << 28;
 
 struct Layout {
   int height;
@@ -91,9 +95,40 @@ class Scaling {
   std::optional<runtime::Quantization> quantization_;
 };
 
+struct Picture {
+  int width = 0;
+  int height = 0;
+  int stored_channels = 0;
+  std::unique_ptr<stbi_uc, void (*)(void*)> pixels{nullptr, stbi_image_free};
+};
+
+Picture decode(std::string_view contents, const std::string& path, int channels) {
+  const auto* bytes = reinterpret_cast<const stbi_uc*>(contents.data());
+  const int size = static_cast<int>(std::min<std::size_t>(contents.size(), INT_MAX));
+  const auto refuse = [&](std::string_view why) { reject(fmt::format("cannot decode the photo '{}': {}", path, why)); };
+  Picture picture;
+  if (stbi_info_from_memory(bytes, size, &picture.width, &picture.height, &picture.stored_channels)) {
+    const std::int64_t area = std::abs(std::int64_t{picture.width} * picture.height);
+    if (area == 0 || area > max_pixels) refuse(fmt::format("it has {} pixels, and 1 to {} work", area, max_pixels));
+  }
+  // The decoder would make up the rest of a BMP, whose header gives its size.
+  if (std::uint32_t whole = 0; contents.starts_with("BM") && contents.copy(reinterpret_cast<char*>(&whole), 4, 2)) {
+    if (whole > contents.size()) refuse("it is cut short");
+  }
+  picture.pixels.reset(
+      stbi_load_from_memory(bytes, size, &picture.width, &picture.height, &picture.stored_channels, channels));
+  if (!picture.pixels) {
+    const char* reason = stbi_failure_reason();
+    refuse(fmt::format("it is damaged or cut short{}", reason && *reason ? fmt::format(" ({})", reason) : ""));
+  }
+  return picture;
+}
+
 }  // namespace
 
-bool is_photo(std::string_view contents) { return contents.starts_with("\x89PNG") || contents.starts_with("\xff\xd8"); }
+bool is_photo(std::string_view contents) {
+  return contents.starts_with("\x89PNG") || contents.starts_with("\xff\xd8") || contents.starts_with("BM");
+}
 
 Photo read_photo(std::string_view contents, const std::string& path, const runtime::TensorInfo& input,
                  const PhotoFlags& flags) {
@@ -101,20 +136,14 @@ Photo read_photo(std::string_view contents, const std::string& path, const runti
   const Type type = ir::from_dlpack(input.type).value();
   const Scaling scaling(input, type, flags, channels);
 
-  int photo_width = 0, photo_height = 0, photo_channels = 0;
-  const std::unique_ptr<stbi_uc, void (*)(void*)> pixels(
-      stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(contents.data()),
-                            static_cast<int>(std::min<std::size_t>(contents.size(), INT_MAX)), &photo_width,
-                            &photo_height, &photo_channels, channels),
-      stbi_image_free);
-  if (!pixels) {
-    const char* reason = stbi_failure_reason();
-    reject(fmt::format("cannot decode the photo '{}': {}", path, reason && *reason ? reason : "it is damaged"));
-  }
+  const Picture picture = decode(contents, path, channels);
+  const Orientation orientation = exif_orientation(contents);
+  // Still as it is stored, which may be on its side.
+  const int columns = orientation.transposed ? height : width, rows = orientation.transposed ? width : height;
   const std::int64_t area = std::int64_t{height} * width;
   std::vector<unsigned char> resized(area * channels);
-  if (!stbir_resize_uint8_generic(pixels.get(), photo_width, photo_height, 0, resized.data(), width, height, 0,
-                                  channels, STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
+  if (!stbir_resize_uint8_generic(picture.pixels.get(), picture.width, picture.height, 0, resized.data(), columns, rows,
+                                  0, channels, STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
                                   STBIR_COLORSPACE_LINEAR, nullptr)) {
     throw std::bad_alloc();
   }
@@ -123,12 +152,17 @@ Photo read_photo(std::string_view contents, const std::string& path, const runti
   Buffer values(type, input.shape);
   for (std::int64_t i = 0; i < values.size(); ++i) {
     const int channel = static_cast<int>((channels_last ? i : i / area) % channels);
-    const std::int64_t pixel = (channels_last ? i / channels : i) % area;
+    const std::int64_t shown = (channels_last ? i / channels : i) % area;
+    const std::int64_t x = orientation.mirrored_x ? width - 1 - shown % width : shown % width;
+    const std::int64_t y = orientation.mirrored_y ? height - 1 - shown / width : shown / width;
+    const std::int64_t pixel = orientation.transposed ? x * height + y : y * width + x;
     values.set(i, scaling(resized[pixel * channels + (swapped && channel < 3 ? 2 - channel : channel)], channel));
   }
   const std::string order = channels == 1 ? "grey" : std::string(swapped ? "BGRA" : "RGBA", channels);
-  return {std::move(values), fmt::format("'{}' ({}x{}) is resized to {}x{}, as {} with channels {}; each {} is {}",
-                                         path, photo_width, photo_height, width, height, order,
+  std::string steps = orientation == Orientation{} ? "" : "is turned upright by its EXIF tag and ";
+  if (picture.stored_channels % 2 == 0 && channels != 4) steps += "loses its transparency and ";
+  return {std::move(values), fmt::format("'{}' ({}x{}) {}is resized to {}x{}, as {} with channels {}; each {} is {}",
+                                         path, picture.width, picture.height, steps, width, height, order,
                                          channels_last ? "last" : "first", to_string(type), scaling.text())};
 }
 

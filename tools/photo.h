@@ -11,7 +11,7 @@
 
 namespace weft::tools {
 
-/// Whether it starts as a PNG or a JPEG does.
+/// Whether it starts as a PNG, a JPEG or a BMP does.
 bool is_photo(std::string_view contents);
 
 struct Photo {

@@ -8,6 +8,7 @@
 #include "dsl/error.h"
 #include "runtime/files.h"
 #include "tools/kernel_check.h"
+#include "tools/labels.h"
 #include "tools/npy.h"
 #include "tools/terminal.h"
 
@@ -15,34 +16,6 @@ namespace weft::tools {
 namespace {
 
 constexpr int default_top = 5;
-
-std::vector<std::string> read_labels(const std::string& path) {
-  const std::string text = read_text(path);
-  std::vector<std::string> labels;
-  for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {
-    end = std::min(text.find('\n', start), text.size());
-    labels.push_back(text.substr(start, end - start));
-    if (labels.back().ends_with('\r')) labels.back().pop_back();
-  }
-  while (!labels.empty() && labels.back().empty()) labels.pop_back();
-  if (labels.empty()) reject(fmt::format("'{}' holds no labels", path));
-  return labels;
-}
-
-/// ImageNet's models and label files come both with and without a first class for the background.
-std::vector<std::string> fit_labels(std::vector<std::string> labels, std::int64_t classes, const std::string& path) {
-  const std::string counts =
-      fmt::format("'{}' has {} labels, and the output has {} classes", path, labels.size(), classes);
-  if (std::ssize(labels) == classes + 1) {
-    note(fmt::format("{}; leaving out the first, '{}'", counts, labels.front()));
-    labels.erase(labels.begin());
-  } else if (std::ssize(labels) == classes - 1) {
-    note(counts + "; taking class 0 for the background");
-    labels.insert(labels.begin(), "background");
-  }
-  if (std::ssize(labels) != classes) reject(counts);
-  return labels;
-}
 
 void print_top(const runtime::TensorInfo& info, const Buffer& output, std::vector<std::string> labels,
                const RunFlags& flags) {
@@ -112,7 +85,8 @@ int run_command(const std::string& text, const CommonFlags& common, const RunFla
   const Source source = load_source(text, common.source, !flags.dump_dir.empty());
   if (flags.check && source.plan) reject("a plan holds no definition to --check it against; give its model instead");
   if (!flags.dump_dir.empty() && !source.model) reject("--dump-tensors needs a .tflite or .onnx model");
-  const auto labels = flags.labels.empty() ? std::vector<std::string>() : read_labels(flags.labels);
+  const auto labels =
+      flags.labels.empty() ? std::vector<std::string>() : parse_labels(read_input(flags.labels), flags.labels);
 
   Workbench bench(common);
   const Workbench::Ran ran = bench.run(source, flags.inputs);

@@ -3,10 +3,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
+#include <filesystem>
+#include <fstream>
 
 #include "dsl/error.h"
 #include "dsl/ops/spec.h"
+#include "runtime/error.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -89,7 +93,7 @@ std::vector<Source> from_library(const std::string& path, const SourceFlags& fla
   note_ignored(flags, "--pipeline", path);
   std::vector<Source> sources;
   try {
-    for (const codegen::LibraryEntry& entry : codegen::library_from_json(read_text(path))) {
+    for (const codegen::LibraryEntry& entry : codegen::library_from_json(read_input(path))) {
       sources.push_back(entry.schedule ? Source{entry.pipeline.name(), entry.schedule, true}
                                        : from_pipeline(entry.pipeline));
       sources.back().quantization = entry.quantization;
@@ -108,6 +112,30 @@ std::vector<Source> from_library(const std::string& path, const SourceFlags& fla
   return {*chosen};
 }
 
+runtime::Plan plan_in(const std::string& path) {
+  const std::string contents = read_input(path);
+  try {
+    return runtime::parse_plan(std::as_bytes(std::span(contents)));
+  } catch (const runtime::Error& error) {
+    reject(fmt::format("cannot load '{}': {}", path, error.what()));
+  }
+}
+
+/// The extension that a file's first bytes call for, or else its own, in lower case.
+std::string true_extension(const std::string& path) {
+  std::string start(64, '\0');
+  // Reading from a pipe would use its bytes up.
+  if (std::error_code ignored; std::filesystem::is_regular_file(path, ignored)) {
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  }
+  if (start.starts_with("WEFTPLAN")) return ".weft";
+  const std::size_t first = start.find_first_not_of(" \t\r\n", start.starts_with(byte_order_mark) ? 3 : 0);
+  if (first != start.npos && start[first] == '{') return ".json";
+  std::string extension = std::filesystem::path(path).extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension;
+}
+
 }  // namespace
 
 std::vector<Source> load_sources(const std::string& text, const SourceFlags& flags, bool keep_tensors) {
@@ -119,10 +147,11 @@ std::vector<Source> load_sources(const std::string& text, const SourceFlags& fla
     accept_only(flags, "--precision", text);
     return {from_pipeline(ops::pipeline_from_spec(text.substr(3), precision_of(flags)))};
   }
-  if (text.ends_with(".json")) return from_library(text, flags);
-  if (text.ends_with(".weft")) {
+  const std::string extension = true_extension(text);
+  if (extension == ".json") return from_library(text, flags);
+  if (extension == ".weft") {
     note_ignored(flags, "", text);
-    runtime::Plan plan = runtime::read_plan(text);
+    runtime::Plan plan = plan_in(text);
     return {Source{.name = plan.name, .plan = plan}};
   }
   return {from_model(text, flags, keep_tensors)};

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cstdio>
 
+#include "models/user_file.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "tools/commands.h"
@@ -73,6 +74,13 @@ std::string file_name(std::string_view text) {
 std::string read_text(const std::string& path) {
   const runtime::Bytes bytes = runtime::read_file(path);
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+std::string read_input(const std::string& path) {
+  std::string contents = read_text(path);
+  const std::string_view kind = models::mistaken_kind(contents);
+  if (!kind.empty()) reject(fmt::format("cannot use '{}': {}", path, kind));
+  return contents;
 }
 
 void write_text(const std::string& path, std::string_view text) {

@@ -22,7 +22,11 @@ std::string shortened(std::string_view text, std::size_t width = std::string::np
 /// With only letters, digits and underscores, for the name of a file.
 std::string file_name(std::string_view text);
 
+inline constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+
 std::string read_text(const std::string& path);
+/// The same for a file of the user's. Refuses what commonly stands in for one, such as a Git LFS pointer.
+std::string read_input(const std::string& path);
 void write_text(const std::string& path, std::string_view text);
 
 /// "7.61 us", "1.25 ms"; "-" for 0.

@@ -5,7 +5,7 @@ namespace {
 using namespace weft::tools;
 
 void add_input_flags(CLI::App& app, InputFlags& flags) {
-  add_list(app, "--input", flags.files, "A .npy file, a PNG or a JPEG. Default: seeded random data")
+  add_list(app, "--input", flags.files, "A .npy file, a PNG, a JPEG or a BMP. Default: seeded random data")
       ->type_name("[NAME=]FILE");
   add_list(app, "--param", flags.params, "A scalar parameter. Default: the middle of its range")
       ->type_name("NAME=VALUE");
@@ -39,6 +39,25 @@ void add_compile_flags(CLI::App& app, CompileFlags& flags) {
   app.add_option("--name", flags.name, "Of the library. Default: its first function's")->needs(library);
   app.add_option("--host", flags.host, "The machine that links the library")->needs(library)->type_name("TRIPLE");
   app.add_option("--emit-cl", flags.cl_dir, "Write the kernels as .cl files")->type_name("DIR");
+}
+
+void add_all_examples(CLI::App& app) {
+  constexpr const char* classify = "weft run model.tflite --input photo.jpg --top 5 --labels labels.txt";
+  constexpr const char* time_tuned = "weft bench model.onnx --schedules tuned.jsonl";
+  constexpr const char* write_plan = "weft compile model.tflite --target adreno-740 -o model.weft";
+  add_examples(app, {classify, time_tuned, write_plan, "weft run --help"});
+  add_examples(*app.get_subcommand("run"),
+               {classify, "weft run model.onnx --input photo.png --mean 123.7,116.3,103.5 --std 58.4,57.1,57.4 --top 5",
+                "weft run model.onnx --input image=x.npy --output-dir results",
+                "weft run op:conv2d_nchw,input=1x64x56x56,filters=64,kernel=3x3,pad=1 --check"});
+  add_examples(*app.get_subcommand("bench"),
+               {time_tuned, "weft bench zoo:mobilenet_v1 --precision f16 --html report.html"});
+  add_examples(
+      *app.get_subcommand("compile"),
+      {write_plan, "weft compile classify=model.tflite --library out --host aarch64-linux-android --target mali-g610"});
+  add_examples(*app.get_subcommand("inspect"),
+               {"weft inspect model.onnx --target opencl", "weft inspect model.weft --json"});
+  add_examples(*app.get_subcommand("devices"), {"weft devices", "weft devices --device 0 --json >profile.json"});
 }
 
 }  // namespace
@@ -79,6 +98,7 @@ int main(int argc, char** argv) {
   devices->add_flag("--json", report_flags.json, "Print profiles that --target loads");
   add_device_flags(*devices, common.address);
 
+  add_all_examples(app);
   return run_program(app, argc, argv, [&]() -> int {
     if (*run) return run_command(source, common, run_flags);
     if (*bench) return bench_command(source, common, bench_flags);

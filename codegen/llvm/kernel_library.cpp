@@ -49,8 +49,10 @@ LibraryFiles write_kernel_library(std::span<const runtime::Plan> plans, const Li
   runtime::make_folders(options.folder);
   LibraryFiles files{fmt::format("{}/{}.h", options.folder, options.name),
                      fmt::format("{}/lib{}.a", options.folder, options.name)};
-  runtime::replace_file(files.archive, std::as_bytes(std::span(archive)));
-  runtime::replace_file(files.header, std::as_bytes(std::span(header)));
+  runtime::Replacement new_archive(files.archive, std::as_bytes(std::span(archive)));
+  runtime::Replacement new_header(files.header, std::as_bytes(std::span(header)));
+  new_archive.commit();
+  new_header.commit();
   return files;
 }
 

@@ -6,13 +6,13 @@
 
 #include "models/onnx/node_order.h"
 #include "models/onnx/operators.h"
+#include "models/user_file.h"
 
 namespace weft::onnx {
 namespace {
 
 // A small file can describe an endless expansion of functions.
 constexpr int max_call_depth = 64;
-constexpr std::size_t max_nodes = 1'000'000;
 
 std::map<std::string, Operator> operator_table() {
   std::map<std::string, Operator> table;
@@ -118,8 +118,11 @@ class Importer {
 
   void add_nodes(const std::vector<NodeDef>& nodes, Scope& scope) {
     for (const int position : dependency_order(nodes)) {
-      if (++node_count_ > max_nodes || scope.depth > max_call_depth) {
-        fail("bad-model", {}, "the model has too many operators, or its functions call each other without end");
+      if (++node_count_ > models::max_operators)
+        fail("bad-model", {}, fmt::format("the model has more than {} operators", models::max_operators));
+      if (scope.depth > max_call_depth) {
+        fail("bad-model", {},
+             fmt::format("the model's functions call each other without end, or more than {} deep", max_call_depth));
       }
       const NodeDef& node = with_arguments(nodes[position], scope);
       std::vector<Binding> inputs;

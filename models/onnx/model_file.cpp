@@ -9,8 +9,7 @@
 #include "dsl/error.h"
 #include "dsl/types.h"
 #include "models/onnx/external_data.h"
-#include "runtime/error.h"
-#include "runtime/files.h"
+#include "models/user_file.h"
 #include "weft_onnx.pb.h"
 
 namespace weft::onnx {
@@ -104,15 +103,10 @@ class Reader {
 
   template <typename Message>
   Message parse(const char* what) const {
-    runtime::Bytes bytes;
-    try {
-      bytes = runtime::read_file(path_);
-    } catch (const runtime::Error& error) {
-      fail("bad-model", {}, error.what());
-    }
+    const std::vector<std::byte> bytes = models::read_model_file(path_);
     Message message;
     if (bytes.size() > INT_MAX || !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-      malformed("'{}' is not an ONNX {}, or is damaged", path_, what);
+      malformed("'{}' is not an ONNX {}, or is damaged or cut short", path_, what);
     }
     return message;
   }
@@ -244,6 +238,8 @@ ModelDef read_model(const std::string& path) {
   const Reader reader{path};
   const auto proto = reader.parse<pb::ModelProto>("model");
   if (!proto.has_graph()) malformed("'{}' is not an ONNX model: it holds no graph", path);
+  // The list follows the graph in the file.
+  if (proto.opset_import().empty()) malformed("'{}' names no opset: it is cut short, or older than opset 6", path);
 
   ModelDef model{.graph = reader.graph(proto.graph())};
   for (const auto& opset : proto.opset_import()) model.opsets[standard_as_empty(opset.domain())] = opset.version();

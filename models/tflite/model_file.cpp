@@ -7,8 +7,7 @@
 
 #include "dsl/error.h"
 #include "dsl/types.h"
-#include "runtime/error.h"
-#include "runtime/files.h"
+#include "models/user_file.h"
 
 namespace weft::tflite {
 namespace {
@@ -88,12 +87,7 @@ Shape numbers(const flatbuffers::Vector<std::int32_t>* list) {
   return list == nullptr ? Shape() : Shape(list->begin(), list->end());
 }
 
-ModelFile::ModelFile(std::string path) : path_(std::move(path)) {
-  try {
-    bytes_ = runtime::read_file(path_);
-  } catch (const runtime::Error& error) {
-    fail("bad-model", {}, error.what());
-  }
+ModelFile::ModelFile(std::string path) : path_(std::move(path)), bytes_(models::read_model_file(path_)) {
   const auto* start = reinterpret_cast<const std::uint8_t*>(bytes_.data());
   if (bytes_.size() < 8 || !schema::ModelBufferHasIdentifier(start)) reject("it does not start as a TFLite file does");
   flatbuffers::Verifier verifier(start, std::min<std::size_t>(bytes_.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1));
@@ -102,6 +96,8 @@ ModelFile::ModelFile(std::string path) : path_(std::move(path)) {
   if (model_->version() != 3)
     reject(fmt::format("its format has version {}, and Weft reads version 3", model_->version()));
   if (length(model_->subgraphs()) == 0 || length(graph().tensors()) == 0) reject("it holds no graph");
+  if (length(graph().operators()) > models::max_operators)
+    reject(fmt::format("it has more than {} operators", models::max_operators));
 }
 
 void ModelFile::reject(const std::string& why) const {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "dsl/ir.h"
+#include "tests/fuzz/seeds.h"
 #include "weft/pipeline.h"
 
 namespace weft {
@@ -55,7 +56,7 @@ TEST(PipelineJson, KeepsSharingAndTakesLongChains) {
 }
 
 TEST(PipelineJson, SaysWhatIsWrongAndWhere) {
-  const std::string good = to_json({varied()});
+  const std::string good = testing::kept_as_seed(to_json({varied()}));
   const std::array<std::string, 3> cases[] = {
       {"\"version\":1", "\"version\":2", "format version 2"},
       {"\"pipelines\"", "\"lines\"", "no list of 'pipelines'"},

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "codegen/library_file.h"
+#include "tests/fuzz/seeds.h"
 #include "tests/support/opencl_shim.h"
 #include "weft/compile.h"
 
@@ -55,8 +56,8 @@ TEST_F(Jitting, ARefusedGroupIsRescheduledUnlessTheScheduleIsFixed) {
 
 TEST_F(Jitting, ALibraryFileKeepsHandSchedules) {
   const Schedule schedule = with_threads(64);
-  const auto entries = codegen::library_from_json(
-      codegen::library_to_json({{pipeline, schedule}, {Pipeline{"plain", {in}, {out}, {offset}}}}));
+  const auto entries = codegen::library_from_json(testing::kept_as_seed(
+      codegen::library_to_json({{pipeline, schedule}, {Pipeline{"plain", {in}, {out}, {offset}}}})));
   ASSERT_EQ(entries.size(), 2);
   EXPECT_EQ(compile(entries[0].schedule.value(), {}).source(), compile(schedule, {}).source());
   EXPECT_FALSE(entries[1].schedule);

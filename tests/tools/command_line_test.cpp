@@ -42,7 +42,7 @@ class CommandLine : public ::testing::Test {
   nlohmann::json json_of(const std::string& command) const {
     return nlohmann::json::parse(run(command + " 2>/dev/null"));
   }
-  Buffer array(const std::string& name) const { return parse_npy(read_text(folder / name), name); }
+  Buffer array(const std::string& name) const { return parse_npy(read_text(folder / name), name).values; }
 
   testing::TemporaryFolder folder;
 };
@@ -93,6 +93,55 @@ TEST_F(CommandLine, NamesTheCauseOfBadInput) {
   for (const auto& [command, message] : cases) EXPECT_THAT(run(command, 2), HasSubstr(message)) << command;
   EXPECT_EQ(read_text(folder / "two.json"), to_json({scores("x"), scores("y")}));
   EXPECT_THAT(run("weft --version && autosched --help"), AllOf(StartsWith("weft 0."), HasSubstr("--print-cpp")));
+  for (const char* command : {"run", "bench", "compile", "inspect", "devices"}) {
+    EXPECT_THAT(run(fmt::format("weft {} --help", command)), HasSubstr(fmt::format("Examples:\n  weft {}", command)));
+  }
+}
+
+TEST_F(CommandLine, TakesFilesAsPeopleHaveThem) {
+  const std::string inspect = "weft inspect --target opencl ";
+  run("mkdir 'd é' && weft compile scores.json --target opencl -o 'd é/PLAN.WEFT' && cp d*/PLAN.WEFT plan");
+  write_text(folder / "windows", std::string(byte_order_mark) + "\r\n" + to_json({scores("")}) + "\r\n");
+  for (const char* source : {"'d é/PLAN.WEFT'", "plan", "windows"})
+    EXPECT_THAT(run(inspect + source), HasSubstr("product"));
+
+  run("printf 'version https://git-lfs.github.com/spec/v1\\nsize 9\\n' >pointer; : >empty; "
+      "echo '<!DOCTYPE html>' >page; echo x | gzip >packed; truncate -s 3G huge");
+  const std::pair<const char*, const char*> stand_ins[] = {{"pointer", "git lfs pull"},
+                                                           {"empty", "is empty"},
+                                                           {"page", "web page"},
+                                                           {"packed", "unpack"},
+                                                           {"huge", "2 GiB"}};
+  for (const auto& [file, message] : stand_ins) {
+    for (const char* extension : {".tflite", ".onnx", ".weft", ".json", ".ONNX"}) {
+      EXPECT_THAT(run(fmt::format("ln {0} {0}{1} && {2}{0}{1}", file, extension, inspect), 2), HasSubstr(message));
+    }
+  }
+  EXPECT_THAT(run("head -c 200 plan >half; " + inspect + "half", 2), HasSubstr("damaged"));
+}
+
+TEST_F(CommandLine, RefusesWhatIsPastTheLimits) {
+  const std::string nest = std::string(500'000, '[') + std::string(500'000, ']');
+  write_text(folder / "deep.json", R"({"version":1,"pipelines":)" + nest + "}");
+  write_text(folder / "deep.jsonl",
+             R"({"key":"k","weft_record":1,"target":"t","config":{},"us":1,"trace":)" + nest + "}");
+  EXPECT_THAT(run("weft inspect deep.json", 2), HasSubstr("nests deeper than 64"));
+  EXPECT_THAT(run("weft inspect scores.json --target deep.json", 2), HasSubstr("nests deeper than 64"));
+  EXPECT_THAT(run("weft inspect scores.json --target opencl --schedules deep.jsonl", 2),
+              HasSubstr("not a file of tuning"));
+  EXPECT_THAT(run("weft inspect op:dense,n=100000,k=100000", 2), HasSubstr("at most 4 GiB"));
+}
+
+TEST_F(CommandLine, AFailedWriteLeavesTheOldFiles) {
+  run("weft compile op:relu,input=4 --target opencl -o old.weft && cp old.weft kept && ln -s old.weft link.weft");
+  // To the program, a limit on the size of files is a full disk.
+  const std::string compile = "trap '' XFSZ; ulimit -f 8; weft compile op:dense,n=64,k=64 --target opencl -o ";
+  for (const char* path : {"old.weft", "link.weft"}) {
+    EXPECT_THAT(run(compile + path, 2), HasSubstr("cannot write"));
+    EXPECT_EQ(run("cmp old.weft kept; ls"), "kept\nlink.weft\nold.weft\nscores.json\n");
+  }
+  run("chmod 600 old.weft; weft compile scores.json --target opencl -o link.weft && ! cmp -s old.weft kept");
+  EXPECT_EQ(run("stat -c '%F %a' old.weft; readlink link.weft"), "regular file 600\nold.weft\n");
 }
 
 TEST_F(CommandLine, NeedsADeviceOnlyToRunAndXgboostOnlyToTune) {

@@ -5,9 +5,12 @@
 
 #include "codegen/module.h"
 #include "runtime/error.h"
+#include "tests/fuzz/seeds.h"
 #include "tests/support/opencl_shim.h"
 #include "tests/support/system.h"
+#include "tools/inputs.h"
 #include "tools/kernel_check.h"
+#include "tools/labels.h"
 #include "tools/npy.h"
 #include "tools/photo.h"
 #include "tools/terminal.h"
@@ -15,6 +18,7 @@
 namespace weft::tools {
 namespace {
 
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
@@ -22,11 +26,15 @@ std::string npy_file(const std::string& header, const std::string& data) {
   return std::string("\x93NUMPY\1\0", 8) + static_cast<char>(header.size()) + '\0' + header + data;
 }
 
+void append(void* text, void* data, int size) {
+  static_cast<std::string*>(text)->append(static_cast<char*>(data), size);
+}
+
 TEST(Npy, RoundTripsEveryTypeAndRank) {
   for (const Type type : {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32}) {
     for (const Shape& shape : {Shape{}, Shape{5}, Shape{2, 0}, Shape{2, 3, 4}}) {
       const Buffer buffer = Buffer::random(type, shape);
-      EXPECT_EQ(parse_npy(to_npy(buffer), "x"), buffer);
+      EXPECT_EQ(parse_npy(to_npy(buffer), "x").values, buffer);
       EXPECT_EQ((to_npy(buffer).size() - buffer.bytes().size()) % 64, 0);
     }
   }
@@ -36,7 +44,7 @@ TEST(Npy, RoundTripsEveryTypeAndRank) {
 TEST(Npy, ReadsBigEndianAndFortranOrder) {
   const std::string file =
       npy_file("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3)}", {"\0\1\0\4\0\2\0\5\0\3\0\6", 12});
-  EXPECT_EQ(parse_npy(file, "x"), Buffer(i16, {2, 3}, {1, 2, 3, 4, 5, 6}));
+  EXPECT_EQ(parse_npy(file, "x").values, Buffer(i16, {2, 3}, {1, 2, 3, 4, 5, 6}));
 }
 
 TEST(Npy, NamesWhatIsWrongWithAFile) {
@@ -50,17 +58,85 @@ TEST(Npy, NamesWhatIsWrongWithAFile) {
       parse_npy(npy_file(fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}}}", type, shape), ""), "x");
     };
   };
-  EXPECT_THAT(parse("<f8", "(0,)"), ThrowsMessage<runtime::Error>(HasSubstr("float64")));
+  EXPECT_THAT(parse("<c8", "(0,)"), ThrowsMessage<runtime::Error>(HasSubstr("'<c8'")));
   EXPECT_THAT(parse("<f4", "(-1,)"), ThrowsMessage<runtime::Error>(HasSubstr("its shape is (-1,)")));
   EXPECT_THAT(parse("<f4", "(999999, 999999)"), ThrowsMessage<runtime::Error>(HasSubstr("0 bytes of data")));
+}
+
+TEST(Inputs, MayBeFloat64OrLackTheirBatch) {
+  const testing::TemporaryFolder folder;
+  const auto read = [&](const char* shape, std::vector<double> values, Type type = f32) {
+    write_text(folder / "x", npy_file(fmt::format("{{'descr': '<f8', 'fortran_order': False, 'shape': {}}}", shape),
+                                      {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)}));
+    return gather_inputs({.inputs = {{"in", ir::to_dlpack(type), {1, 2, 3}}}}, {.files = {folder / "x"}}).tensors[0];
+  };
+  const std::vector<double> values{0.1, -2, 3, 4, 5, 6};
+  EXPECT_EQ(read("(1, 2, 3)", values), Buffer(f32, {1, 2, 3}, values));
+  EXPECT_EQ(read("(2, 3)", values), Buffer(f32, {1, 2, 3}, values));
+  EXPECT_THAT([&] { read("(3, 2)", values); }, ThrowsMessage<runtime::Error>(HasSubstr("3x2 float64; transpose")));
+  EXPECT_THAT([&] { read("(2, 3)", values, u8); }, ThrowsMessage<runtime::Error>(HasSubstr("takes 1x2x3 uint8")));
+  EXPECT_THAT([&] { read("(2, 3)", {1e300, 0, 0, 0, 0, 0}); }, ThrowsMessage<runtime::Error>(HasSubstr("too large")));
+}
+
+TEST(Labels, SurviveAnyEditor) {
+  const auto fit = [](const char* text) { return fit_labels(parse_labels(text, "l"), 3, "l"); };
+  for (const char* text : {"a\nb c\nd",
+                           "\xef\xbb\xbf"
+                           "a\r\nb c\r\nd\r\n\r\n",
+                           "a\rb c\rd\r", "\n a \n\nb c\t\n \nd\n", "\na\nb c\nd", "none\na\nb c\nd"}) {
+    EXPECT_THAT(fit(text), ElementsAre("a", "b c", "d")) << text;
+  }
+  EXPECT_THAT(fit("a\nb\n"), ElementsAre("background", "a", "b"));
+  EXPECT_THAT(fit("a\n\nb\n"), ElementsAre("a", "", "b"));
+  EXPECT_THAT([&] { fit("a\n"); }, ThrowsMessage<runtime::Error>(HasSubstr("the output has 3 classes")));
+}
+
+TEST(Photo, MayBeGreyOrTransparentOrABmpButNotCutShort) {
+  const auto read = [](const std::string& file) {
+    return read_photo(file, "p", {"in", ir::to_dlpack(u8), {1, 1, 3}}, {});
+  };
+  for (int channels = 1; channels <= 4; ++channels) {
+    const std::string pixels(std::size_t{37} * 5 * channels, 80);
+    std::string png, bmp, jpeg;
+    stbi_write_png_to_func(append, &png, 37, 5, channels, pixels.data(), 0);
+    stbi_write_bmp_to_func(append, &bmp, 37, 5, channels, pixels.data());
+    stbi_write_jpg_to_func(append, &jpeg, 37, 5, channels, pixels.data(), 100);
+    for (const std::string& file : {png, bmp, jpeg}) {
+      EXPECT_EQ(read(testing::kept_as_seed(file)).values, Buffer(u8, {1, 1, 3}, {80, 80, 80}));
+      EXPECT_THAT([&] { read(file.substr(0, file.size() - 20)); },
+                  ThrowsMessage<runtime::Error>(HasSubstr("cut short")));
+    }
+    EXPECT_EQ(read(png).account.find("transparency") != std::string::npos, channels % 2 == 0);
+  }
+}
+
+TEST(Photo, IsTurnedUprightByItsExifTag) {
+  // Three blocks in a row above three more, as bright as 20 times their numbers.
+  std::string pixels, jpeg;
+  for (int i = 0; i < 96 * 64; ++i) pixels += static_cast<char>(20 * (1 + i / 96 / 32 * 3 + i % 96 / 32));
+  stbi_write_jpg_to_func(append, &jpeg, 96, 64, 1, pixels.data(), 100);
+  const char* shown[] = {"123456", "321654", "654321", "456123", "142536", "415263", "635241", "362514"};
+  for (int tag = 1; tag <= 8; ++tag) {
+    std::string exif{
+        "\xff\xe1\0\x22"
+        "Exif\0\0II*\0\x08\0\0\0\1\0\x12\1\3\0\1\0\0\0?\0\0\0\0\0\0\0",
+        36};
+    exif[exif.find('?')] = static_cast<char>(tag);
+    const int height = tag > 4 ? 96 : 64, width = tag > 4 ? 64 : 96;
+    const Buffer values = read_photo(testing::kept_as_seed(std::string(jpeg).insert(2, exif)), "p",
+                                     {"in", ir::to_dlpack(u8), {height, width}}, {})
+                              .values;
+    std::string blocks;
+    for (int y = 16; y < height; y += 32) {
+      for (int x = 16; x < width; x += 32) blocks += fmt::format("{:.0f}", values.get(y * width + x) / 20);
+    }
+    EXPECT_EQ(blocks, shown[tag - 1]);
+  }
 }
 
 TEST(Photo, FollowsTheInputsLayoutAndType) {
   std::string png, pixels;
   for (int i = 0; i < 8 * 6; ++i) pixels += "\xff\x33\x66";
-  const auto append = [](void* text, void* data, int size) {
-    static_cast<std::string*>(text)->append(static_cast<char*>(data), size);
-  };
   stbi_write_png_to_func(append, &png, 8, 6, 3, pixels.data(), 0);
   const auto read = [&](Type type, const Shape& shape, const PhotoFlags& flags = {}) {
     return read_photo(png, "p.png", {"image", ir::to_dlpack(type), shape, {}, runtime::Quantization{0.5F, -3}}, flags);

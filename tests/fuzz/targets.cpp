@@ -1,0 +1,110 @@
+// libFuzzer's entry points for everything that Weft parses. WEFT_FUZZ_TARGET chooses one; scripts/fuzz runs them.
+// Each must accept its input or throw one of Weft's own errors.
+
+#include <cstdlib>
+#include <map>
+
+#include "dsl/ops/spec.h"
+#include "models/graph.h"
+#include "runtime/error.h"
+#include "tests/support/system.h"
+#include "tools/labels.h"
+#include "tools/npy.h"
+#include "tools/photo.h"
+#include "tools/source.h"
+#include "tools/terminal.h"
+#include "weft/compile.h"
+#include "worker/protocol.h"
+#include "worker/session.h"
+
+namespace weft::fuzz {
+namespace {
+
+std::string as_file(std::string_view data) {
+  static const testing::TemporaryFolder folder;
+  tools::write_text(folder / "input", data);
+  return folder / "input";
+}
+
+/// With the size and the checksum in its header put right, which no mutation would manage.
+runtime::Bytes resealed(std::string_view data) {
+  const auto bytes = std::as_bytes(std::span(data));
+  runtime::Writer writer;
+  writer.bytes.assign(bytes.begin(), bytes.end());
+  if (data.size() < runtime::Format::header_bytes) return writer.bytes;
+  const auto version = runtime::Reader(bytes.subspan(8)).read<std::uint32_t>();
+  return runtime::Format{data.substr(0, 8), version, "input"}.seal(std::move(writer));
+}
+
+void compile_completed(Schedule schedule, const Target& target, const AutoscheduleOptions& options = {}) {
+  autoschedule(schedule, target, options);
+  compile(schedule, target);
+}
+
+/// scripts/fuzz makes its seeds from this one.
+Schedule small_product() { return Schedule{ops::pipeline_from_spec("matmul,m=8,n=12,k=20", f32)}; }
+
+template <auto import>
+void read_model(std::string_view data) {
+  models::build_model("model", import(as_file(data), {}), {});
+}
+
+void read_pipelines(std::string_view data) {
+  for (const codegen::LibraryEntry& entry : codegen::library_from_json(data)) {
+    compile_completed(entry.schedule.value_or(Schedule{entry.pipeline}), Target{});
+  }
+}
+
+void read_records(std::string_view data) { compile_completed(small_product(), Target{}, {.records = as_file(data)}); }
+
+void read_photo(std::string_view data) {
+  if (tools::is_photo(data)) tools::read_photo(data, "photo", {"image", {kDLUInt, 8, 1}, {1, 5, 7, 3}}, {});
+}
+
+void answer_messages(std::string_view data) {
+  worker::Session session{""};
+  worker::MessageStream stream;
+  stream.append(std::as_bytes(std::span(data)));
+  while (const std::optional<runtime::Bytes> message = stream.take_message()) {
+    session.answer(resealed({reinterpret_cast<const char*>(message->data()), message->size()}));
+  }
+}
+
+using Parser = void (*)(std::string_view);
+
+Parser chosen_parser() {
+  const std::map<std::string, Parser> parsers{
+      {"tflite", read_model<models::import_tflite>},
+      {"onnx", read_model<models::import_onnx>},
+      {"npy", [](std::string_view data) { tools::parse_npy(data, "array"); }},
+      {"photo", read_photo},
+      {"labels", [](std::string_view data) { tools::fit_labels(tools::parse_labels(data, "labels"), 3, "labels"); }},
+      {"plan", [](std::string_view data) { runtime::serialize_plan(runtime::parse_plan(resealed(data))); }},
+      {"records", read_records},
+      {"pipelines", read_pipelines},
+      {"target", [](std::string_view data) { compile_completed(small_product(), Target::from_json(data)); }},
+      {"op", [](std::string_view data) { ops::pipeline_from_spec(data, f32); }},
+      {"worker", answer_messages},
+  };
+  const char* name = std::getenv("WEFT_FUZZ_TARGET");
+  if (name == nullptr || !parsers.contains(name)) {
+    fmt::print(stderr, "set WEFT_FUZZ_TARGET to one of the targets that scripts/fuzz lists\n");
+    std::exit(2);
+  }
+  // A worker runs whatever kernels it is sent, so it must find no device here.
+  setenv("WEFT_OPENCL_LIBRARY", "/dev/null", 1);
+  return parsers.at(name);
+}
+
+}  // namespace
+}  // namespace weft::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const weft::fuzz::Parser parse = weft::fuzz::chosen_parser();
+  try {
+    parse({reinterpret_cast<const char*>(data), size});
+  } catch (const weft::Error&) {
+  } catch (const weft::runtime::Error&) {
+  }
+  return 0;
+}
