@@ -18,3 +18,7 @@ target_compile_definitions(deployment_benchmark PRIVATE WEFT_PROGRAM="$<TARGET_F
 if(WEFT_WITH_NATS)
   weft_add_benchmark(farm weft_worker weft_test_system)
 endif()
+
+add_executable(export_pipeline export_pipeline.cpp)
+weft_configure_target(export_pipeline)
+target_link_libraries(export_pipeline PRIVATE weft_models)
