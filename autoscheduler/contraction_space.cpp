@@ -18,13 +18,6 @@ constexpr double global_read_cycles = 1.5;
 constexpr double line_cycles = 0.52;
 constexpr double combining_cycles = 0.3;
 
-using Loops = std::vector<Axis>;
-
-Loops operator+(Loops a, const Loops& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
 struct Tiling {
   explicit Tiling(const Config& c)
       : rows(c[0]),
@@ -227,10 +220,6 @@ class ContractionSpace : public Space {
   }
 
  private:
-  static const Axis& last_varying(const Loops& axes) {
-    return *std::find_if(axes.rbegin(), axes.rend(), [](const Axis& axis) { return axis.extent() > 1; });
-  }
-
   // One vector, so that the rows that a wave reads fall in different banks.
   int padding_of_a() const { return kv_; }
 

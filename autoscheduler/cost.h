@@ -39,9 +39,11 @@ double access_cycles(double bytes, double distinct, double rows);
 /// The local memory that combining `slices` partial results takes, when each slice has `bytes`.
 double combining_bytes(int slices, double bytes);
 
-// The three kinds of space.
+// The kinds of space.
 struct Structure;
 std::unique_ptr<Space> make_contraction_space(const Task& task, const Target& target, Structure structure);
+/// Null unless the target has an instruction for the contraction's products.
+std::unique_ptr<Space> make_intrinsic_space(const Task& task, const Target& target, Structure structure);
 std::unique_ptr<Space> make_direct_space(const Task& task, const Target& target, Structure structure);
 std::unique_ptr<Space> make_row_space(const Task& task, const Target& target, Structure structure);
 

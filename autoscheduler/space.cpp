@@ -101,8 +101,10 @@ std::unique_ptr<Space> make_space(const Task& task, const Target& target) {
   Structure structure(task);
   if (!task.row_totals.empty()) return make_row_space(task, target, std::move(structure));
   if (structure.contraction) {
-    std::unique_ptr<Space> space = make_contraction_space(task, target, structure);
-    if (is_usable(*space)) return space;
+    for (const auto make : {make_intrinsic_space, make_contraction_space}) {
+      std::unique_ptr<Space> space = make(task, target, structure);
+      if (space && is_usable(*space)) return space;
+    }
   }
   return make_direct_space(task, target, std::move(structure));
 }

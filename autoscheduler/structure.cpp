@@ -66,6 +66,15 @@ std::optional<Contraction> find_contraction(const Structure& structure, const Ex
 
 }  // namespace
 
+Loops operator+(Loops a, const Loops& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+const Axis& last_varying(const Loops& axes) {
+  return *std::find_if(axes.rbegin(), axes.rend(), [](const Axis& axis) { return axis.extent() > 1; });
+}
+
 bool Access::is_contiguous_along(const Axis& axis) const {
   bool contiguous = true;
   visit(access, [&](const Expr& e) {
@@ -109,6 +118,7 @@ Structure::Structure(const Task& task)
   }
   term_operations = std::max(term_operations, 1.0);
   if (reduced.empty()) return;
+  if (terms_read.size() == 1 && Tuple(reductions).is_sum()) summand = terms_read[0];
   std::vector<Expr> totals;
   for (const Expr& term : terms_read) totals.push_back(make_load(make_buffer("total", term.type(), {}), {}));
   epilogue_operations = operation_count(Tuple(reductions).with_totals(stage.body, totals));

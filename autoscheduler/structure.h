@@ -9,6 +9,11 @@
 
 namespace weft::autoscheduler {
 
+using Loops = std::vector<Axis>;
+Loops operator+(Loops a, const Loops& b);
+/// The last of `axes` that has more than one point. There must be one.
+const Axis& last_varying(const Loops& axes);
+
 /// One thing that the reduction's term reads, or that the body reads if there is no reduction.
 struct Access {
   Expr access;            // a load, or the marker of an inlined stage
@@ -40,6 +45,7 @@ struct Structure {
   Tensor output;
   std::vector<Axis> axes;
   std::vector<Axis> reduced;
+  Expr summand;  // if the reduction is a single sum
   std::vector<Access> accesses;
   std::optional<Contraction> contraction;
   int accumulators = 1;        // 32-bit words in the totals of one output

@@ -77,7 +77,13 @@ struct Definer {
       const std::vector<std::int32_t>& zero_points = graph[node.inputs[0]].quantization.zero_points;
       if (zero_points.size() > 1) refuse(name, "has an input with more than one zero point");
       options.zero_point = zero_points.empty() ? 0 : zero_points[0];
-      filter = without_zero_point(name + ".centered", filter, graph[node.inputs[1]].quantization);
+      const Quantization& q = graph[node.inputs[1]].quantization;
+      // Centring may take 16 bits, and the instructions for dense products take 8.
+      if (!conv.transposed && conv.groups == 1 && q.zero_points.size() == 1 && q.zero_points[0] != 128) {
+        options.filter_zero_point = q.zero_points[0];
+      } else {
+        filter = without_zero_point(name + ".centered", filter, q);
+      }
     }
     if (!conv.filter_order.empty()) filter = transpose(name + ".weights", filter, conv.filter_order, {});
     if (inputs.size() > 2 && inputs[2].defined()) {

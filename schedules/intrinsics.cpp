@@ -191,6 +191,11 @@ class Matcher {
 
 }  // namespace
 
+bool is_product_of_factors(const Expr& term) {
+  return term->op == Op::mul && (term.type() == f32 || term.type() == i32) && as_factor(term->args[0]) &&
+         as_factor(term->args[1]);
+}
+
 ProductNest match_intrinsic(const Kernel& kernel, const Stmt& loop) { return Matcher(kernel, loop).run(); }
 
 std::optional<std::string> provider_of(Intrinsic intrinsic, const Target& target) {

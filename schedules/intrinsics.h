@@ -33,6 +33,9 @@ struct ProductNest {
   std::vector<Axis> wave;
 };
 
+/// Whether `term`, as lowering writes it, multiplies two factors.
+bool is_product_of_factors(const Expr& term);
+
 /// The parts of `loop`, which has an intrinsic. Throws `Error` if it is not a nest that the intrinsic computes.
 ProductNest match_intrinsic(const Kernel& kernel, const Stmt& loop);
 

@@ -92,7 +92,7 @@ Tensor slide(const std::string& name, const Tensor& input, const Filter& filter,
   const Expr x = padded.at(with_channel(index, input_channel(filter, options.groups, channel, f), channels_first));
   const Expr weight = filter.at({taps.begin(), taps.end()}, channel, f);
   const Expr total = sum(depthwise ? taps : with_channel(taps, c, channels_first, 0),
-                         term(x, weight, options.zero_point, least_sum_type(input)));
+                         term(x, weight, options.zero_point, least_sum_type(input), options.filter_zero_point));
   const Tensor sums =
       compute(options.epilogue ? name + ".sum" : name, with_channel(axes, f, channels_first), total, where);
   return options.epilogue ? options.epilogue(name, sums) : sums;

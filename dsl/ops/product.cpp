@@ -14,10 +14,13 @@ void ops::require_product(const std::string& name, const Tensor& a, const Tensor
   }
 }
 
-Expr ops::term(const Expr& x, const Expr& weight, std::int64_t zero_point, Type least) {
+Expr ops::term(const Expr& x, const Expr& weight, std::int64_t zero_point, Type least, std::int64_t weight_zero_point) {
   if (is_float(x.type())) return x * weight;
   const Type type = bits_of(x.type()) >= 32 ? x.type() : least;
-  return (zero_point == 0 ? cast(type, x) : cast(type, x) - zero_point) * cast(type, weight);
+  const auto steps = [&](const Expr& value, std::int64_t zero) {
+    return zero == 0 ? cast(type, value) : cast(type, value) - zero;
+  };
+  return steps(x, zero_point) * steps(weight, weight_zero_point);
 }
 
 Tensor matmul(const std::string& name, const Tensor& a, const Tensor& b, Location where) {

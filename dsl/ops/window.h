@@ -23,9 +23,10 @@ struct ConvolutionOptions {
   std::int64_t groups = 1;
   std::int64_t zero_point = 0;  // of an integer input: it is subtracted, and it is the padding
   Epilogue epilogue;
+  std::int64_t filter_zero_point = 0;  // not of a transposed convolution, whose filter must be centred on zero
 };
 
-// Integers are summed in i32, or in i64 if the input is an i16. The filter's own zero point is already subtracted.
+// Integers are summed in i32, or in i64 if the input is an i16.
 
 /// Input (n, spatial..., c) and filter (size..., c / groups, f) give (n, spatial..., f).
 Tensor convolve(const std::string& name, const Tensor& input, const Tensor& filter, const ConvolutionOptions& options,

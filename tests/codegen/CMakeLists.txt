@@ -1,0 +1,6 @@
+weft_add_test(intrinsics SOURCES intrinsics_test.cpp LIBRARIES weft_autoscheduler weft_test_batch fmt::fmt)
+
+# On Oclgrind, as PoCL is slow to build the barriers that stand in for a wave's instructions.
+find_program(WEFT_OCLGRIND oclgrind REQUIRED)
+set_target_properties(intrinsics_test PROPERTIES CROSSCOMPILING_EMULATOR "${WEFT_OCLGRIND};--data-races;--uniform-writes")
+set_tests_properties(intrinsics PROPERTIES FAIL_REGULAR_EXPRESSION "\tKernel: ")
