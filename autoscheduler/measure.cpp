@@ -1,8 +1,8 @@
 #include "autoscheduler/measure.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "autoscheduler/images.h"
 #include "codegen/module.h"
 #include "dsl/types.h"
 #include "worker/farm.h"
@@ -128,24 +128,27 @@ Measurement Measurer::measure(const runtime::Plan& plan, Reference& reference, b
 
 Measurement Measurer::time_and_check(worker::PlanId id, const runtime::Plan& plan, Reference& reference,
                                      bool is_default, double best) {
-  const double first = time_alone(id, first_look, best);
+  const double first = time_alone(id, plan, first_look, best);
   const bool may_win = best == 0 || first < 1.03 * best;
   if (!may_win && !is_default && dense_bytes(plan.outputs[0]) > large_output) return {first, false};
   std::string fault = reference.check(client_, id, plan, is_default, timeout());
   if (!fault.empty()) return {.failure = "wrong", .detail = std::move(fault)};
   if (!may_win) return {first};
   // The least of many noisy times is a lucky one, so the time that put a candidate forward is not the one that is kept.
-  const double second = time_alone(id, second_look, best);
+  const double second = time_alone(id, plan, second_look, best);
   if (std::abs(second - first) < 0.03 * first) return {second};
-  return {runtime::median({first, second, time_alone(id, second_look, best)})};
+  return {runtime::median({first, second, time_alone(id, plan, second_look, best)})};
 }
 
-double Measurer::time_alone(worker::PlanId id, const runtime::LaunchTiming& timing, double best) {
+double Measurer::time_alone(worker::PlanId id, const runtime::Plan& plan, const runtime::LaunchTiming& timing,
+                            double best) {
   const auto turn = bench_.takes_turns ? std::unique_lock(bench_.device) : std::unique_lock<DeviceLock>();
   // Every worker waits while a kernel hangs here, and one that is this much slower than the best is of no interest.
   const double patience = best > 0 ? std::min(timeout(), 5 + 200 * best / 1e6) : timeout();
   const std::vector<double> times = client_.time_launches(id, timing, patience);
-  return std::accumulate(times.begin(), times.end(), 0.0);
+  double total = 0;
+  for (std::size_t i = 0; i < times.size(); ++i) total += is_image_copy(plan.launches.at(i).label) ? 0 : times[i];
+  return total;
 }
 
 double Measurer::timeout() const {

@@ -89,7 +89,7 @@ class Measurer {
  private:
   Measurement time_and_check(worker::PlanId id, const runtime::Plan& plan, Reference& reference, bool is_default,
                              double best);
-  double time_alone(worker::PlanId id, const runtime::LaunchTiming& timing, double best);
+  double time_alone(worker::PlanId id, const runtime::Plan& plan, const runtime::LaunchTiming& timing, double best);
   double timeout() const;
 
   Bench& bench_;

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "autoscheduler/cost.h"
+#include "autoscheduler/images.h"
 #include "autoscheduler/structure.h"
 #include "dsl/error.h"
 
@@ -89,15 +90,7 @@ bool is_usable(const Space& space) {
   return !configs.empty();
 }
 
-}  // namespace
-
-std::vector<int> up_to(std::vector<int> values, int64_t limit) {
-  const auto reaches = std::find_if(values.begin(), values.end(), [&](int value) { return value >= limit; });
-  if (reaches != values.end()) values.erase(reaches + 1, values.end());
-  return values;
-}
-
-std::unique_ptr<Space> make_space(const Task& task, const Target& target) {
+std::unique_ptr<Space> space_by_structure(const Task& task, const Target& target) {
   Structure structure(task);
   if (!task.row_totals.empty()) return make_row_space(task, target, std::move(structure));
   if (structure.contraction) {
@@ -107,6 +100,18 @@ std::unique_ptr<Space> make_space(const Task& task, const Target& target) {
     }
   }
   return make_direct_space(task, target, std::move(structure));
+}
+
+}  // namespace
+
+std::vector<int> up_to(std::vector<int> values, int64_t limit) {
+  const auto reaches = std::find_if(values.begin(), values.end(), [&](int value) { return value >= limit; });
+  if (reaches != values.end()) values.erase(reaches + 1, values.end());
+  return values;
+}
+
+std::unique_ptr<Space> make_space(const Task& task, const Target& target) {
+  return with_images(space_by_structure(task, target), task, target);
 }
 
 std::vector<Config> best_configs(const Space& space, int count) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "autoscheduler/fusion.h"
+#include "autoscheduler/images.h"
 #include "autoscheduler/space.h"
 #include "autoscheduler/structure.h"
 #include "dsl/error.h"
@@ -44,14 +45,15 @@ std::string key_of(const Task& task) {
     print.add(stage->body);
     print.add(has(task.row_totals, stage) + 2 * has(task.shared, stage));
   }
-  for (const Tensor& tensor : tensors_of(task.pipeline)) print.add(static_cast<int64_t>(tensor->kind));
+  for (const Tensor& tensor : tensors_of(task.pipeline))
+    print.add(static_cast<int64_t>(tensor->kind) + 8 * has(task.images, tensor));
   return digest(print.text());
 }
 
 class Cutter {
  public:
   Cutter(const ScheduleState& schedule, const Target& target)
-      : schedule_(schedule), roles_(assign_roles(schedule, target)) {
+      : schedule_(schedule), target_(target), roles_(assign_roles(schedule, target)) {
     order_ = stages_in_order(schedule.pipeline.outputs(),
                              [&](const Tensor& stage) { return tensors_read(schedule[stage].body); });
   }
@@ -78,6 +80,12 @@ class Cutter {
       choices.push_back(std::move(choice));
     }
     std::erase_if(choices, [](const Choice& choice) { return choice.alternatives.empty(); });
+    choose_images(schedule_, roles_, target_, choices);
+    for (Choice& choice : choices) {
+      for (std::vector<Task>& tasks : choice.alternatives) {
+        for (Task& task : tasks) task.key = key_of(task);
+      }
+    }
     return choices;
   }
 
@@ -174,11 +182,11 @@ class Cutter {
               .row_totals = row_totals,
               .shared = shared};
     for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
-    task.key = key_of(task);
     return task;
   }
 
   const ScheduleState& schedule_;
+  const Target& target_;
   std::vector<Role> roles_;
   std::vector<Tensor> order_;
   std::unordered_map<const TensorNode*, Tensor> weights_;
@@ -284,6 +292,7 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
       bind_outer_loops(schedule, tensor, target);
     }
   }
+  store_in_images(schedule, kernels, target);
   return kernels;
 }
 

@@ -28,6 +28,8 @@ struct Task {
   std::vector<Tensor> row_totals;
   /// Those that other kernels read too, and so must be inlined.
   std::vector<Tensor> shared;
+  /// The inputs, and the output, that are images in the pipeline that was cut.
+  std::vector<Tensor> images;
 };
 
 /// A part of the pipeline, and the ways to run it. Each alternative lists its kernels; a second one fuses two layers.

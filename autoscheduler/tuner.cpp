@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "autoscheduler/budget.h"
+#include "autoscheduler/images.h"
 #include "autoscheduler/measure.h"
 #include "autoscheduler/search.h"
 #include "codegen/module.h"
@@ -160,7 +161,7 @@ class Tuner {
       try {
         const runtime::DeviceInfo& device = measurer.connect();
         const std::lock_guard lock(mutex_);
-        if (device_.empty()) require_matching_device(target_, device);
+        require_matching_device(target_, device);
         device_ = device.name;
         return true;
       } catch (const runtime::Error&) {
@@ -260,7 +261,7 @@ class Tuner {
                   .target = target_.name,
                   .kernel = kernel.task.label,
                   .config = name_config(*kernel.space, candidate->config)};
-    const std::optional<runtime::Plan> plan = compile_candidate(*kernel.space, candidate->config, record);
+    const std::optional<runtime::Plan> plan = compile_candidate(kernel, candidate->config, record);
     cores = {};
 
     std::unique_lock lock(mutex_);
@@ -284,11 +285,12 @@ class Tuner {
     if (!candidate->is_recorded || (default_failed && record.usable())) keep(kernel, *candidate, record);
   }
 
-  std::optional<runtime::Plan> compile_candidate(const Space& space, const Config& config, Record& record) const {
+  std::optional<runtime::Plan> compile_candidate(const Kernel& kernel, const Config& config, Record& record) const {
     try {
-      const Schedule schedule = space.schedule(config);
+      const Schedule schedule = kernel.space->schedule(config);
       record.trace = schedule.to_json();
-      return toolchain_.compile(schedule);
+      return toolchain_.compile(kernel.task.images.empty() ? schedule
+                                                           : as_launched({kernel.task, record.trace}, target_));
     } catch (const std::exception& error) {
       record.failure = "compile";
       record.detail = std::string(error.what()).substr(0, kept_detail);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "codegen/arena.h"
+#include "codegen/image_pool.h"
 #include "codegen/module.h"
 #include "codegen/opencl/emit.h"
 #include "dsl/error.h"
@@ -12,6 +13,7 @@
 #include "dsl/print.h"
 #include "runtime/error.h"
 #include "schedules/fixes.h"
+#include "schedules/images.h"
 #include "schedules/lower.h"
 #include "schedules/storage.h"
 #include "schedules/verify/verify.h"
@@ -29,12 +31,12 @@ int place_in(const std::vector<T>& items, const T& item) {
 }
 
 // The bytes of a constant or a folded stage, in the layout that kernels read it in.
-runtime::Blob pack(const ScheduleState& schedule, const Tensor& tensor) {
+runtime::Blob pack(const ScheduleState& schedule, const KernelBuffer& storage) {
+  const Tensor& tensor = storage.tensor;
   const Buffer values = evaluate_constant(tensor);
-  if (schedule[tensor].layout.empty() && schedule[tensor].padding.empty()) {
+  if (schedule[tensor].layout.empty() && schedule[tensor].padding.empty() && storage.elements == values.size()) {
     return std::make_shared<runtime::Bytes>(values.bytes().begin(), values.bytes().end());
   }
-  const KernelBuffer storage = global_storage(schedule, tensor);
   const Buffer positions =
       evaluate_body(make_buffer(tensor.name(), i64, {}), storage.dims, make_cast(i64, storage.position), {});
   auto bytes = std::make_shared<runtime::Bytes>(storage.bytes());
@@ -67,6 +69,8 @@ class PlanBuilder {
       : schedule_(schedule), pipeline_(schedule.pipeline()), target_(target) {
     plan_.name = pipeline_.name();
     plan_.target = target.name;
+    plan_.may_replay = target.has_extension("cl_khr_command_buffer");
+    plan_.launches_per_flush = static_cast<uint32_t>(target.launches_per_flush);
     for (const Tensor& input : pipeline_.inputs()) {
       runtime::TensorInfo& info =
           plan_.inputs.emplace_back(runtime::TensorInfo{input.name(), to_dlpack(input.type()), input.shape()});
@@ -89,7 +93,10 @@ class PlanBuilder {
     const Kernel kernel = lower(schedule_, root, target_);
     runtime::Launch launch{
         .kernel = kernel_number(kernel), .label = root.name(), .flops = useful_operations(schedule_.state(), root)};
-    for (const Tensor& owner : kernel.buffer_arguments()) launch.arguments.push_back(buffer_argument(owner));
+    for (const Tensor& owner : kernel.buffer_arguments()) {
+      const KernelBuffer& buffer = *std::ranges::find(kernel.buffers, owner, &KernelBuffer::owner);
+      launch.arguments.push_back(buffer.memory == Memory::image ? image_argument(buffer) : buffer_argument(owner));
+    }
     for (const Var& scalar : kernel.scalar_arguments()) {
       if (scalar->kind == VarNode::Kind::param) launch.arguments.push_back(Argument::scalar(place_in(params_, scalar)));
     }
@@ -104,10 +111,12 @@ class PlanBuilder {
 
   runtime::Plan finish() {
     plan_.arena_bytes = plan_arena(slots_);
+    plan_.images = share_images(image_slots_);
     for (runtime::Launch& launch : plan_.launches) {
       for (Argument& argument : launch.arguments) {
         if (argument.kind == Argument::Kind::arena)
           argument = Argument::arena(slots_[argument.index].offset, slots_[argument.index].bytes);
+        if (argument.kind == Argument::Kind::image) argument.index = image_slots_[argument.index].shared;
       }
     }
     return std::move(plan_);
@@ -122,6 +131,9 @@ class PlanBuilder {
     opencl::Source source = opencl::emit(kernel, name, target_);
     for (const std::string& extension : source.extensions) {
       if (place_in(plan_.requirements.extensions, extension) < 0) plan_.requirements.extensions.push_back(extension);
+      // Compilers declare its functions only for this version.
+      if (extension == "cl_khr_integer_dot_product" && target_.opencl_version == 300)
+        plan_.requirements.opencl_c_version = 300;
     }
     plan_.kernels.push_back({name, std::move(source.text), static_cast<uint64_t>(kernel.group_count()),
                              static_cast<uint32_t>(kernel.thread_count()),
@@ -138,7 +150,7 @@ class PlanBuilder {
     const auto [entry, fresh] =
         numbers_.emplace(tensor.node(), static_cast<uint32_t>(known ? plan_.constants.size() : slots_.size()));
     if (known) {
-      if (fresh) plan_.constants.push_back(pack(state, tensor));
+      if (fresh) plan_.constants.push_back(pack(state, global_storage(state, tensor)));
       return Argument::constant(entry->second);
     }
     const int launch = static_cast<int>(plan_.launches.size());
@@ -146,6 +158,24 @@ class PlanBuilder {
       slots_.push_back({.bytes = static_cast<uint64_t>(global_storage(state, tensor).bytes()), .first = launch});
     slots_[entry->second].last = launch;
     return {Argument::Kind::arena, entry->second};
+  }
+
+  // So does an image argument.
+  Argument image_argument(const KernelBuffer& buffer) {
+    const int launch = static_cast<int>(plan_.launches.size());
+    const auto [entry, fresh] = numbers_.emplace(buffer.owner.node(), static_cast<uint32_t>(image_slots_.size()));
+    if (fresh) {
+      runtime::Image image{static_cast<uint32_t>(buffer.row / texel_channels),
+                           static_cast<uint32_t>(buffer.elements / buffer.row),
+                           static_cast<uint8_t>(bits_of(buffer.owner.type()))};
+      if (schedule_.state()[buffer.owner].is_folded()) {
+        image.constant = static_cast<uint32_t>(plan_.constants.size());
+        plan_.constants.push_back(pack(schedule_.state(), buffer));
+      }
+      image_slots_.push_back({image, launch});
+    }
+    image_slots_[entry->second].last = launch;
+    return Argument::image(entry->second);
   }
 
   const Schedule& schedule_;
@@ -156,6 +186,7 @@ class PlanBuilder {
   std::unordered_map<std::string, uint32_t> kernels_;
   std::unordered_map<const TensorNode*, uint32_t> numbers_;
   std::vector<ArenaSlot> slots_;
+  std::vector<ImageSlot> image_slots_;
 };
 
 }  // namespace

@@ -1,7 +1,10 @@
 // From what a device reports to the profile that code is compiled for.
 
+#include "codegen/device_target.h"
+
 #include <algorithm>
 #include <cctype>
+#include <climits>
 
 #include "codegen/module.h"
 
@@ -34,6 +37,29 @@ std::optional<Target> built_in_profile(const runtime::DeviceInfo& device) {
   return std::nullopt;
 }
 
+bool can_use(const runtime::DeviceInfo& device, const std::string& extension) {
+  if (extension == "cl_khr_command_buffer") return device.can_replay;
+  if (extension == "cl_khr_fp16") return device.rounds_half_to_even;
+  return device.has_extension(extension);
+}
+
+/// A phone that has no built-in profile is ranked as the nearest one that does.
+void guess_from_kin(Target& target, const runtime::DeviceInfo& device) {
+  const std::string words = "-" + slug(device.name + " " + device.version);
+  for (const auto& [sign, name] :
+       {std::pair{"-adreno-", "adreno-740"}, {"-mali-t", "mali-t760"}, {"-mali-", "mali-g610"}}) {
+    if (words.find(sign) == std::string::npos) continue;
+    const Target kin = Target::named(name);
+    target.wave_size = kin.wave_size;
+    target.lanes_per_unit = kin.lanes_per_unit;
+    target.threads_per_unit = kin.threads_per_unit;
+    target.registers_per_thread = kin.registers_per_thread;
+    target.fast_images = kin.fast_images && target.image_width > 0;
+    target.launches_per_flush = kin.launches_per_flush;
+    return;
+  }
+}
+
 /// The device's limits, with guesses for the figures that OpenCL does not report.
 Target reported_profile(const runtime::DeviceInfo& device) {
   Target target;
@@ -43,7 +69,12 @@ Target reported_profile(const runtime::DeviceInfo& device) {
     target.name = "device-" + slug(device.version.substr(model));
   }
   target.opencl_version = device.opencl_c_version >= 120 ? 120 : 110;
-  if (device.has_extension("cl_khr_fp16")) target.extensions = {"cl_khr_fp16"};
+  if (device.opencl_version >= 300 && device.has_extension("cl_khr_integer_dot_product")) target.opencl_version = 300;
+  target.extensions = {"cl_khr_fp16", "cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8",
+                       "cl_qcom_dot_product8", "cl_khr_command_buffer"};
+  std::erase_if(target.extensions, [&](const std::string& extension) { return !can_use(device, extension); });
+  target.image_width = static_cast<int>(std::min<uint64_t>(device.max_image_width, INT_MAX));
+  target.image_height = static_cast<int>(std::min<uint64_t>(device.max_image_height, INT_MAX));
   target.max_threads = static_cast<int>(device.max_threads);
   target.local_bytes = static_cast<int64_t>(device.local_bytes);
   target.constant_bytes = static_cast<int64_t>(device.constant_bytes);
@@ -60,24 +91,31 @@ Target reported_profile(const runtime::DeviceInfo& device) {
     target.lanes_per_unit = 16;
     target.threads_per_unit = 256;
   }
+  guess_from_kin(target, device);
   return target;
 }
 
 }  // namespace
 
-Target target_of(const runtime::DeviceInfo& device) {
+Target fitted_to(Target target, const runtime::DeviceInfo& device) {
   const Target reported = reported_profile(device);
-  Target target = built_in_profile(device).value_or(reported);
-  // Where a driver offers less than the built-in profile says, the driver is right.
   target.opencl_version =
       std::min<int>(target.opencl_version, device.opencl_version >= 300 ? 300 : reported.opencl_version);
-  std::erase_if(target.extensions, [&](const std::string& extension) { return !device.has_extension(extension); });
+  std::erase_if(target.extensions, [&](const std::string& extension) { return !can_use(device, extension); });
   target.max_threads = std::min(target.max_threads, reported.max_threads);
   target.local_bytes = std::min(target.local_bytes, reported.local_bytes);
   target.constant_bytes = std::min(target.constant_bytes, reported.constant_bytes);
   target.max_constant_arguments = std::min(target.max_constant_arguments, reported.max_constant_arguments);
   target.max_arguments = std::min(target.max_arguments, reported.max_arguments);
+  target.image_width = std::min(target.image_width, reported.image_width);
+  target.image_height = std::min(target.image_height, reported.image_height);
+  target.fast_images &= target.image_width > 0;
   return target;
+}
+
+Target target_of(const runtime::DeviceInfo& device) {
+  // Where a driver offers less than the built-in profile says, the driver is right.
+  return fitted_to(built_in_profile(device).value_or(reported_profile(device)), device);
 }
 
 }  // namespace weft::ir

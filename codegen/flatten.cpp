@@ -29,7 +29,7 @@ class Flattener {
             append(result, guarded(condition, run(stmt->body)));
           break;
         case StmtKind::store:
-          result.push_back(make_store(stmt->buffer, {expand(make_load(stmt->buffer, stmt->indices))->args[0]},
+          result.push_back(make_store(stmt->buffer, expand(make_load(stmt->buffer, stmt->indices))->args,
                                       expand(stmt->value), stmt->stage));
           break;
         default: result.push_back(with_body(stmt, run(stmt->body)));
@@ -67,16 +67,19 @@ class Flattener {
     return {make_loop(round, kind, guarded(simplify(point < points), run(spread.body)))};
   }
 
-  Expr position(const Tensor& tensor, const std::vector<Expr>& indices) const {
+  std::vector<Expr> position(const Tensor& tensor, const std::vector<Expr>& indices) const {
     const KernelBuffer& buffer = flat_.kernel.buffer(tensor);
     Substitution values;
     for (size_t d = 0; d < indices.size(); ++d) values[buffer.dims[d].node().get()] = indices[d];
-    return substitute(buffer.position, values);
+    if (buffer.memory != Memory::image) return {substitute(buffer.position, values)};
+    // Divided first, as the indices are within their dimensions but do not always show it.
+    return {substitute(simplify(buffer.position % buffer.row), values),
+            substitute(simplify(buffer.position / buffer.row), values)};
   }
 
   Expr expand(const Expr& e) const {
     return simplify(rewrite(substitute(e, definitions_), [&](const Expr& node) {
-      if (node->op == Op::load) return with_args(node, {position(node->tensor, node->args)});
+      if (node->op == Op::load) return with_args(node, position(node->tensor, node->args));
       const bool orders = is_comparison(node->op) || node->op == Op::min || node->op == Op::max;
       if (!orders || node->args[0].type() != boolean) return node;
       // Back ends hold booleans as masks, which have no order.
@@ -122,7 +125,7 @@ Block substitute_and_simplify(const Block& body, const Substitution& values) {
 }
 
 FlatKernel prepare_for_emission(const Kernel& kernel) {
-  FlatKernel flat = flatten(kernel);
+  FlatKernel flat = flatten(gather_texels(kernel));
   pipeline_prefetches(flat.kernel);
   flat.kernel.body = tidy(vectorize_loops(flat.kernel.body));
   return flat;

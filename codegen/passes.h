@@ -9,7 +9,8 @@
 namespace weft::ir {
 
 /// A kernel whose body holds only loops, guards, stores and barriers. Each access has one index, its position in
-/// storage. A load or a store of several lanes covers the consecutive positions from that one.
+/// storage; that of an image has two, its position in a row and the row. A load or a store of several lanes covers the
+/// consecutive positions from that one.
 struct FlatKernel {
   Kernel kernel;
   Axis group;  // the launch's two variables
@@ -24,6 +25,9 @@ Kernel apply_intrinsics(Kernel kernel, const Target& target);
 /// Runs the passes below, in order.
 FlatKernel prepare_for_emission(const Kernel& kernel);
 
+/// If the root is an image, collects its channels in registers, and stores them a texel at a time: in a vectorized loop
+/// whose indices are those of the first channel.
+Kernel gather_texels(Kernel kernel);
 /// Substitutes binds and lets away, shares out each spread among the threads, and turns indices into positions.
 FlatKernel flatten(const Kernel& kernel);
 /// Computes each prefetched stage ahead of its loop, into registers, and drops every produce. Needs flat indices.

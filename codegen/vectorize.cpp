@@ -15,11 +15,11 @@ class Vectorizer {
   Block run(const Block& block) {
     Block result;
     for (const Stmt& stmt : block) {
-      if (stmt->kind == StmtKind::store && is_dense(stmt->indices[0])) {
+      if (stmt->kind == StmtKind::store && (is_dense(stmt->indices) || is_texel(stmt->indices))) {
         evaluated_.clear();
         note_evaluated(stmt->value);
         done_.clear();
-        result.push_back(make_store(stmt->buffer, {at(stmt->indices[0], 0)}, widen(vector(stmt->value)), stmt->stage));
+        result.push_back(make_store(stmt->buffer, first_of(stmt->indices), widen(vector(stmt->value)), stmt->stage));
       } else if (stmt->kind == StmtKind::loop || (stmt->kind == StmtKind::guard && !uses(stmt->value, lane_))) {
         result.push_back(with_body(stmt, run(stmt->body)));
       } else if (stmt->kind == StmtKind::guard && is_interval(stmt->value)) {
@@ -50,7 +50,14 @@ class Vectorizer {
     }
     return stride;
   }
-  bool is_dense(const Expr& index) const { return stride_of(index) == 1; }
+  bool is_dense(const std::vector<Expr>& indices) const {
+    return stride_of(indices[0]) == 1 && (indices.size() == 1 || !uses(indices[1], lane_));
+  }
+  static bool is_texel(const std::vector<Expr>& stored_at) { return stored_at.size() == 2; }
+  std::vector<Expr> first_of(std::vector<Expr> indices) const {
+    indices[0] = at(indices[0], 0);
+    return indices;
+  }
 
   // Whether the condition holds for every lane if it holds for the first and the last.
   bool is_interval(const Expr& condition) const {
@@ -113,9 +120,9 @@ class Vectorizer {
   }
 
   Expr vary(const Expr& e) {
-    if (e->op == Op::load && is_dense(e->args[0])) {
+    if (e->op == Op::load && is_dense(e->args)) {
       return finish(
-          {.op = Op::load, .type = e.type(), .lanes = width_, .args = {at(e->args[0], 0)}, .tensor = e->tensor});
+          {.op = Op::load, .type = e.type(), .lanes = width_, .args = first_of(e->args), .tensor = e->tensor});
     }
     if (e->op == Op::load || !e->has_load || needs_scalar_code(e)) return gather(e);
     const bool selects_by_lane = e->op == Op::select && uses(e->args[0], lane_);

@@ -1,5 +1,5 @@
 weft_add_library(schedules
-  bindings.cpp fixes.cpp print.cpp loop_ir.cpp loop_primitives.cpp lower.cpp nests.cpp placement_primitives.cpp reductions.cpp regions.cpp
+  bindings.cpp fixes.cpp images.cpp print.cpp loop_ir.cpp loop_primitives.cpp lower.cpp nests.cpp placement_primitives.cpp reductions.cpp regions.cpp
   intrinsics.cpp
   staging_primitives.cpp state.cpp storage.cpp target.cpp trace.cpp)
 target_link_libraries(weft_schedules PUBLIC weft_dsl PRIVATE nlohmann_json::nlohmann_json)

@@ -20,7 +20,8 @@ struct Fix {
 constexpr size_t max_tries = 32;
 constexpr size_t max_fixes = 3;
 
-constexpr std::array storage_codes{"memory-scope", "device-limit", "bad-cache", "bad-prefetch", "not-proved"};
+constexpr std::array storage_codes{"memory-scope", "device-limit", "bad-cache",
+                                   "bad-prefetch", "not-proved",   "image-access"};
 
 bool compiles(Schedule schedule, const Fix& fix, const Tensor& faulty, const Target& target) {
   try {

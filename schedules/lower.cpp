@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "dsl/error.h"
+#include "schedules/images.h"
 #include "schedules/intrinsics.h"
 #include "schedules/nests.h"
 #include "schedules/storage.h"
@@ -16,7 +17,7 @@ constexpr int64_t max_unrolled_statements = 1 << 15;
 
 void check_root(const ScheduleState& schedule, const StageState& root, const Target& target) {
   const Memory memory = schedule.memory_of(root);
-  if (memory != Memory::global) {
+  if (memory != Memory::global && memory != Memory::image) {
     const std::vector<Tensor> readers = schedule.readers_of(root.tensor);
     fail("memory-scope", root.placed_at,
          fmt::format("stage '{}' is in {} memory, but has a kernel of its own, and '{}' reads it from another",
@@ -160,6 +161,7 @@ Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target)
   check_attached(state, state[root]);
   Kernel kernel = build_nests(state, state[root]);
   add_global_buffers(state, kernel);
+  shape_images(state, kernel, target);
   check_prefetches(state, kernel, kernel.body, false);
   check_code_size(kernel);
   check_intrinsics(kernel);

@@ -169,7 +169,8 @@ Stage Stage::compute_in_place(Location where) {
     const StageState& part = (*state_)[tensor];
     const bool global =
         (part.placement == Placement::root || part.placement == Placement::in_place) && !part.from_constants;
-    if (!global || part.is_output || part.window || !part.layout.empty() || !part.padding.empty()) {
+    if (!global || part.is_output || part.window || !part.layout.empty() || !part.padding.empty() ||
+        part.memory == Memory::image) {
       refuse(stage, "in place", fmt::format("the storage of '{}' is already decided", part.name()), where);
     }
   }
@@ -190,6 +191,11 @@ Stage Stage::store_in(Memory memory, Location where) {
     refuse_memory(fmt::format("it is an output, which the caller reads from global memory after its loops ({}) end",
                               ir::names_of(stage.loop_axes())));
   if (memory == Memory::constant && !stage.from_constants) refuse_memory("it depends on an input or a parameter");
+  if (memory == Memory::image && !is_float(stage.tensor.type()))
+    refuse_memory(fmt::format("an image holds f32 or f16, not {}", to_string(stage.tensor.type())));
+  if (memory == Memory::image && stage.window)
+    refuse_memory(
+        fmt::format("it is written in place in '{}', so choose the memory of that", stage.window->host.name()));
   stage.memory = memory;
   stage.placed_at = where;
   state_->trace.push_back({"store_in", index_, {}, {static_cast<int64_t>(memory)}});

@@ -4,6 +4,7 @@
 
 #include "dsl/simplify.h"
 #include "schedules/bindings.h"
+#include "schedules/images.h"
 
 namespace weft::ir {
 namespace {
@@ -137,7 +138,7 @@ KernelBuffer dense_storage(const Tensor& tensor, Memory memory, const Tensor& st
 
 KernelBuffer stage_storage(const StageState& stage, const Tensor& tile, Memory memory) {
   KernelBuffer buffer = dense_storage(tile, memory, stage.tensor);
-  if (stage.layout.empty() && stage.padding.empty()) return buffer;
+  if (stage.layout.empty() && stage.padding.empty() && memory != Memory::image) return buffer;
   const Extents extents = loop_extents(stage, tile->shape);
   std::unordered_map<const VarNode*, Expr> values;
   for (size_t d = 0; d < stage.axes.size(); ++d) values[stage.axes[d].node().get()] = buffer.dims[d];
@@ -163,6 +164,7 @@ KernelBuffer stage_storage(const StageState& stage, const Tensor& tile, Memory m
   Shape shape;
   gather(layout, indices, shape);
   for (const auto& [axis, elements] : stage.padding) shape[index_of(layout, axis)] += elements;
+  if (memory == Memory::image && !shape.empty()) shape.back() = round_up(shape.back(), texel_channels);
   buffer.position = flat_index(indices, shape);
   buffer.elements = element_count(shape);
   return buffer;
@@ -170,8 +172,8 @@ KernelBuffer stage_storage(const StageState& stage, const Tensor& tile, Memory m
 
 KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor, const Var& pitch) {
   const StageState& stage = schedule[tensor];
-  KernelBuffer buffer =
-      stage_storage(stage, tensor, stage.memory == Memory::constant ? Memory::constant : Memory::global);
+  const bool is_special = stage.memory == Memory::constant || stage.memory == Memory::image;
+  KernelBuffer buffer = stage_storage(stage, tensor, is_special ? *stage.memory : Memory::global);
   buffer.owner = tensor;
   if (stage.window) {
     const KernelBuffer host = global_storage(schedule, stage.window->host);
@@ -183,6 +185,7 @@ KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor,
     buffer.position = simplify(substitute(host.position, within));
     buffer.elements = host.elements;
     buffer.owner = host.owner;
+    buffer.memory = host.memory;
   } else if (pitch) {
     const auto part = [&](size_t begin, size_t end) {
       const std::vector<Axis> dims(buffer.dims.begin() + begin, buffer.dims.begin() + end);

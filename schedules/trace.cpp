@@ -84,7 +84,7 @@ void apply(const ir::Step& step, Schedule& schedule, std::vector<Tensor>& tensor
   } else if (name == "rfactor") {
     tensors.push_back(stage.rfactor(loop(), none));
   } else if (name == "store_in") {
-    stage.store_in(number(0, Memory::private_), none);
+    stage.store_in(number(0, Memory::image), none);
   } else if (name == "cache_read") {
     const Axis at = loop();
     tensors.push_back(stage.cache_read(other(), at, {loops.begin() + 1, loops.end()}, none));

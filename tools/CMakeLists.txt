@@ -1,6 +1,6 @@
 find_library(WEFT_STB_LIBRARY NAMES libstb.a stb REQUIRED)
 
-weft_add_library(tools build.cpp exif.cpp inputs.cpp kernel_check.cpp labels.cpp npy.cpp photo.cpp source.cpp terminal.cpp)
+weft_add_library(tools build.cpp exif.cpp inputs.cpp kernel_check.cpp labels.cpp npy.cpp photo.cpp self_test.cpp source.cpp terminal.cpp)
 target_link_libraries(weft_tools PUBLIC weft_models weft_autoscheduler fmt::fmt
                                  PRIVATE nlohmann_json::nlohmann_json ${WEFT_STB_LIBRARY})
 
@@ -9,7 +9,7 @@ add_executable(weft weft_main.cpp compile_command.cpp html_report.cpp report.cpp
 target_link_libraries(weft PRIVATE weft_tools weft_llvm nlohmann_json::nlohmann_json ZLIB::ZLIB)
 add_executable(autosched autosched_main.cpp tune_command.cpp)
 target_link_libraries(autosched PRIVATE weft_tools)
-add_dependencies(autosched weft-worker)
+add_dependencies(weft weft-worker)
 
 # The main function of a kernel library's SOURCES.
 weft_add_library(generator generator_main.cpp)

@@ -70,7 +70,9 @@ struct BenchFlags {
 };
 int bench_command(const std::string& source, const CommonFlags& common, const BenchFlags& flags);
 int inspect_command(const std::string& source, const CommonFlags& common, const ReportFlags& flags);
-int devices_command(const DeviceAddress& address, bool json);
+int devices_command(const CommonFlags& flags, bool json);
+/// Writes the profile to `path`, or if that is empty to stdout.
+int self_test_command(const CommonFlags& flags, const std::string& path);
 
 struct CompileFlags {
   std::string plan;

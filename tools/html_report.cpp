@@ -92,6 +92,7 @@ std::string summary(const Report& report) {
   fact(scaled_text(report.flops(), "FLOP"), "work");
   fact(scaled_text(report.constant_bytes(), "B"), "constants");
   fact(scaled_text(plan.arena_bytes, "B"), "arena");
+  if (report.image_bytes() > 0) fact(scaled_text(report.image_bytes(), "B"), "images");
   html += "</div><p>";
   for (const auto& input : plan.inputs)
     html += fmt::format("Input {}: {}<br>", escaped(input.name), tensor_text(input));

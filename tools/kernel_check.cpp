@@ -4,6 +4,7 @@
 #include <map>
 
 #include "autoscheduler/check.h"
+#include "autoscheduler/images.h"
 #include "codegen/module.h"
 #include "dsl/evaluate.h"
 #include "tools/terminal.h"
@@ -32,7 +33,7 @@ class Checker {
       const auto found = std::ranges::find(whole_.params(), param.name(), &Param::name);
       inputs.params.push_back(ran_.inputs.params.at(found - whole_.params().begin()));
     }
-    const runtime::Plan plan = compile(Schedule::from_json(task.pipeline, kernel.trace), bench_.target()).state().plan;
+    const runtime::Plan plan = compile(as_launched(kernel, bench_.target()), bench_.target()).state().plan;
     const worker::PlanId id = bench_.load(plan, inputs);
     bench_.client().run(id, patience_seconds);
     Buffer output = bench_.outputs(id, plan).at(0);

@@ -64,6 +64,12 @@ std::uint64_t Report::constant_bytes() const {
   return sum;
 }
 
+std::uint64_t Report::image_bytes() const {
+  std::uint64_t sum = 0;
+  for (const runtime::Image& image : plan.images) sum += image.constant ? 0 : image.bytes();
+  return sum;
+}
+
 double Report::launch_microseconds() const {
   double sum = 0;
   for (const LaunchReport& item : launches) sum += item.microseconds;
@@ -116,8 +122,9 @@ std::string inspection_text(const Report& report) {
   for (const auto& output : plan.outputs) text += fmt::format("output     {}: {}\n", output.name, tensor_text(output));
   text += fmt::format("work       {} in {} of {}\n", scaled_text(report.flops(), "FLOP"),
                       counted(std::ssize(plan.launches), "launch"), counted(std::ssize(plan.kernels), "kernel"));
-  text += fmt::format("memory     {} of constants, {} of arena\n\n", scaled_text(report.constant_bytes(), "B"),
-                      scaled_text(plan.arena_bytes, "B"));
+  text += fmt::format("memory     {} of constants, {} of arena{}\n\n", scaled_text(report.constant_bytes(), "B"),
+                      scaled_text(plan.arena_bytes, "B"),
+                      report.image_bytes() == 0 ? "" : ", " + scaled_text(report.image_bytes(), "B") + " of images");
 
   std::vector<Row> rows{{"#", "kernel", "work", "traffic", "groups", "threads", "local", "schedule"}};
   std::string schedules;
@@ -168,6 +175,7 @@ std::string report_json(const Report& report) {
   json["flops"] = report.flops();
   json["constant_bytes"] = report.constant_bytes();
   json["arena_bytes"] = plan.arena_bytes;
+  json["image_bytes"] = report.image_bytes();
   json["inputs"] = tensors_json(plan.inputs);
   json["outputs"] = tensors_json(plan.outputs);
   json["params"] = Json::array();

@@ -30,6 +30,8 @@ struct Report {
 
   std::uint64_t flops() const;
   std::uint64_t constant_bytes() const;
+  /// Of the images between kernels. Those of weights count as constants.
+  std::uint64_t image_bytes() const;
   double launch_microseconds() const;
   /// The time that this share of the runs took at most.
   double percentile(double share) const;

@@ -1,8 +1,11 @@
 #include <algorithm>
 
+#include "autoscheduler/measure.h"
+#include "codegen/device_target.h"
 #include "codegen/module.h"
 #include "dsl/error.h"
 #include "tools/report.h"
+#include "tools/self_test.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -44,14 +47,37 @@ int inspect_command(const std::string& text, const CommonFlags& common, const Re
   return present(make_report(build, bench), flags, inspection_text);
 }
 
-int devices_command(const DeviceAddress& address, bool json) {
-  const CommonFlags flags{.address = address};
-  const runtime::DeviceInfo chosen = Workbench(flags).device();
-  const bool one_only = !address.is_local() || (json && !address.device.empty());
+int self_test_command(const CommonFlags& flags, const std::string& path) {
+  // In a process of its own even on this machine, as a faulty driver may crash.
+  worker::Client client(autoscheduler::connector_for(flags.address), flags.address.device);
+  const runtime::DeviceInfo device = client.device();
+  const Target target = flags.target.empty() ? ir::target_of(device) : ir::fitted_to(Workbench(flags).target(), device);
+  note(fmt::format("testing target '{}' on {}", target.name, device.name));
+  const SelfTest result = self_test(client, target);
+  bool passed = true;
+  for (const auto& [name, fault] : result.paths) {
+    fmt::print(stderr, "{}\n", printable(fault.empty() ? "ok    " + name : fmt::format("FAIL  {}: {}", name, fault)));
+    passed &= fault.empty();
+  }
+  if (!result.paths[0].fault.empty()) fail("device", {}, "plain kernels fail on this device, so no profile will do");
+  if (path.empty()) {
+    fmt::print("{}\n", result.profile.to_json());
+  } else {
+    write_text(path, result.profile.to_json() + "\n");
+    note(fmt::format("wrote '{}', for --target", path));
+  }
+  return passed ? success : check_failed;
+}
+
+int devices_command(const CommonFlags& flags, bool json) {
+  const DeviceAddress& address = flags.address;
+  Workbench bench(flags);
+  const runtime::DeviceInfo chosen = bench.device();
+  const bool one_only = !address.is_local() || !flags.target.empty() || (json && !address.device.empty());
   std::vector<std::string> profiles;
   std::string text;
   for (const runtime::DeviceInfo& device : one_only ? std::vector{chosen} : runtime::list_devices()) {
-    const Target target = ir::target_of(device);
+    const Target target = flags.target.empty() ? ir::target_of(device) : ir::fitted_to(bench.target(), device);
     profiles.push_back(target.to_json());
     profiles.back().erase(profiles.back().find_last_not_of('\n') + 1);
     const char* kind = device.kind == runtime::DeviceKind::gpu   ? "GPU"

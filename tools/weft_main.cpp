@@ -72,6 +72,8 @@ int main(int argc, char** argv) {
   CLI::App* devices = app.add_subcommand("devices", "List the OpenCL devices");
 
   std::string source;
+  std::string profile;
+  bool tests_itself = false;
   std::vector<std::string> sources;
   CommonFlags common;
   RunFlags run_flags;
@@ -96,6 +98,11 @@ int main(int argc, char** argv) {
     add_common_flags(*command, common);
   }
   devices->add_flag("--json", report_flags.json, "Print profiles that --target loads");
+  auto* self_test = devices->add_flag("--self-test", tests_itself,
+                                      "Check each optional code path, and print a profile without those that fail");
+  devices->add_option("-o", profile, "Write that profile here")->needs(self_test)->type_name("FILE.json");
+  devices->add_option("--target", common.target, "Start from this profile, less what the device lacks")
+      ->type_name("NAME|FILE");
   add_device_flags(*devices, common.address);
 
   add_all_examples(app);
@@ -104,7 +111,8 @@ int main(int argc, char** argv) {
     if (*bench) return bench_command(source, common, bench_flags);
     if (*compile) return compile_command(sources, common, compile_flags);
     if (*inspect) return inspect_command(source, common, report_flags);
-    if (*devices) return devices_command(common.address, report_flags.json);
+    if (tests_itself) return self_test_command(common, profile);
+    if (*devices) return devices_command(common, report_flags.json);
     std::fputs(app.help().c_str(), stderr);
     return bad_input;
   });

@@ -1,8 +1,11 @@
 #include "codegen/opencl/emit.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
+#include "codegen/opencl/halves.h"
+#include "codegen/opencl/images.h"
+#include "codegen/opencl/names.h"
 #include "codegen/opencl/operations.h"
 #include "codegen/opencl/words.h"
 #include "dsl/error.h"
@@ -16,36 +19,6 @@ namespace {
 
 // Local buffers are aligned to this, and so is the widest load that a GPU has.
 constexpr int local_alignment = 16;
-
-// Identifiers that stay close to the user's names, and collide with nothing.
-class Names {
- public:
-  std::string fresh(const std::string& wanted) {
-    std::string base = identifier(wanted);
-    if (is_reserved(base)) base = "t_" + base + (base.ends_with("_t") || base.ends_with("_cast") ? "1" : "");
-    std::string name = base;
-    int& count = counts_[base];
-    while (!taken_.insert(name).second) name = fmt::format("{}_{}", base, ++count + 1);
-    return name;
-  }
-
- private:
-  static bool is_reserved(const std::string& name) {
-    const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
-    const bool may_be_macro = name.size() > 2 && name[0] >= 'A' && name[0] <= 'Z' && (name[1] < 'a' || name[1] > 'z');
-    const auto prefixes = {"weft_", "cl_", "convert_", "as_", "vload", "vstore", "get_", "atomic_", "memory_", "pocl_"};
-    const auto functions = {"barrier", "fmin", "fmax", "fabs", "rint", "isnan"};
-    const auto op = parse_op(name);
-    return is_keyword(stem) || is_keyword(name) || may_be_macro ||
-           (op && (is_math(*op) || *op == Op::select || *op == Op::min || *op == Op::max || *op == Op::abs)) ||
-           std::any_of(prefixes.begin(), prefixes.end(),
-                       [&](const char* prefix) { return name.starts_with(prefix); }) ||
-           std::find(functions.begin(), functions.end(), name) != functions.end();
-  }
-
-  std::set<std::string> taken_;
-  std::map<std::string, int> counts_;
-};
 
 class Emitter {
  public:
@@ -85,6 +58,7 @@ class Emitter {
 
   std::string declare_arguments() {
     std::vector<std::string> parameters;
+    bool reads_images = false;
     const Tensor written = kernel_.buffer(kernel_.root).owner;
     for (const Tensor& owner : kernel_.buffer_arguments()) {
       const std::string name = names_.fresh(owner.name());
@@ -98,9 +72,16 @@ class Emitter {
         line(fmt::format("{0} {1}{2}* const {3} = ({0} {1}{2}*){4};", space_of(memory),
                          owner == written ? "" : "const ", stored_type(buffer.tensor.type()), array.name, name));
       }
+      if (owner.type() == f16) operations_.uses_halves();
+      if (memory == Memory::image) {
+        parameters.push_back(image_parameter(name, owner == written));
+        reads_images |= owner != written;
+        continue;
+      }
       parameters.push_back(fmt::format("{} {}{}* restrict {}", space_of(memory), owner == written ? "" : "const ",
                                        stored_type(owner.type()), name));
     }
+    if (reads_images) line(sampler_declaration);
     for (const Var& scalar : flat_.scalars) {
       const std::string name = enter(scalar);
       parameters.push_back(fmt::format("const {} {}", stored_type(scalar->type == f16 ? f32 : scalar->type), name));
@@ -133,6 +114,7 @@ class Emitter {
       line(fmt::format("__local uint4 {}[{}];", pool, ceil_div(kernel_.local_bytes(), local_alignment)));
     for (const KernelBuffer& buffer : kernel_.buffers) {
       if (buffer.owner.defined() || !widths.contains(buffer.tensor.node())) continue;
+      if (buffer.tensor.type() == f16) operations_.uses_halves();
       Array& array = arrays_[buffer.tensor.node()] = {names_.fresh(buffer.tensor.name()), &buffer};
       if (buffer.memory == Memory::local) {
         line(fmt::format("__local {0}* const {1} = (__local {0}*)({2} + {3});", stored_type(buffer.tensor.type()),
@@ -141,7 +123,8 @@ class Emitter {
       }
       array.lanes = widths.at(buffer.tensor.node());
       const Type type = buffer.tensor.type();
-      line(fmt::format("{} {}[{}];", type == boolean ? stored_type(type, array.lanes) : held_type(type, array.lanes),
+      line(fmt::format("{} {}[{}];",
+                       type == boolean ? stored_type(type, array.lanes) : operations_.held(type, array.lanes),
                        array.name, ceil_div(buffer.elements, array.lanes)));
     }
   }
@@ -208,8 +191,7 @@ class Emitter {
   Code value(const Expr& e) {
     if (e->op == Op::var) {
       const Code name{variables_.at(e->var.get()).name};
-      return e.type() == f16 ? operations_.from_stored(f16, 1, operations_.to_stored(f16, 1, name))
-                             : operations_.from_stored(e.type(), 1, name);
+      return e.type() == f16 ? operations_.round_to_half(1, name) : operations_.from_stored(e.type(), 1, name);
     }
     if (e->op == Op::constant) return operations_.apply(e, {});
     if (!e->has_load && e->lanes == 1 && is_integer(e.type()) &&
@@ -221,7 +203,7 @@ class Emitter {
     const Code code = compute(e);
     if (uses_[e] <= 1 || (!e->has_load && e->depth <= 4)) return code;
     const std::string name = names_.fresh("v");
-    line(fmt::format("const {} {} = {};", held_type(e.type(), e->lanes), name, code.text));
+    line(fmt::format("const {} {} = {};", operations_.held(e.type(), e->lanes), name, code.text));
     return {scopes_.back().values[e] = name};
   }
 
@@ -248,7 +230,7 @@ class Emitter {
       return {fmt::format("{} ? {} : {}", condition.within(4), sides[0].within(4), sides[1].within(3)), 3};
     }
     const std::string name = names_.fresh("v");
-    line(fmt::format("{} {};", held_type(e.type(), e->lanes), name));
+    line(fmt::format("{} {};", operations_.held(e.type(), e->lanes), name));
     for (int side = 0; side < 2; ++side) {
       line(side == 0 ? fmt::format("if ({}) {{", condition.text) : "} else {");
       scopes_.back().text += statements[side];
@@ -313,7 +295,7 @@ class Emitter {
     const Type type = array.buffer->tensor.type();
     const Memory memory = array.buffer->memory;
     if (array.lanes > 1) return Code{fmt::format("{}[{}]", array.name, value(simplify(position / lanes)).text)};
-    if (lanes == 1 && (type != f16 || memory == Memory::private_)) {
+    if (lanes == 1 && (!operations_.is_stored_as_bits(type) || memory == Memory::private_)) {
       const auto [start, offset] = address(array, position);
       return Code{fmt::format("{}[{}]", start, offset.text)};
     }
@@ -321,21 +303,28 @@ class Emitter {
                          (memory != Memory::local || lanes * size_of(type) <= local_alignment);
     if (lanes == 1 || memory == Memory::private_ || !aligned) return std::nullopt;
     // vloadn assumes only the element's alignment, so it becomes n scalar loads.
-    return Code{fmt::format("*({} {}{}*)({})", space_of(memory), writes ? "" : "const ",
-                            stored_type(type == f16 ? u16 : type, lanes), pointer(array, position)),
-                unary_precedence};
+    return Code{
+        fmt::format("*({} {}{}*)({})", space_of(memory), writes ? "" : "const ",
+                    stored_type(operations_.is_stored_as_bits(type) ? u16 : type, lanes), pointer(array, position)),
+        unary_precedence};
   }
 
   static bool holds_registers(const Array& array) {
     return array.buffer->memory == Memory::private_ && array.buffer->tensor.type() != boolean;
   }
-  static std::string suffix(const Array& array, int lanes) {
-    const bool halves = array.buffer->tensor.type() == f16 && !holds_registers(array);
+  std::string suffix(const Array& array, int lanes) const {
+    const bool halves = operations_.is_stored_as_bits(array.buffer->tensor.type()) && !holds_registers(array);
     return (halves ? "_half" : "") + (lanes > 1 ? std::to_string(lanes) : "");
+  }
+
+  Image image(const Array& array) {
+    return {array.name, operations_.held(array.buffer->tensor.type()), operations_,
+            [this](const Expr& index) { return value(index); }};
   }
 
   Code load(const Expr& e) {
     const Array& array = arrays_.at(e->tensor.node());
+    if (array.buffer->memory == Memory::image) return read_image(image(array), e);
     const std::optional<Code> direct = element(array, e->args[0], e->lanes, false);
     const Code code =
         direct ? *direct : Code{fmt::format("vload{}(0, {})", suffix(array, e->lanes), pointer(array, e->args[0]))};
@@ -344,14 +333,16 @@ class Emitter {
   }
 
   // Storing as `type` converts, so a cast to the same end would do it twice.
-  static Expr without_conversion(const Expr& e, Type type) {
+  Expr without_conversion(const Expr& e, Type type) const {
     if (e->op != Op::cast || bits_of(type) >= 32) return e;
     const Type from = e->args[0].type();
-    return (type == f16 ? is_float(from) : is_integer(type) && is_integer(from)) ? e->args[0] : e;
+    return (operations_.is_stored_as_bits(type) ? is_float(from) : is_integer(type) && is_integer(from)) ? e->args[0]
+                                                                                                         : e;
   }
 
   void store(const StmtNode& stmt) {
     const Array& array = arrays_.at(stmt.buffer.node());
+    if (array.buffer->memory == Memory::image) return line(write_image(image(array), stmt.indices, value(stmt.value)));
     const Type type = stmt.buffer.type();
     const int lanes = stmt.value->lanes;
     const std::optional<Code> direct = element(array, stmt.indices[0], lanes, true);
@@ -382,6 +373,7 @@ Source emit(const Kernel& kernel, const std::string& name, const Target& target)
   FlatKernel flat = prepare_for_emission(apply_intrinsics(kernel, target));
   flat.scalars = kernel.scalar_arguments();  // in the order that the plan passes them
   move_words(flat.kernel);
+  if (target.has_extension(half_extension)) flat.kernel.body = narrow_to_halves(flat.kernel.body);
   return Emitter(flat, target).run(name);
 }
 

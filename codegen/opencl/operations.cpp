@@ -112,9 +112,45 @@ std::string held_type(Type type, int lanes) {
   return stored_type(held_as(type), lanes);
 }
 
-Code Operations::apply(const Expr& e, const std::vector<Code>& args) {
+void Operations::uses_halves() {
+  if (!has_halves_) return;
+  extensions_.insert(half_extension);
+  pragmas_.insert(half_extension);
+}
+
+std::string Operations::held(Type type, int lanes) {
+  if (type != f16 || !has_halves_) return held_type(type, lanes);
+  uses_halves();
+  return stored_type(f16, lanes);
+}
+
+Code Operations::in_halves(const Expr& e, const std::vector<Code>& args) {
+  const std::string type = held(f16, e->lanes);
+  switch (e->op) {
+    case Op::constant: return convert(f16, 1, constant(f32, e->value));
+    case Op::broadcast:
+    case Op::lanes: return {call("(" + type + ")", args).text, unary_precedence};
+    case Op::select: return call("select", {args[2], args[1], convert(i16, e->lanes, args[0])});
+    case Op::min:
+    case Op::max:
+    case Op::abs: return call("f" + std::string(name_of(e->op)), args);
+    case Op::mul:
+      // Apart, so that it is rounded and not fused with a sum.
+      return call_helper("weft_mul_" + type, type, fmt::format("{0} a, {0} b", type), "return a * b;", args);
+    case Op::add:
+    case Op::sub:
+    case Op::neg: return infix(e->op, f16, args);
+    default: fail("internal", {}, fmt::format("'{}' was not widened from f16", name_of(e->op)));
+  }
+}
+
+Code Operations::apply(const Expr& e, std::vector<Code> args) {
   const Type type = e.type();
   const int lanes = e->lanes;
+  if (has_halves_ && type == f16 && e->op != Op::cast) return in_halves(e, args);
+  for (size_t i = 0; has_halves_ && i < args.size(); ++i) {
+    if (e->args[i].type() == f16) args[i] = convert(f32, e->args[i]->lanes, args[i]);
+  }
   switch (e->op) {
     case Op::constant: return constant(type, e->value);
     case Op::cast: return cast(e, args[0]);
@@ -163,9 +199,9 @@ Code Operations::cast(const Expr& e, const Code& value) {
   const Type to = e.type();
   const int lanes = e->lanes;
   if (to == boolean) return compare(Op::ne, from, lanes, {value, splat(from, lanes, constant(held_as(from), {}))});
-  if (from == boolean) return convert(held_as(to), lanes, zero_or_one(lanes, value));
-  if (to == f16)
-    return from_stored(f16, lanes, to_stored(f16, lanes, is_float(from) ? value : convert(f32, lanes, value)));
+  const Code number = from == boolean ? zero_or_one(lanes, value) : value;
+  if (to == f16) return round_to_half(lanes, is_float(from) ? value : convert(f32, lanes, number));
+  if (from == boolean) return convert(held_as(to), lanes, number);
   if (is_float(from) && to != f32) {
     // Drivers differ on what a saturating conversion makes of NaN.
     const std::string real = held_type(f32, lanes);
@@ -216,7 +252,7 @@ Code Operations::divide(const Expr& e, const Code& a, const Code& b) {
 
 Code Operations::from_stored(Type type, int lanes, const Code& value) {
   if (type == boolean) return infix(Op::ne, i32, {convert(i32, lanes, value), integer(i32, lanes, 0)});
-  if (type != f16) return is_narrow(type) ? convert(i32, lanes, value) : value;
+  if (!is_stored_as_bits(type)) return is_narrow(type) ? convert(i32, lanes, value) : value;
   return call_helper(with_lanes("weft_from_half", lanes), held_type(f32, lanes), stored_type(u16, lanes) + " bits",
                      fmt::format("const {} copy = bits;\n  return {}(0, (const half*)&copy);",
                                  stored_type(u16, std::max(lanes, 2)), with_lanes("vload_half", lanes)),
@@ -225,13 +261,18 @@ Code Operations::from_stored(Type type, int lanes, const Code& value) {
 
 Code Operations::to_stored(Type type, int lanes, const Code& value) {
   if (type == boolean) return convert(u8, lanes, zero_or_one(lanes, value));
-  if (type != f16) return is_narrow(type) ? convert(type, lanes, value) : value;
+  if (!is_stored_as_bits(type)) return is_narrow(type) ? convert(type, lanes, value) : value;
   // A vector, even for one lane, as only a vector may be accessed as another type.
   return call_helper(
       with_lanes("weft_to_half", lanes), stored_type(u16, lanes), held_type(f32, lanes) + " x",
       fmt::format("{} bits = 0;\n  {}_rte(x, 0, (half*)&bits);\n  return bits{};", stored_type(u16, std::max(lanes, 2)),
                   with_lanes("vstore_half", lanes), lanes == 1 ? ".x" : ""),
       {value});
+}
+
+Code Operations::round_to_half(int lanes, const Code& value) {
+  if (has_halves_) return call("convert_" + held(f16, lanes) + "_rte", {value});
+  return from_stored(f16, lanes, to_stored(f16, lanes, value));
 }
 
 Code Operations::pack(const Expr& e, const Code& value) {

@@ -137,9 +137,10 @@ class Collector {
            fmt::format("stage '{}' {} '{}', {}", access.stage, access.is_store ? "writes" : "reads", access.name(),
                        reason));
     };
-    if (is_root && memory != Memory::global) refuse("which is its kernel's result, but is not in global memory");
+    if (is_root && memory != Memory::global && memory != Memory::image)
+      refuse("which is its kernel's result, but is not in global memory");
     if (is_root && !access.is_store) refuse("which other groups of the same kernel may still be writing");
-    if (!is_root && access.is_store && (memory == Memory::global || memory == Memory::constant)) {
+    if (!is_root && access.is_store && memory != Memory::local && memory != Memory::private_) {
       refuse("which its kernel may only read");
     }
     if (memory == Memory::private_ &&

@@ -88,7 +88,7 @@ void check(const Kernel& kernel, const Meeting& meeting, long operations) {
       fail_unproved(second.where, fmt::format("no two threads race on '{}'", second.name()));
     }
     if (!notes) return;
-    message = first.buffer->memory == Memory::global
+    message = first.buffer->memory != Memory::local
                   ? fmt::format("an element of '{}' is written twice", first.name())
                   : fmt::format("two threads touch one element of '{}' with no barrier between them", first.name());
   }

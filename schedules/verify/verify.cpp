@@ -97,6 +97,7 @@ void verify_definition(const Tensor& stage) {
 void verify(const Kernel& kernel, const Target& target, long proof_operations) {
   check_limits(kernel, target);
   const proof::Accesses program{kernel};
+  proof::check_images(kernel, target);
   for (const KernelBuffer& buffer : kernel.buffers) proof::check_storage(kernel, buffer, proof_operations);
   for (const proof::Access& access : program.accesses) proof::check_bounds(kernel, access, proof_operations);
   proof::check_coverage(program, proof_operations);

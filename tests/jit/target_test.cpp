@@ -21,7 +21,10 @@ runtime::DeviceInfo device_called(const std::string& name, const std::string& ve
           .max_argument_bytes = 1024,
           .max_constant_arguments = 8,
           .local_bytes = 49152,
-          .constant_bytes = 65536};
+          .constant_bytes = 65536,
+          .max_image_width = 32768,
+          .max_image_height = 32768,
+          .rounds_half_to_even = true};
 }
 
 TEST(Target, EveryProfileSurvivesJson) {

@@ -133,6 +133,7 @@ class Scheduler {
     }
     if (!stage->body->has_reduce && random_.percent(70) && only_moves_data(stage) &&
         attempt("compute_in_place", [&] { s_[stage].compute_in_place(); })) {
+      store_in_image(stage, 15);
       return;
     }
     schedule_root(stage);
@@ -155,14 +156,15 @@ class Scheduler {
 
   void schedule_root(const Tensor& stage) {
     if (random_.percent(15)) attempt("compute_root", [&] { s_[stage].compute_root(); });
-    if (is_known_when_compiling(stage) && !is_output(stage)) {
-      if (random_.percent(75)) attempt("store_in(constant)", [&] { s_[stage].store_in(Memory::constant); });
-      return;
-    }
+    if (is_known_when_compiling(stage) && !is_output(stage)) return store_constant(stage);
     if (random_.percent(10)) attempt("store_in(global)", [&] { s_[stage].store_in(Memory::global); });
     if (random_.percent(1)) store_in_kernel(stage, random_.percent(50));
 
     Nest nest{stage};
+    if (store_in_image(stage, 40) && stage.rank() > 0 && random_.percent(95) &&
+        attempt("vectorize", [&] { s_[stage].vectorize(stage.axes().back(), random_.one_of({4, 4, 8, 16})); })) {
+      nest.marked.push_back(s_[stage].loops().back());
+    }
     transform_loops(nest, random_.between(1, 5));
     Tensor partial;
     if (const Loops reduced = s_[stage].reduction_loops(); !reduced.empty() && random_.percent(20)) {
@@ -171,6 +173,16 @@ class Scheduler {
     if (!is_output(stage)) arrange_storage(stage);
     bind(nest);
     finish(nest, partial);
+  }
+
+  bool store_in_image(const Tensor& stage, int percent) {
+    return is_float(stage.type()) && !is_output(stage) && random_.percent(percent) &&
+           attempt("store_in(image)", [&] { s_[stage].store_in(Memory::image); });
+  }
+
+  void store_constant(const Tensor& stage) {
+    if (!store_in_image(stage, 40) && random_.percent(75))
+      attempt("store_in(constant)", [&] { s_[stage].store_in(Memory::constant); });
   }
 
   bool suits_local(const Nest& host, const Axis& at) {
@@ -367,9 +379,7 @@ class Scheduler {
       if (points(loops) > 20000 || !attempt("cache_read(root)", [&] { cached = s_[reader].cache_read(source, loops); }))
         return;
       caches_.push_back(cached);
-      if (!is_known_when_compiling(source)) return schedule_root(cached);
-      if (random_.percent(75)) attempt("store_in(constant)", [&] { s_[cached].store_in(Memory::constant); });
-      return;
+      return is_known_when_compiling(source) ? store_constant(cached) : schedule_root(cached);
     }
     const std::optional<Axis> at = anchor(nest);
     if (!at) return;

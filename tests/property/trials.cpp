@@ -6,6 +6,7 @@
 #include <fstream>
 #include <optional>
 
+#include "codegen/device_target.h"
 #include "dsl/error.h"
 #include "schedules/lower.h"
 #include "tests/property/random_pipeline.h"
@@ -27,20 +28,26 @@ struct Trial {
   void draw_schedule(bool automatic) {
     const int left_alone = automatic ? random.one_of({50, 100}) : 0;
     primitives = schedule_randomly(schedule, random, left_alone);
-    if (!automatic) return;
+    if (!automatic) {
+      // Narrow images have rows that end inside a dimension.
+      target = {.extensions = {"cl_khr_fp16"}, .image_width = random.one_of({6, 4096}), .image_height = 8192};
+      return;
+    }
     target = Target::named(random.one_of({"opencl", "nvidia-h100", "adreno-740", "mali-g610", "mali-t760"}));
     may_be_refused = !primitives.empty();
     autoschedule(schedule, target);
   }
 
   std::string reproducer() const {
+    std::string profile = target.to_json();
+    std::erase_if(profile, [](char c) { return c == ' ' || c == '\n'; });
     return fmt::format(
         "// Seed {}\n#include <weft/compile.h>\n#include \"tests/property/random_pipeline.h\"\n"
         "using namespace weft;\nusing testing::small_integers;\nint main() {{\n{}Schedule s{{pipeline}};\n{{\n{}}}\n"
-        "const auto actual = Jit{{compile(s, Target::named(\"{}\"))}}(inputs, params);\n"
+        "const auto actual = Jit{{compile(s, Target::from_json(R\"({})\"))}}(inputs, params);\n"
         "const auto expected = evaluate(pipeline, inputs, params);\n"
         "for (size_t i = 0; i < actual.size(); ++i) if (relative_error(actual[i], expected[i]) != 0) return 1;\n}}\n",
-        seed, drawn.cpp, schedule.to_cpp(), target.name);
+        seed, drawn.cpp, schedule.to_cpp(), profile);
   }
 
   std::uint64_t seed;
@@ -124,6 +131,10 @@ class Runner {
   bool build(Trial& trial) {
     try {
       trial.draw_schedule(options_.automatic);
+      if (options_.run) {
+        if (!context_) context_ = runtime::Context::create(options_.device);
+        trial.target = ir::fitted_to(trial.target, context_->device());
+      }
       trial.module = compile(trial.schedule, trial.target);
       const Schedule replayed = Schedule::from_json(trial.drawn.pipeline, trial.schedule.to_json());
       if (replayed.to_cpp() == trial.schedule.to_cpp() && to_string(replayed) == to_string(trial.schedule)) return true;
@@ -162,7 +173,6 @@ class Runner {
       for (const Trial& trial : batch) accept(trial);
       return;
     }
-    if (!context_) context_ = runtime::Context::create(options_.device);
     std::vector<Call> calls;
     for (const Trial& trial : batch) calls.push_back({*trial.module, trial.drawn.inputs, trial.drawn.params});
     std::vector<std::vector<Buffer>> results;

@@ -1,0 +1,26 @@
+#pragma once
+
+// Tries each optional code path on a device, against the reference evaluator.
+
+#include <string>
+#include <vector>
+
+#include "weft/target.h"
+#include "worker/client.h"
+
+namespace weft::tools {
+
+struct PathResult {
+  std::string path;   // "buffers", "images", an extension or an intrinsic
+  std::string fault;  // empty if it passed
+};
+
+struct SelfTest {
+  std::vector<PathResult> paths;  // only the first, "buffers", if that fails: nothing runs without it
+  Target profile;                 // with the paths that failed turned off
+};
+
+/// Tests the paths that `target` has. A driver that crashes or hangs takes only the client's worker with it.
+SelfTest self_test(worker::Client& client, const Target& target);
+
+}  // namespace weft::tools
