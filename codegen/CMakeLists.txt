@@ -1,6 +1,6 @@
 weft_add_library(codegen
   arena.cpp compile.cpp device_target.cpp flatten.cpp jit.cpp library_file.cpp prefetch.cpp vectorize.cpp
-  intrinsics.cpp opencl/intrinsics.cpp opencl/words.cpp
   image_pool.cpp texel_stores.cpp opencl/halves.cpp opencl/images.cpp opencl/names.cpp
+  roundings.cpp intrinsics.cpp opencl/intrinsics.cpp opencl/words.cpp
   opencl/emit.cpp opencl/operations.cpp)
 target_link_libraries(weft_codegen PUBLIC weft_schedules weft_runtime PRIVATE nlohmann_json::nlohmann_json)

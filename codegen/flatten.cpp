@@ -127,7 +127,7 @@ Block substitute_and_simplify(const Block& body, const Substitution& values) {
 FlatKernel prepare_for_emission(const Kernel& kernel) {
   FlatKernel flat = flatten(gather_texels(kernel));
   pipeline_prefetches(flat.kernel);
-  flat.kernel.body = tidy(vectorize_loops(flat.kernel.body));
+  flat.kernel.body = drop_idle_roundings(tidy(vectorize_loops(flat.kernel.body)));
   return flat;
 }
 

@@ -34,6 +34,8 @@ FlatKernel flatten(const Kernel& kernel);
 void pipeline_prefetches(Kernel& kernel);
 /// Turns each vectorized loop into whole vectors where it can, and into an unrolled loop where it cannot.
 Block vectorize_loops(const Block& body);
+/// Removes the roundings to f16 that change no result.
+Block drop_idle_roundings(const Block& body);
 
 /// Applies `values`, simplifies, and drops the guards that this decides.
 Block substitute_and_simplify(const Block& body, const Substitution& values);

@@ -275,8 +275,34 @@ Code Operations::round_to_half(int lanes, const Code& value) {
   return from_stored(f16, lanes, to_stored(f16, lanes, value));
 }
 
+// A word at a time, or NVIDIA's compiler narrows the load or the store that the words were meant to keep wide.
 Code Operations::pack(const Expr& e, const Code& value) {
-  return call("as_" + held_type(u32, e->lanes), {to_stored(e->args[0].type(), e->args[0]->lanes, value)});
+  const bool packs = e.type() == u32;
+  const Expr& narrow = packs ? e->args[0] : e;
+  const Type type = narrow.type();
+  if (type == f16 && has_halves_) return call("as_" + held(e.type(), e->lanes), {value});
+  const int words = packs ? e->lanes : e->args[0]->lanes;
+  const int lanes = narrow->lanes / words;
+  const auto one_word = [&](const Code& part) {
+    if (packs) return call("as_uint", {to_stored(type, lanes, part)});
+    if (type == f16) return from_stored(type, lanes, call("as_ushort2", {part}));
+    // Shifts give one instruction for each lane, and a vector of bytes gives up to three.
+    std::vector<Code> fields;
+    for (int lane = 0; lane < lanes; ++lane)
+      fields.push_back({fmt::format("({})(x >> {})", stored_type(type), lane * bits_of(type))});
+    return call_helper("weft_word_to_" + stored_type(type, lanes), held_type(type, lanes), "uint x",
+                       fmt::format("return {};", call("(" + held_type(type, lanes) + ")", fields).text), {part});
+  };
+  if (words == 1) return one_word(value);
+  std::vector<Code> parts;
+  const int width = packs ? lanes : 1;
+  for (int word = 0; word < words; ++word)
+    parts.push_back(one_word({"x.s" + std::string("0123456789abcdef").substr(word * width, width)}));
+  const std::string result = held_type(e.type(), e->lanes);
+  // Named so that they come after the helpers that they call.
+  return call_helper(fmt::format("weft_words_{}_{}", packs ? "of" : "to", stored_type(type, narrow->lanes)), result,
+                     held_type(e->args[0].type(), e->args[0]->lanes) + " x",
+                     fmt::format("return {};", call("(" + result + ")", parts).text), {value});
 }
 
 Code Operations::call_helper(const std::string& name, const std::string& result, const std::string& parameters,

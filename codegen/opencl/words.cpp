@@ -1,5 +1,7 @@
 #include "codegen/opencl/words.h"
 
+#include <algorithm>
+#include <map>
 #include <unordered_set>
 
 #include "dsl/simplify.h"
@@ -43,7 +45,8 @@ class WordMover {
           *operand = words(*operand, operand->type());
         return {make_store(stmt->buffer, stmt->indices, with_args(stmt->value, args), stmt->stage)};
       }
-      if (!stores_words(*stmt)) return {stmt};
+      if (!stores_words(*stmt))
+        return {make_store(stmt->buffer, stmt->indices, loading_words(stmt->value), stmt->stage)};
       const Type type = stmt->buffer.type();
       return {make_store(view(stmt->buffer), {simplify(stmt->indices[0] / per_word(type))}, words(stmt->value, type),
                          stmt->stage)};
@@ -55,26 +58,31 @@ class WordMover {
 
   bool is_word_access(const Tensor& tensor, const Expr& position, int lanes) const {
     const Memory memory = kernel_.buffer(tensor).memory;
+    // Without a barrier between them, a compiler may reorder accesses of different types.
+    if (memory == Memory::local && kernel_.thread_count() == 1) return false;
     return fills_words(tensor.type(), lanes) && Linear::of(position).divisor() % per_word(tensor.type()) == 0 &&
            memory != Memory::image && (memory != Memory::private_ || is_packed(tensor)) && !position->has_load;
   }
 
-  // Whether `e` only chooses among words of `type` that are in memory, or constant.
+  // Whether `e` only chooses among values of `type` that are constant or in memory, and fill words if it is a vector.
   bool is_move(const Expr& e, Type type) const {
+    const auto moves = [&](const Expr& arg) { return is_move(arg, type); };
     switch (e->op) {
-      case Op::load: return e.type() == type && is_word_access(e->tensor, e->args[0], e->lanes);
-      case Op::cast: return type == f16 && is_float(e.type()) && is_move(e->args[0], type);
-      case Op::select: return e->args[0]->lanes == 1 && is_move(e->args[1], type) && is_move(e->args[2], type);
-      case Op::broadcast: return e->args[0]->op == Op::constant && (type != f16 || is_positive_zero(e->args[0]));
+      case Op::constant: return e.type() == type || (type == f16 && equal(make_cast(f32, make_cast(f16, e)), e));
+      case Op::load:
+        if (e.type() != type || e->lanes > 1)
+          return e.type() == type && is_word_access(e->tensor, e->args[0], e->lanes);
+        return kernel_.buffer(e->tensor).memory == Memory::global;
+      case Op::cast: return type == f16 && is_float(e.type()) && moves(e->args[0]);
+      case Op::select: return e->args[0]->lanes == 1 && moves(e->args[1]) && moves(e->args[2]);
+      case Op::broadcast: return e->args[0]->op == Op::constant && moves(e->args[0]);
+      case Op::lanes: return type == f16 && std::all_of(e->args.begin(), e->args.end(), moves);
       default: return false;
     }
   }
 
-  static bool is_positive_zero(const Expr& e) { return equal(e, make_float(e.type(), 0)); }
-
   bool stores_words(const StmtNode& store) const {
-    return is_word_access(store.buffer, store.indices[0], store.value->lanes) &&
-           (is_packed(store.buffer) || is_move(store.value, store.buffer.type()));
+    return is_word_access(store.buffer, store.indices[0], store.value->lanes);
   }
 
   // A private array stays packed if arithmetic never reads it.
@@ -98,39 +106,65 @@ class WordMover {
     for (const Tensor& read : tensors_read(e)) packed_.erase(read.node());
   }
 
+  // `e`, converting what it loads only after any guard, so that no load waits for another.
+  Expr loading_words(const Expr& root) {
+    return replace(root, [&](const Expr& e) {
+      const Type type = e.type() == f32 ? f16 : e.type();
+      if (!e->has_load || e->lanes == 1) return e;
+      if (!fills_words(type, e->lanes) || !is_move(e, type)) return Expr();
+      const Expr unpacked = finish({.op = Op::pack, .type = type, .lanes = e->lanes, .args = {words(e, type)}});
+      return e.type() == type ? unpacked : make_cast(e.type(), unpacked);
+    });
+  }
+
+  // The bits of `e` as a `type`: in words if it is a vector, else in the low bits of one.
   Expr words(const Expr& e, Type type) {
-    if (!is_move(e, type)) return in_words(Op::pack, e, type, {e.type() == type ? e : with_type(e, type)});
+    if (!is_move(e, type))
+      return in_words(Op::pack, e, type, {loading_words(e.type() == type ? e : make_cast(type, e))});
     switch (e->op) {
-      case Op::load: return in_words(Op::load, e, type, {simplify(e->args[0] / per_word(type))}, view(e->tensor));
+      case Op::constant:
+        return make_int(u32, type == f16 ? float_to_half(static_cast<float>(e->value.real))
+                                         : e->value.integer & ((1 << bits_of(type)) - 1));
+      case Op::load:
+        if (e->lanes == 1) return make_cast(u32, make_load(view(e->tensor, u16), e->args));
+        return in_words(Op::load, e, type, {simplify(e->args[0] / per_word(type))}, view(e->tensor));
       case Op::cast: return words(e->args[0], type);
-      case Op::select:
-        return in_words(Op::select, e, type, {e->args[0], words(e->args[1], type), words(e->args[2], type)});
+      case Op::select: return choose(e->args[0], words(e->args[1], type), words(e->args[2], type));
+      case Op::lanes: {
+        std::vector<Expr> pairs;
+        for (size_t i = 0; i < e->args.size(); i += 2)
+          pairs.push_back(words(e->args[i], type) | words(e->args[i + 1], type) << 16);
+        return pairs.size() == 1 ? pairs[0] : in_words(Op::lanes, e, type, pairs);
+      }
       default: {
-        const int64_t mask = (int64_t{1} << bits_of(type)) - 1;
-        const Expr word = make_int(u32, (as_int(e->args[0]).value_or(0) & mask) * (UINT32_MAX / mask));
+        const Expr word = make_int(u32, *as_int(words(e->args[0], type)) * (UINT32_MAX / ((1 << bits_of(type)) - 1)));
         return e->lanes == per_word(type) ? word : in_words(Op::broadcast, e, type, {word});
       }
     }
   }
 
-  static Expr with_type(const Expr& e, Type type) {
-    return finish({.op = Op::cast, .type = type, .lanes = e->lanes, .args = {e}});
+  // Nested guards become one predicate.
+  static Expr choose(const Expr& condition, const Expr& chosen, const Expr& other) {
+    if (chosen->op == Op::select && !chosen->args[0]->has_load && equal(chosen->args[2], other))
+      return make(Op::select, {all_of({condition, chosen->args[0]}), chosen->args[1], other});
+    return make(Op::select, {condition, chosen, other});
   }
 
-  // The same storage, as words.
-  Tensor view(const Tensor& tensor) {
-    Tensor& words = views_[tensor.node()];
-    if (words.defined()) return words;
+  // The same storage, as unsigned integers.
+  Tensor view(const Tensor& tensor, Type type = u32) {
+    Tensor& bits = views_[{tensor.node(), type}];
+    if (bits.defined()) return bits;
     KernelBuffer buffer = kernel_.buffer(tensor);
-    buffer.elements = ceil_div(buffer.elements, per_word(tensor.type()));
-    buffer.tensor = words = make_buffer(tensor.name() + (is_packed(tensor) ? "" : "_words"), u32, {buffer.elements});
+    buffer.elements = ceil_div(buffer.bytes(), static_cast<int64_t>(size_of(type)));
+    const char* suffix = is_packed(tensor) ? "" : type == u32 ? "_words" : "_bits";
+    buffer.tensor = bits = make_buffer(tensor.name() + suffix, type, {buffer.elements});
     kernel_.buffers.push_back(buffer);
-    return words;
+    return bits;
   }
 
   Kernel& kernel_;
   std::unordered_set<const TensorNode*> packed_;
-  std::unordered_map<const TensorNode*, Tensor> views_;
+  std::map<std::pair<const TensorNode*, Type>, Tensor> views_;
 };
 
 }  // namespace

@@ -158,6 +158,9 @@ Tensor requantize(const std::string& name, const Tensor& sums, const Requantizat
     Expr x = sums.at(index);
     if (x.type() == i64) {
       x = ops::rescale_wide(x, mantissa, of_channel(".shift", shifts));
+    } else if (std::ranges::min(right_shifts) > 0 && std::ranges::min(mantissas) >= 0) {
+      // Where negative results are clamped away, it does not matter how they round.
+      x = ops::scale_down(x, mantissa, of_channel(".right_shift", right_shifts), how.min < how.zero_point);
     } else {
       if (std::ranges::max(left_shifts) > 0) x = x << of_channel(".left_shift", left_shifts);
       x = ops::rounding_shift(ops::doubling_high_multiply(x, mantissa), of_channel(".right_shift", right_shifts));

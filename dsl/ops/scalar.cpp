@@ -86,7 +86,15 @@ Expr rounding_shift(const Expr& x, const Expr& count) {
   return (x >> count) + cast(i32, (x & mask) > (mask >> 1) + cast(i32, x < 0));
 }
 
+// Both roundings become one number that is added to the product.
+Expr scale_down(const Expr& x, const Expr& mantissa, const Expr& count, bool rounds_negatives) {
+  Expr halves = (scalar(u32, 1) << cast(u32, count)) + 1;
+  if (rounds_negatives) halves = halves - (cast(u32, x >> 31) & 2);
+  return cast(i32, (cast(i64, x) * cast(i64, mantissa) + cast(i64, halves) * (1 << 30)) >> 32) >> (count - 1);
+}
+
 Expr rescale(const Expr& x, FixedPoint multiplier) {
+  if (multiplier.shift < 0 && multiplier.mantissa >= 0) return scale_down(x, multiplier.mantissa, -multiplier.shift);
   const Expr high = doubling_high_multiply(multiplier.shift > 0 ? x << multiplier.shift : x, multiplier.mantissa);
   return multiplier.shift < 0 ? rounding_shift(high, -multiplier.shift) : high;
 }

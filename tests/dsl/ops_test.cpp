@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "dsl/ops/scalar.h"
 #include "dsl/ops/spec.h"
 #include "dsl/ops/window.h"
 
@@ -172,6 +173,17 @@ TEST(Ops, ElementsMoveAsInNumPy) {
   EXPECT_THAT(elements(pad("p", x, {.before = {0, 1}, .after = {-1, 0}, .value = 9})), ElementsAre(9, 1, 2));
   EXPECT_THAT(elements(concat("c", {column, x, column}, -1)), ElementsAre(10, 1, 2, 10, 20, 3, 4, 20));
   EXPECT_THAT(elements(add("s", x, reshape("row", column, {-1}))), ElementsAre(11, 22, 13, 24));
+}
+
+TEST(Ops, ScaleDownEqualsItsTwoSteps) {
+  const Axis i{"i", 600}, j{"j", 4}, shift{"shift", 31};
+  // Small values, the ends of the range, and the ties of each count.
+  const Expr x = select(i < 200, i - 100, select(i < 400, (i - 300) + INT32_MIN, (i - 500) << shift));
+  const Expr mantissa = select(j == 3, INT32_MAX, (1 << 30) + j * 333333333);
+  const Expr two_steps = ops::rounding_shift(ops::doubling_high_multiply(x, mantissa), shift + 1);
+  const Expr same = ops::scale_down(x, mantissa, shift + 1) == two_steps &&
+                    max(ops::scale_down(x, mantissa, shift + 1, false), 0) == max(two_steps, 0);
+  EXPECT_THAT(elements(compute("same", {i, j, shift}, same)), testing::Each(1));
 }
 
 TEST(Ops, RequantizeRoundsTwice) {

@@ -1,0 +1,64 @@
+// Each inlined f16 stage rounds its result, and most of those roundings change nothing.
+
+#include <algorithm>
+
+#include "codegen/passes.h"
+
+namespace weft::ir {
+namespace {
+
+bool is_rounding(const Expr& e) { return e->op == Op::cast && e.type() == f32 && e->args[0].type() == f16; }
+
+// Whether `e` gives one of its operands, which start at the index that this returns, or its negation.
+std::optional<size_t> first_choice(const Expr& e) {
+  if (e->op == Op::select) return 1;
+  const bool chooses = e->op == Op::min || e->op == Op::max || e->op == Op::neg || e->op == Op::abs ||
+                       e->op == Op::broadcast || e->op == Op::lanes;
+  return chooses ? std::optional<size_t>(0) : std::nullopt;
+}
+
+class Unrounder {
+ public:
+  Expr run(const Expr& root) {
+    return rewrite(root, [&](const Expr& e) {
+      if (e->op == Op::cast && e.type() == f16 && e->args[0].type() == f32) return with_args(e, {unrounded(e->args[0])});
+      const bool is_idle = is_rounding(e) && e->args[0]->op == Op::cast && is_exact(e->args[0]->args[0]);
+      return is_idle ? e->args[0]->args[0] : e;
+    });
+  }
+
+ private:
+  // Whether `e` is an f32 that an f16 can hold.
+  bool is_exact(const Expr& e) {
+    if (e.type() != f32) return false;
+    if (e->op == Op::constant) return equal(make_cast(f32, make_cast(f16, e)), e);
+    const std::optional<size_t> first = first_choice(e);
+    if (!first) return is_rounding(e);
+    if (const auto known = exact_.find(e); known != exact_.end()) return known->second;
+    const auto exact = [&](const Expr& arg) { return is_exact(arg); };
+    return exact_[e] = std::all_of(e->args.begin() + static_cast<int>(*first), e->args.end(), exact);
+  }
+
+  // For a value that is about to be rounded. Rounding keeps order, so it may come after a choice as well as before.
+  Expr unrounded(const Expr& e) {
+    if (is_rounding(e)) return e->args[0]->op == Op::cast && e->args[0]->args[0].type() == f32 ? e->args[0]->args[0] : e;
+    const std::optional<size_t> first = first_choice(e);
+    if (!first) return e;
+    if (const auto known = unrounded_.find(e); known != unrounded_.end()) return known->second;
+    std::vector<Expr> args = e->args;
+    for (size_t i = *first; i < args.size(); ++i) args[i] = unrounded(args[i]);
+    return unrounded_[e] = with_args(e, std::move(args));
+  }
+
+  ExprMap<bool> exact_;
+  ExprMap<Expr> unrounded_;
+};
+
+}  // namespace
+
+Block drop_idle_roundings(const Block& body) {
+  Unrounder unrounder;
+  return rewrite_exprs(body, [&](const Expr& e) { return unrounder.run(e); });
+}
+
+}  // namespace weft::ir
