@@ -21,6 +21,7 @@ constexpr double direct_wait = 0.6;
 constexpr double local_cycles = 0.8;   // for each 128 bytes that a wave reads or writes
 constexpr double global_cycles = 1.0;  // for each row that it touches
 constexpr double traffic_weight = 4;
+constexpr double awkward_instructions = 20;
 
 struct Tiling {
   explicit Tiling(const Config& c)
@@ -219,18 +220,23 @@ class IntrinsicSpace : public Space {
     const bool dense = run >= lanes;
     const bool gathered = !operand.constant && operand.access->op == ir::Op::inlined;
     const double words = lanes * size_ / 4.0;
-    const double read_lines = t.step_bytes / 4.0 / (is_matrix() ? 1 : 2);
+    const double read_lines = is_matrix() ? std::max(t.step_bytes / 4.0, 3.0) : t.step_bytes / 8.0;
     Supply supply{.loads = fetched * operand.loads * (dense ? 1 : lanes)};
     supply.instructions = supply.loads * (gathered ? 7
                                           : dense  ? 1.5
                                                    : 4) +
                           reads * (1 + is_matrix() * t.step_bytes / 8);
+    // Where a tile straddles the runs of the last term, or a thread's place in it moves, each load needs divisions.
+    const int64_t tile_k = t.steps * t.slices * step_terms(t);
+    const bool straddles = last_varying(structure_.reduced).extent() % (staged ? tile_k : step_terms(t)) != 0;
+    if (gathered && k_ > tile_k) supply.instructions += supply.loads * awkward_instructions * straddles;
+    if (staged && !operand.constant && threads % (tile_k / lanes) != 0) supply.registers += fetched;
     if (operand.loads > 1) supply.instructions += fetched * lanes * (operand.operations / 2 + operand.loads);
     const double rows = operand.constant ? words : staged && dense ? std::max(words, 4.0) : team_m_;
     supply.cycles =
         supply.loads * rows * global_cycles + staged * (fetched * words + reads * read_lines) * local_cycles;
-    supply.registers = std::min(reads * t.step_bytes / 4, reads / t.steps * t.step_bytes / 4 * (staged ? 0.7 : 2)) +
-                       (staged ? fetched * (words * std::max<double>(t.prefetch, 0.5) + gathered) : 0);
+    supply.registers += std::min(reads * t.step_bytes / 4, reads / t.steps * t.step_bytes / 4 * (staged ? 0.7 : 2)) +
+                        (staged ? fetched * (words * std::max<double>(t.prefetch, 0.5) + gathered) : 0);
     return supply;
   }
 
