@@ -29,6 +29,13 @@ constexpr double local_memories_per_unit = 4.5;
 constexpr double max_resident_groups = 32;
 constexpr double max_code_size = 6000;
 
+// Not fitted. Where local memory is slow, as on phones, the fastest known kernels use none and run in small groups. A
+// phone's driver also refuses large groups for a kernel that needs more registers than was estimated.
+double caution(const Work& work, const Target& target) {
+  if (target.fast_local_memory) return 1;
+  return (work.local_bytes > 0 ? 1.6 : 1) * std::sqrt(std::max(1.0, work.threads / 128));
+}
+
 // Costs that overlap, but not perfectly.
 double soft_max(std::initializer_list<double> costs) {
   double total = 0;
@@ -78,7 +85,7 @@ std::optional<Estimate> estimate_time(const Work& work, const Target& target, st
       work.registers / std::min<double>(target.registers_per_thread, register_file / padded_threads);
   Estimate estimate{
       (soft_max({issue, loads, cache, memory, latency}) + work.code_size * fetch_cycles + exposed_share * waiting) *
-      (1 + spill_stall * std::max(0.0, pressure - spill_onset))};
+      (1 + spill_stall * std::max(0.0, pressure - spill_onset)) * caution(work, target)};
 
   estimate.features.reserve(24 + max_details);
   for (const double feature : {estimate.cycles,

@@ -31,6 +31,7 @@ std::optional<Target> built_in_profile(const runtime::DeviceInfo& device) {
                                    {"-nvidia-h200-", "nvidia-h100"},
                                    {"-adreno-tm-740-", "adreno-740"},
                                    {"-mali-g610-", "mali-g610"},
+                                   {"-mali-lodx-", "mali-g610"},  // its name in early drivers
                                    {"-mali-t760-", "mali-t760"}}) {
     if (words.find(sign) != std::string::npos) return Target::named(name);
   }

@@ -58,6 +58,9 @@ TEST(Target, ADeviceMapsToItsBuiltInProfileWithinItsOwnLimits) {
   EXPECT_EQ(ir::target_of(device_called("QUALCOMM Adreno(TM)", "OpenCL 3.0 Adreno(TM) 730")).name,
             "device-adreno-tm-730");
 
+  EXPECT_TRUE(ir::target_of(device_called("QUALCOMM Adreno(TM) 750")).fast_images);
+  EXPECT_EQ(ir::target_of(device_called("Mali-G52 r1p0")).launches_per_flush, 24);
+
   runtime::DeviceInfo adreno = device_called("QUALCOMM Adreno(TM)", "OpenCL 3.0 Adreno(TM) 740");
   adreno.max_threads = 512;
   const Target target = ir::target_of(adreno);

@@ -54,7 +54,22 @@ TEST(Profiles, KernelsAreValidInEachOnesVersionOfOpenClC) {
       {"quantized", {bytes}, {conv2d_nhwc("sums", bytes, constant("w", Buffer::random(i8, {3, 3, 16, 16})))}});
 }
 
-TEST(Profiles, SoAreThoseOfEveryModel) {
+TEST(Profiles, DefaultSchedulesOfLargeLayersUseSmallGroupsAndNoLocalMemory) {
+  const Tensor in = placeholder("in", f32, {1, 56, 56, 64});
+  const Tensor wide = conv2d_nhwc("wide", in, constant("w", Buffer::random(f32, {3, 3, 64, 16})));
+  const Pipeline layers("layers", {in}, {conv2d_nhwc("out", wide, constant("v", Buffer::random(f32, {1, 1, 16, 64})))});
+  for (const char* name : {"adreno-740", "mali-g610", "mali-t760"}) {
+    Schedule s(layers);
+    autoschedule(s, Target::named(name));
+    const Module module = compile(s, Target::named(name));
+    for (const runtime::Kernel& kernel : module.state().plan.kernels) {
+      EXPECT_EQ(kernel.local_bytes, 0) << name;
+      EXPECT_LE(kernel.threads, 128) << name;
+    }
+  }
+}
+
+TEST(Profiles, EveryModelCompilesToValidKernelsForEach) {
   if (std::getenv("WEFT_SLOW_TESTS") == nullptr) GTEST_SKIP() << "takes minutes; set WEFT_SLOW_TESTS=1";
   std::vector<std::string> sources{"zoo:mobilenet_v1", "zoo:mobilenet_v2", "zoo:resnet18", "zoo:squeezenet1_1",
                                    "zoo:unet"};
@@ -120,7 +135,10 @@ TEST(Replay, FollowsTheArgumentsAndNeedsTheProfilesLeave) {
       EXPECT_THAT(output, ElementsAre(100 * (1 + run / 4), run * (1 + run / 4)));
     }
     EXPECT_EQ(recordings, target.extensions.empty() ? 0 : 2);
+    // Some drivers cannot queue a command buffer while it is still running.
+    for (int run = 0; run < 50; ++run) executable.launch_all();
   }
+  context->finish();
 }
 
 /// A worker whose kernels store nothing in images.
@@ -133,7 +151,8 @@ class BrokenImages : public worker::Carrier {
     auto load = reader.read<worker::LoadRequest>();
     runtime::Plan plan = runtime::parse_plan(load.plan);
     for (runtime::Kernel& kernel : plan.kernels) {
-      if (const auto at = kernel.source.find("write_image"); at != std::string::npos) kernel.source.insert(at, "if (0) ");
+      if (const auto at = kernel.source.find("write_image"); at != std::string::npos)
+        kernel.source.insert(at, "if (0) ");
     }
     load.plan = serialize_plan(plan);
     return real_->exchange(worker::make_message(worker::Command::load, blobs, load), timeout_seconds);

@@ -91,6 +91,15 @@ class Running : public ::testing::Test {
   Number gain = 2.0;
 };
 
+TEST_F(Running, FlushesAsOftenAsThePlanAsks) {
+  Plan batched = sample_plan();
+  batched.launches.resize(7, batched.launches[1]);
+  batched.launches_per_flush = 3;
+  const long flushes = shim().flushes;
+  load_and_run(batched);
+  EXPECT_EQ(shim().flushes - flushes, 3) << "after the third launch, the sixth and the last";
+}
+
 TEST_F(Running, OnHostMemoryWithChangingScalars) {
   for (const double value : {2.0, 2.0, 0.0, 10.0}) {
     gain = value;

@@ -219,7 +219,10 @@ cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem from, cl_mem to, size_
   return FORWARD(clEnqueueCopyBuffer, queue, from, to, from_offset, to_offset, size, count, after, event);
 }
 
-cl_int clFlush(cl_command_queue queue) { return FORWARD(clFlush, queue); }
+cl_int clFlush(cl_command_queue queue) {
+  ++shim().flushes;
+  return FORWARD(clFlush, queue);
+}
 
 cl_int clFinish(cl_command_queue queue) {
   ++shim().waits;

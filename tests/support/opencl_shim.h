@@ -15,6 +15,7 @@ struct Shim {
   std::atomic<long> binary_programs{0};
   std::atomic<long> arguments_set{0};
   std::atomic<long> launches{0};
+  std::atomic<long> flushes{0};
   std::atomic<long> waits{0};  // clFinish, and blocking reads and writes
 
   // How it departs from the real driver. Set these while no other thread is calling.
