@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Weft VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "A tensor compiler for OpenCL")
 
 option(WEFT_RUNTIME_ONLY "Build only the runtime and weft-worker" ${CMAKE_CROSSCOMPILING})
-option(WEFT_WITH_LLVM "Build host stubs, which need LLVM" ON)
+option(WEFT_WITH_LLVM "Build host stubs and CPU kernels, which need LLVM" ON)
 option(WEFT_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 

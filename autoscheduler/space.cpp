@@ -6,6 +6,7 @@
 
 #include "autoscheduler/cost.h"
 #include "autoscheduler/images.h"
+#include "autoscheduler/cpu_spaces.h"
 #include "autoscheduler/structure.h"
 #include "dsl/error.h"
 
@@ -90,8 +91,18 @@ bool is_usable(const Space& space) {
   return !configs.empty();
 }
 
+std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, Structure structure) {
+  if (!task.row_totals.empty()) return make_cpu_row_space(task, target, std::move(structure));
+  if (structure.contraction) {
+    std::unique_ptr<Space> space = make_cpu_contraction_space(target, structure);
+    if (is_usable(*space)) return space;
+  }
+  return make_cpu_direct_space(task, target, std::move(structure));
+}
+
 std::unique_ptr<Space> space_by_structure(const Task& task, const Target& target) {
   Structure structure(task);
+  if (target.is_cpu()) return make_cpu_space(task, target, std::move(structure));
   if (!task.row_totals.empty()) return make_row_space(task, target, std::move(structure));
   if (structure.contraction) {
     for (const auto make : {make_intrinsic_space, make_contraction_space}) {

@@ -210,6 +210,10 @@ void bind_outer_loops(Schedule& schedule, const Tensor& tensor, const Target& ta
     if ((hosts = hosts_a_stage(loop.axis))) break;
   }
   Stage handle = schedule[tensor];
+  if (target.is_cpu()) {
+    handle.parallel(outer);
+    return;
+  }
   if (outer.empty() || hosts || shares_memory || stage.has_root_cache) {
     handle.bind_groups(outer);
     return;

@@ -17,6 +17,7 @@
 #include "autoscheduler/search.h"
 #include "codegen/module.h"
 #include "dsl/error.h"
+#include "runtime/host_cpu.h"
 
 namespace weft {
 namespace autoscheduler {
@@ -59,6 +60,15 @@ struct Candidate {
 
 /// A profile that names a device stands for it: times from another would pass for its own.
 void require_matching_device(const Target& target, const runtime::DeviceInfo& device) {
+  if (target.is_cpu()) {
+    for (const std::string& set : target.extensions) {
+      if (device.has_extension(set)) continue;
+      fail(
+          "wrong-device", {},
+          fmt::format("cannot tune for target '{}' on the device '{}', which lacks {}", target.name, device.name, set));
+    }
+    return;
+  }
   if (target.name == Target{}.name || target.name == ir::target_of(device).name) return;
   try {
     Target::named(target.name);
@@ -143,7 +153,11 @@ class Tuner {
   }
 
   void run_trials() {
-    Measurer measurer(bench_, worker::Client(toolchain_.connect, options_.address.device));
+    const DeviceAddress& address = options_.address;
+    worker::Client client(toolchain_.connect,
+                          target_.is_cpu() ? std::string(runtime::host_cpu_selector) : address.device);
+    client.set_threads(address.threads);
+    Measurer measurer(bench_, std::move(client));
     Kernel* kernel = nullptr;
     for (int attempts = 1; connect(measurer, attempts); attempts = restart_attempts) {
       kernel = take_kernel(kernel);
@@ -371,9 +385,10 @@ class Tuner {
 TuneReport tune_with(const std::vector<Schedule>& schedules, const Target& target, const TuneOptions& options,
                      const Toolchain& toolchain) {
   if (options.records.empty()) fail("bad-option", {}, "tuning needs a file for its records");
-  if (!(options.seconds >= 0) || options.trials < 0 || options.jobs < 0 || !(options.timeout_seconds > 0)) {
+  if (!(options.seconds >= 0) || options.trials < 0 || options.jobs < 0 || options.address.threads < 0 ||
+      !(options.timeout_seconds > 0)) {
     fail("bad-option", {},
-         "the time, trials and jobs of a search must not be negative, and its timeout must be positive");
+         "the time, trials, jobs and threads of a search must not be negative, and its timeout must be positive");
   }
   // A GPU has memory for only so many contexts. Two remote workers hide the time that compiling takes here.
   const int cores = std::clamp<int>(std::thread::hardware_concurrency(), 1, 16);

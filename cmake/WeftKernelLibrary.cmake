@@ -1,12 +1,13 @@
 # weft_add_kernel_library(NAME
 #   [SOURCES file...]          C++ that defines weft_define_library (weft/library.h); it runs on the build machine
 #   [MODELS [name=]file...]    .tflite, .onnx or .weft files, or zoo:NAME
-#   [TARGET name|file.json]    the device's profile; the default, opencl, runs anywhere
+#   [TARGET name|file.json...] profiles, of which a machine takes the first that it supports; the default is opencl
 #   [SCHEDULES file.jsonl]     tuning records, which need not exist yet; by default NAME.jsonl in the build folder
 #   [OPTIONS flag...]          for both weft compile and autosched, such as --precision f16 or --output TENSOR
 #   [TUNE_OPTIONS flag...])    for autosched alone, such as --time 5m or --remote COMMAND
 #
-# Defines the library NAME, with the header NAME.h, and the target NAME_tune, which adds to the records.
+# Defines the library NAME, with the header NAME.h, and the target NAME_tune, which adds to the records of the
+# first TARGET. Of several, each also has its own, such as NAME_tune_mali_g610.
 include_guard(GLOBAL)
 cmake_policy(VERSION 3.25)
 
@@ -84,7 +85,7 @@ function(_weft_export_pipelines json)
   endif()
 
   # The options that shape a model are spent here.
-  set(command ${program} ${json} ${models} --target ${arg_TARGET})
+  set(command ${program} ${json} ${models} --target ${target_list})
   set(other_options)
   while(NOT "${arg_OPTIONS}" STREQUAL "")
     list(POP_FRONT arg_OPTIONS option)
@@ -105,8 +106,24 @@ function(_weft_export_pipelines json)
   add_custom_target(${name}_pipelines DEPENDS ${json})
 endfunction()
 
+# Adds the build target `tuner`, which tunes the models for one of the library's targets. Reads its caller's variables.
+function(_weft_add_tuning tuner word)
+  set(commands)
+  foreach(source IN LISTS models)
+    list(APPEND commands COMMAND ${autosched} ${source} -o ${arg_SCHEDULES} --target ${word} ${arg_OPTIONS}
+                                 ${arg_TUNE_OPTIONS})
+  endforeach()
+  add_custom_target(${tuner} ${commands} COMMENT "Tuning ${name} into ${arg_SCHEDULES}" USES_TERMINAL VERBATIM)
+  if(targets)
+    add_dependencies(${tuner} ${targets})
+  endif()
+  if(TARGET weft-worker AND NOT host_prefix)
+    add_dependencies(${tuner} weft-worker)
+  endif()
+endfunction()
+
 function(weft_add_kernel_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "TARGET;SCHEDULES" "SOURCES;MODELS;OPTIONS;TUNE_OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "SCHEDULES" "TARGET;SOURCES;MODELS;OPTIONS;TUNE_OPTIONS")
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "weft_add_kernel_library(${name}) does not understand: ${arg_UNPARSED_ARGUMENTS}")
   elseif(NOT arg_SOURCES AND NOT arg_MODELS)
@@ -129,10 +146,16 @@ function(weft_add_kernel_library name)
   set(profile "")
   if(NOT arg_TARGET)
     set(arg_TARGET opencl)
-  elseif(arg_TARGET MATCHES "\\.json$")
-    cmake_path(ABSOLUTE_PATH arg_TARGET NORMALIZE)
-    set(profile ${arg_TARGET})
   endif()
+  set(target_words)
+  foreach(word IN LISTS arg_TARGET)
+    if(word MATCHES "\\.json$")
+      cmake_path(ABSOLUTE_PATH word NORMALIZE)
+      list(APPEND profile ${word})
+    endif()
+    list(APPEND target_words ${word})
+  endforeach()
+  list(JOIN target_words , target_list)
 
   # Each as [name=]source. A plan is past tuning, and no definition can change it.
   set(models)
@@ -181,7 +204,7 @@ function(weft_add_kernel_library name)
   set(archive ${folder}/library/lib${name}.a)
   set(outputs ${archive} ${folder}/library/${name}.h)
   set(command ${weft} compile ${models} ${plans} --library ${folder}/library --name ${name} --host ${triple}
-              --target ${arg_TARGET} ${records_flag} ${arg_OPTIONS})
+              --target ${target_list} ${records_flag} ${arg_OPTIONS})
   _weft_add_step(compile "Compiling the kernel library ${name}" "${outputs}" "${command}"
                  ${weft} ${files} ${model_files} ${records})
   add_custom_target(${name}_compile ALL DEPENDS ${outputs})
@@ -191,19 +214,17 @@ function(weft_add_kernel_library name)
                                            INTERFACE_LINK_LIBRARIES Weft::runtime)
   add_dependencies(${name} ${name}_compile)
 
-  set(tuning)
-  list(FILTER sources EXCLUDE REGEX "\\.weft$") # already compiled
-  list(TRANSFORM models REPLACE "^[A-Za-z0-9_]+=" "")
-  foreach(source IN LISTS models)
-    list(APPEND tuning COMMAND ${autosched} ${source} -o ${arg_SCHEDULES} --target ${arg_TARGET} ${arg_OPTIONS}
-                               ${arg_TUNE_OPTIONS})
-  endforeach()
-  add_custom_target(${name}_tune ${tuning} COMMENT "Tuning ${name} into ${arg_SCHEDULES}" USES_TERMINAL VERBATIM)
   if(targets)
     add_dependencies(${name}_compile ${targets})
-    add_dependencies(${name}_tune ${targets})
   endif()
-  if(TARGET weft-worker AND NOT host_prefix)
-    add_dependencies(${name}_tune weft-worker)
+
+  list(TRANSFORM models REPLACE "^[A-Za-z0-9_]+=" "")
+  list(GET target_words 0 first)
+  _weft_add_tuning(${name}_tune ${first})
+  if(NOT target_list STREQUAL first)
+    foreach(given word IN ZIP_LISTS arg_TARGET target_words)
+      string(MAKE_C_IDENTIFIER ${given} suffix)
+      _weft_add_tuning(${name}_tune_${suffix} ${word})
+    endforeach()
   endif()
 endfunction()

@@ -1,17 +1,21 @@
 // From a schedule to a plan.
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
-#include <unordered_set>
+#include <future>
 
 #include "codegen/arena.h"
 #include "codegen/image_pool.h"
+#include "codegen/llvm/cpu_kernel.h"
 #include "codegen/module.h"
 #include "codegen/opencl/emit.h"
 #include "dsl/error.h"
 #include "dsl/evaluate.h"
 #include "dsl/print.h"
 #include "runtime/error.h"
+#include "runtime/host_cpu.h"
+#include "schedules/cpu_target.h"
 #include "schedules/fixes.h"
 #include "schedules/images.h"
 #include "schedules/lower.h"
@@ -61,6 +65,28 @@ uint64_t useful_operations(const ScheduleState& schedule, const Tensor& root) {
     operations += operation_count(stage->body) * static_cast<double>(element_count(stage->shape));
   }
   return static_cast<uint64_t>(std::min(operations, 0x1p63));
+}
+
+/// On every core, as LLVM takes longer than all the rest of compiling.
+void add_machine_code(runtime::Plan& plan, const std::vector<Kernel>& kernels, const Target& target) {
+  std::vector<codegen::CpuKernel> compiled(kernels.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < kernels.size(); i = next++)
+      compiled[i] = codegen::compile_for_cpu(kernels[i], plan.kernels[i].name, target);
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<size_t>(kernels.size(), runtime::host_cpu().compute_units))
+    helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  plan.requirements = {.extensions = target.extensions, .architecture = VectorUnit(target).architecture};
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    plan.kernels[i].entry = runtime::append_code(plan.code, compiled[i].code) + compiled[i].entry;
+    plan.kernels[i].local_bytes = compiled[i].scratch_bytes;
+    plan.kernels[i].source = std::move(compiled[i].source);
+  }
 }
 
 class PlanBuilder {
@@ -119,6 +145,7 @@ class PlanBuilder {
         if (argument.kind == Argument::Kind::image) argument.index = image_slots_[argument.index].shared;
       }
     }
+    if (target_.is_cpu()) add_machine_code(plan_, cpu_kernels_, target_);
     return std::move(plan_);
   }
 
@@ -128,6 +155,11 @@ class PlanBuilder {
     if (!fresh) return entry->second;
     verify(kernel, target_);
     const std::string name = fmt::format("k{}_{}", entry->second, identifier(kernel.root.name()));
+    if (target_.is_cpu()) {
+      cpu_kernels_.push_back(kernel);
+      plan_.kernels.push_back({.name = name, .groups = static_cast<uint64_t>(kernel.group_count())});
+      return entry->second;
+    }
     opencl::Source source = opencl::emit(kernel, name, target_);
     for (const std::string& extension : source.extensions) {
       if (place_in(plan_.requirements.extensions, extension) < 0) plan_.requirements.extensions.push_back(extension);
@@ -187,6 +219,7 @@ class PlanBuilder {
   std::unordered_map<const TensorNode*, uint32_t> numbers_;
   std::vector<ArenaSlot> slots_;
   std::vector<ImageSlot> image_slots_;
+  std::vector<Kernel> cpu_kernels_;  // beside the plan's, until `finish` compiles them
 };
 
 }  // namespace

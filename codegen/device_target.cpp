@@ -3,40 +3,16 @@
 #include "codegen/device_target.h"
 
 #include <algorithm>
-#include <cctype>
 #include <climits>
 
 #include "codegen/module.h"
+#include "runtime/host_cpu.h"
+#include "runtime/profile_name.h"
+#include "schedules/cpu_target.h"
+#include "schedules/profiles.h"
 
 namespace weft::ir {
 namespace {
-
-/// "NVIDIA H100 80GB" gives "nvidia-h100-80gb".
-std::string slug(const std::string& text) {
-  std::string words;
-  for (const unsigned char c : text) {
-    if (std::isalnum(c)) {
-      words += static_cast<char>(std::tolower(c));
-    } else if (!words.empty() && words.back() != '-') {
-      words += '-';
-    }
-  }
-  if (words.ends_with('-')) words.pop_back();
-  return words;
-}
-
-std::optional<Target> built_in_profile(const runtime::DeviceInfo& device) {
-  const std::string words = "-" + slug(device.name + " " + device.version) + "-";
-  for (const auto& [sign, name] : {std::pair{"-nvidia-h100-", "nvidia-h100"},
-                                   {"-nvidia-h200-", "nvidia-h100"},
-                                   {"-adreno-tm-740-", "adreno-740"},
-                                   {"-mali-g610-", "mali-g610"},
-                                   {"-mali-lodx-", "mali-g610"},  // its name in early drivers
-                                   {"-mali-t760-", "mali-t760"}}) {
-    if (words.find(sign) != std::string::npos) return Target::named(name);
-  }
-  return std::nullopt;
-}
 
 bool can_use(const runtime::DeviceInfo& device, const std::string& extension) {
   if (extension == "cl_khr_command_buffer") return device.can_replay;
@@ -46,7 +22,7 @@ bool can_use(const runtime::DeviceInfo& device, const std::string& extension) {
 
 /// A phone that has no built-in profile is ranked as the nearest one that does.
 void guess_from_kin(Target& target, const runtime::DeviceInfo& device) {
-  const std::string words = "-" + slug(device.name + " " + device.version);
+  const std::string words = runtime::words_of(device);
   for (const auto& [sign, name] :
        {std::pair{"-adreno-", "adreno-740"}, {"-mali-t", "mali-t760"}, {"-mali-", "mali-g610"}}) {
     if (words.find(sign) == std::string::npos) continue;
@@ -64,11 +40,7 @@ void guess_from_kin(Target& target, const runtime::DeviceInfo& device) {
 /// The device's limits, with guesses for the figures that OpenCL does not report.
 Target reported_profile(const runtime::DeviceInfo& device) {
   Target target;
-  target.name = "device-" + slug(device.name);
-  // An Adreno has its model in its version, and one name for all.
-  if (const size_t model = device.version.find("Adreno"); model != std::string::npos) {
-    target.name = "device-" + slug(device.version.substr(model));
-  }
+  target.name = runtime::profile_name(device);
   target.opencl_version = device.opencl_c_version >= 120 ? 120 : 110;
   if (device.opencl_version >= 300 && device.has_extension("cl_khr_integer_dot_product")) target.opencl_version = 300;
   target.extensions = {"cl_khr_fp16", "cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8",
@@ -99,6 +71,7 @@ Target reported_profile(const runtime::DeviceInfo& device) {
 }  // namespace
 
 Target fitted_to(Target target, const runtime::DeviceInfo& device) {
+  if (target.is_cpu()) return target;
   const Target reported = reported_profile(device);
   target.opencl_version =
       std::min<int>(target.opencl_version, device.opencl_version >= 300 ? 300 : reported.opencl_version);
@@ -115,8 +88,14 @@ Target fitted_to(Target target, const runtime::DeviceInfo& device) {
 }
 
 Target target_of(const runtime::DeviceInfo& device) {
+  if (is_host_cpu(device)) return best_cpu_target(device.extensions);
+  const Target reported = reported_profile(device);
   // Where a driver offers less than the built-in profile says, the driver is right.
-  return fitted_to(built_in_profile(device).value_or(reported_profile(device)), device);
+  return fitted_to(runtime::is_built_in_profile(reported.name) ? built_in_target(reported.name) : reported, device);
 }
 
 }  // namespace weft::ir
+
+weft::Target weft::Target::named(std::string_view name) {
+  return name == runtime::host_cpu_selector ? ir::target_of(runtime::host_cpu()) : ir::built_in_target(name);
+}

@@ -9,6 +9,7 @@
 #include "dsl/ir.h"
 #include "runtime/argument_checks.h"
 #include "runtime/executable.h"
+#include "runtime/host_cpu.h"
 #include "runtime/timing.h"
 
 namespace weft {
@@ -26,8 +27,9 @@ auto with_weft_errors(const Body& body) {
 /// One for each device, kept until the process ends: making a context takes seconds on some drivers.
 std::shared_ptr<runtime::Context> shared_context(std::string_view selector) {
   static std::mutex mutex;
-  static std::map<uint32_t, std::shared_ptr<runtime::Context>> contexts;
-  const uint32_t index = runtime::select_device(selector).index;
+  static std::map<int64_t, std::shared_ptr<runtime::Context>> contexts;
+  const runtime::DeviceInfo device = runtime::select_device(selector);
+  const int64_t index = is_host_cpu(device) ? -1 : int64_t{device.index};
   const std::lock_guard lock(mutex);
   std::shared_ptr<runtime::Context>& context = contexts[index];
   if (!context) context = runtime::Context::create(selector);
@@ -129,7 +131,8 @@ Target Target::of_device(std::string_view device) {
   return with_weft_errors([&] { return ir::target_of(runtime::select_device(device)); });
 }
 
-Jit::Jit(const Module& module, std::string_view device) : state_(std::make_shared<ir::JitState>(device)) {
+Jit::Jit(const Module& module, std::string_view device)
+    : state_(std::make_shared<ir::JitState>(module.state().plan.is_for_cpu() ? runtime::host_cpu_selector : device)) {
   with_weft_errors([&] { state_->load(module); });
 }
 

@@ -20,6 +20,7 @@ std::string library_to_json(const std::vector<LibraryEntry>& entries) {
   for (size_t i = 0; i < entries.size(); ++i) {
     json& stored = file["pipelines"][i];
     if (entries[i].schedule) stored["schedule"] = json::parse(entries[i].schedule->to_json());
+    if (!entries[i].target.empty()) stored["target"] = entries[i].target;
     if (!entries[i].quantization.empty()) stored["quantization"] = entries[i].quantization;
   }
   return file.dump(-1, ' ', false, json::error_handler_t::replace);
@@ -36,8 +37,10 @@ std::vector<LibraryEntry> library_from_json(std::string_view text) {
     if (stored.contains("schedule")) entry.schedule = Schedule::from_json(pipeline, stored["schedule"].dump());
     try {
       entry.quantization = stored.value("quantization", Quantizations{});
+      entry.target = stored.value("target", "");
     } catch (const json::exception& error) {
-      fail("bad-file", {}, fmt::format("cannot read the quantization of '{}': {}", pipeline.name(), error.what()));
+      fail("bad-file", {},
+           fmt::format("cannot read the quantization or the target of '{}': {}", pipeline.name(), error.what()));
     }
   }
   return entries;

@@ -19,6 +19,7 @@ struct LibraryEntry {
   Pipeline pipeline;
   std::optional<Schedule> schedule;  // the user's own: to be compiled as it is, and not tuned
   Quantizations quantization;
+  std::string target;  // the word of --target that it was defined for; empty if it serves all of the library's
 };
 
 std::string library_to_json(const std::vector<LibraryEntry>& entries);

@@ -7,6 +7,7 @@
 
 #include "runtime/archive.h"
 #include "runtime/argument_checks.h"
+#include "runtime/bundle.h"
 #include "runtime/executable.h"
 #include "runtime/opencl.h"
 #include "weft/runtime.h"
@@ -30,8 +31,7 @@ weft_parameter describe(const TensorInfo& tensor) {
 }  // namespace
 
 struct weft_model {
-  weft_model(std::shared_ptr<Context> context, Plan whole_plan)
-      : executable(std::move(context), std::move(whole_plan)) {
+  explicit weft_model(Executable loaded) : executable(std::move(loaded)) {
     const Plan& plan = executable.plan();
     for (const TensorInfo& input : plan.inputs) inputs.push_back(describe(input));
     for (const TensorInfo& output : plan.outputs) outputs.push_back(describe(output));
@@ -59,8 +59,9 @@ namespace {
 
 /// The model behind a host stub. Threads take turns at it.
 struct StubModel {
-  // The header holds the plan's checksum. An address would not do, as libraries come and go.
+  // The header holds the plans' checksum. An address alone would not do, as libraries come and go.
   std::byte header[Format::header_bytes];
+  const void* code;
   std::mutex mutex;
   std::unique_ptr<weft_model> model;
   std::vector<DLTensor> tensors;
@@ -151,24 +152,27 @@ const weft_parameter* element(const std::vector<weft_parameter>& parameters, siz
   return index < parameters.size() ? &parameters[index] : nullptr;
 }
 
-StubModel& find_stub(weft_context& context, std::span<const std::byte> plan) {
+StubModel& find_stub(weft_context& context, std::span<const std::byte> plan, const void* code) {
   if (plan.size() < Format::header_bytes) throw Error(WEFT_INVALID_PLAN, "this is not a Weft plan");
   const std::lock_guard lock(context.mutex);
   for (StubModel& stub : context.stubs) {
-    if (std::memcmp(stub.header, plan.data(), sizeof stub.header) == 0) return stub;
+    if (std::memcmp(stub.header, plan.data(), sizeof stub.header) == 0 && stub.code == code) return stub;
   }
   StubModel& stub = context.stubs.emplace_back();
   std::memcpy(stub.header, plan.data(), sizeof stub.header);
+  stub.code = code;
   return stub;
 }
 
 /// Loads the stub's model if need be, and gives it to `use` for as long as that runs.
 template <class Use>
-weft_status with_stub(weft_context* context, const void* plan, size_t size, const Use& use) {
+weft_status with_stub(weft_context* context, const void* plans, size_t size, const void* code, const Use& use) {
   return guarded([&] {
-    StubModel& stub = find_stub(*non_null(context, "context"), plan_bytes(plan, size));
+    StubModel& stub = find_stub(*non_null(context, "context"), plan_bytes(plans, size), code);
     const std::lock_guard lock(stub.mutex);
-    if (!stub.model) stub.model = std::make_unique<weft_model>(context->context, parse_plan(plan_bytes(plan, size)));
+    if (!stub.model) {
+ stub.model = std::make_unique<weft_model>(load_bundle(context->context, plan_bytes(plans, size), static_cast<const std::byte*>(code)));
+}
     stub.tensors.resize(stub.model->inputs.size() + stub.model->outputs.size());
     use(*stub.model, std::span(stub.tensors));
   });
@@ -179,7 +183,7 @@ weft_status with_stub(weft_context* context, const void* plan, size_t size, cons
 const char* weft_last_error() { return last_error().message; }
 
 weft_status weft_context_create(const char* device, weft_context** context) {
-  return create(context, "context", [&] { return new weft_context{Context::create(device ? device : "")}; });
+  return create(context, "context", [&] { return new weft_context{Context::create_or_fall_back(device ? device : "")}; });
 }
 
 weft_status weft_context_adopt(cl_command_queue queue, weft_context** context) {
@@ -190,6 +194,10 @@ void weft_context_destroy(weft_context* context) { delete context; }
 
 weft_status weft_context_set_cache_dir(weft_context* context, const char* dir) {
   return guarded([&] { non_null(context, "context")->context->set_cache_dir(dir ? dir : ""); });
+}
+
+weft_status weft_context_set_threads(weft_context* context, uint32_t threads) {
+  return guarded([&] { non_null(context, "context")->context->set_threads(threads); });
 }
 
 weft_status weft_context_set_log(weft_context* context, weft_log_callback callback, void* user) {
@@ -205,11 +213,11 @@ const char* weft_context_device_name(const weft_context* context) {
 }
 
 cl_context weft_context_cl_context(const weft_context* context) {
-  return context ? context->context->driver().context.get() : nullptr;
+  return context && context->context->has_opencl() ? context->context->driver().context.get() : nullptr;
 }
 
 cl_command_queue weft_context_cl_queue(const weft_context* context) {
-  return context ? context->context->driver().queue.get() : nullptr;
+  return context && context->context->has_opencl() ? context->context->driver().queue.get() : nullptr;
 }
 
 weft_status weft_context_finish(weft_context* context) {
@@ -218,13 +226,13 @@ weft_status weft_context_finish(weft_context* context) {
 
 weft_status weft_model_load_file(weft_context* context, const char* path, weft_model** model) {
   return create(model, "model", [&] {
-    return new weft_model(non_null(context, "context")->context, read_plan(non_null(path, "path")));
+    return new weft_model({non_null(context, "context")->context, read_plan(non_null(path, "path"))});
   });
 }
 
 weft_status weft_model_load_memory(weft_context* context, const void* plan, size_t size, weft_model** model) {
   return create(model, "model", [&] {
-    return new weft_model(non_null(context, "context")->context, parse_plan(plan_bytes(plan, size)));
+    return new weft_model({non_null(context, "context")->context, parse_plan(plan_bytes(plan, size))});
   });
 }
 
@@ -254,13 +262,20 @@ weft_status weft_model_enqueue(weft_model* model, const weft_arguments* argument
   return call(model, arguments, &Executable::enqueue);
 }
 
-weft_status weft_stub_load(weft_context* context, const void* plan, size_t size) {
-  return with_stub(context, plan, size, [](weft_model&, std::span<DLTensor>) {});
+weft_status weft_stub_load(weft_context* context, const void* plans, size_t size, const void* code) {
+  return with_stub(context, plans, size, code, [](weft_model&, std::span<DLTensor>) {});
 }
 
-weft_status weft_stub_call(weft_context* context, const void* plan, size_t size, const DLTensor* const* tensors,
+const char* weft_stub_target(weft_context* context, const void* plans, size_t size, const void* code) {
+  const char* target = nullptr;
+  with_stub(context, plans, size, code,
+            [&](weft_model& model, std::span<DLTensor>) { target = model.executable.plan().target.c_str(); });
+  return target;
+}
+
+weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code, const DLTensor* const* tensors,
                            const weft_scalar* scalars) {
-  return with_stub(context, plan, size, [&](weft_model& model, std::span<DLTensor> copies) {
+  return with_stub(context, plans, size, code, [&](weft_model& model, std::span<DLTensor> copies) {
     const Plan& loaded = model.executable.plan();
     const size_t inputs = loaded.inputs.size();
     bool on_host = false;

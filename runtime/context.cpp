@@ -1,12 +1,17 @@
 #include "runtime/context.h"
 
+#include <charconv>
 #include <cstdlib>
 
 #include "runtime/error.h"
+#include "runtime/host_cpu.h"
 #include "runtime/opencl.h"
+#include "runtime/thread_pool.h"
 
 namespace weft::runtime {
 namespace {
+
+constexpr uint32_t max_threads = 1024;
 
 std::string default_cache_dir() {
   if (const char* dir = std::getenv("WEFT_CACHE_DIR")) return dir;
@@ -24,6 +29,7 @@ Context::~Context() = default;
 
 std::shared_ptr<Context> Context::create(std::string_view selector) {
   DeviceInfo info = select_device(selector);
+  if (is_host_cpu(info)) return std::shared_ptr<Context>(new Context(nullptr, std::move(info)));
   const OpenCl& cl = opencl();
   auto driver = std::make_unique<Driver>();
   driver->device = device_ids(cl).at(info.index);
@@ -36,6 +42,17 @@ std::shared_ptr<Context> Context::create(std::string_view selector) {
   driver->queue.reset(cl.clCreateCommandQueue(driver->context.get(), driver->device, 0, &status));
   check(status, "clCreateCommandQueue", info.name);
   return std::shared_ptr<Context>(new Context(std::move(driver), std::move(info)));
+}
+
+std::shared_ptr<Context> Context::create_or_fall_back(std::string_view selector) {
+  try {
+    return create(selector);
+  } catch (const Error& error) {
+    if (error.status() != WEFT_NO_DEVICE || !effective_selector(selector).empty()) throw;
+    std::shared_ptr<Context> context = create(host_cpu_selector);
+    context->why_no_device_ = error.what();
+    return context;
+  }
 }
 
 std::shared_ptr<Context> Context::adopt(cl_command_queue queue) {
@@ -54,7 +71,42 @@ std::shared_ptr<Context> Context::adopt(cl_command_queue queue) {
   return std::shared_ptr<Context>(new Context(std::move(driver), std::move(info)));
 }
 
-void Context::finish() const { check(opencl().clFinish(driver_->queue.get()), "clFinish"); }
+void Context::finish() const {
+  if (driver_) check(opencl().clFinish(driver_->queue.get()), "clFinish");
+}
+
+void Context::require_opencl(const std::string& user) const {
+  if (driver_) return;
+  if (!why_no_device_.empty()) throw Error(WEFT_NO_DEVICE, why_no_device_);
+  throw Error(WEFT_UNSUPPORTED_DEVICE, user + ", which needs an OpenCL device, but the device 'cpu' was chosen");
+}
+
+void Context::set_threads(uint32_t threads) {
+  if (threads > max_threads) {
+    throw Error(WEFT_INVALID_ARGUMENT, "there may be at most " + std::to_string(max_threads) + " threads, not " +
+                                           std::to_string(threads));
+  }
+  threads_ = threads;
+}
+
+uint32_t Context::threads() const {
+  if (threads_ > 0) return threads_;
+  const char* const variable = std::getenv("WEFT_THREADS");
+  const std::string_view text = variable ? variable : "";
+  if (text.empty()) return host_cpu().compute_units;
+  uint32_t count = 0;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, count).ptr == end && count > 0 && count <= max_threads) return count;
+  throw Error(WEFT_INVALID_ARGUMENT, "WEFT_THREADS must be a number from 1 to " + std::to_string(max_threads) +
+                                         ", not '" + std::string(text) + "'");
+}
+
+std::shared_ptr<ThreadPool> Context::thread_pool() {
+  const uint32_t size = threads();
+  const std::lock_guard lock(pool_mutex_);
+  if (!pool_ || pool_->size() != size) pool_ = std::make_shared<ThreadPool>(size);
+  return pool_;
+}
 
 void Context::log(weft_log_level level, const std::string& message) const {
   if (log_) log_(level, message);

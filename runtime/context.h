@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -11,13 +12,17 @@
 namespace weft::runtime {
 
 struct Driver;
+class ThreadPool;
 using Log = std::function<void(weft_log_level, const std::string&)>;
 
-/// An OpenCL context with one in-order queue. Threads may share it, once the setters have been called.
+/// An OpenCL context with one in-order queue, unless its device is the host's CPU, and the threads that run plans for
+/// CPUs. Threads may share it, once the setters have been called.
 class Context {
  public:
   /// On the device that select_device(selector) gives. This takes seconds on some drivers, so share the result.
   static std::shared_ptr<Context> create(std::string_view selector = {});
+  /// The same, but on the host's CPU if no device was asked for and OpenCL has none.
+  static std::shared_ptr<Context> create_or_fall_back(std::string_view selector);
   /// On the caller's in-order queue, and so on its context and device. The queue is retained.
   static std::shared_ptr<Context> adopt(_cl_command_queue* queue);
 
@@ -36,6 +41,15 @@ class Context {
   void set_log(Log log) { log_ = std::move(log); }
   void log(weft_log_level level, const std::string& message) const;
 
+  /// For the CPU plans that are loaded from now on. 0, as at first, means WEFT_THREADS, else one for each core.
+  void set_threads(uint32_t threads);
+  uint32_t threads() const;
+  /// Started on first use.
+  std::shared_ptr<ThreadPool> thread_pool();
+
+  bool has_opencl() const { return driver_ != nullptr; }
+  /// Throws if the context has no OpenCL device. `user` says what needs one.
+  void require_opencl(const std::string& user) const;
   /// The OpenCL objects, for the rest of the runtime (runtime/opencl.h).
   const Driver& driver() const { return *driver_; }
 
@@ -46,6 +60,10 @@ class Context {
   DeviceInfo device_;
   std::string cache_dir_;
   Log log_;
+  std::string why_no_device_;  // if it fell back
+  uint32_t threads_ = 0;
+  std::mutex pool_mutex_;
+  std::shared_ptr<ThreadPool> pool_;
 };
 
 }  // namespace weft::runtime

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "runtime/error.h"
+#include "runtime/host_cpu.h"
 #include "runtime/opencl.h"
 #include "runtime/replay.h"
 
@@ -124,9 +125,14 @@ std::vector<DeviceInfo> list_devices() {
   return devices;
 }
 
-DeviceInfo select_device(std::string_view selector) {
+std::string effective_selector(std::string_view selector) {
   const char* const from_environment = selector.empty() ? std::getenv("WEFT_DEVICE") : nullptr;
-  const std::string wanted(from_environment ? from_environment : selector);
+  return std::string(from_environment ? from_environment : selector);
+}
+
+DeviceInfo select_device(std::string_view selector) {
+  const std::string wanted = effective_selector(selector);
+  if (wanted == host_cpu_selector) return host_cpu();
   const std::vector<DeviceInfo> devices = list_devices();
   const DeviceInfo* best = nullptr;
   for (const DeviceInfo& device : devices) {
@@ -135,7 +141,7 @@ DeviceInfo select_device(std::string_view selector) {
   }
   if (best) return *best;
   std::string message =
-      "no device matches '" + wanted + (from_environment ? "' (from WEFT_DEVICE)" : "'") + ". There are:";
+      "no device matches '" + wanted + (selector.empty() ? "' (from WEFT_DEVICE)" : "'") + ". There are:";
   for (const DeviceInfo& device : devices) {
     message += "\n  " + std::to_string(device.index) + ": " + device.name + " (" + device.platform + ")";
   }

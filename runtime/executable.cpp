@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/argument_checks.h"
+#include "runtime/cpu_executable.h"
 #include "runtime/images.h"
 #include "runtime/opencl.h"
 #include "runtime/program.h"
@@ -342,17 +343,24 @@ struct Executable::State {
   }
 };
 
-Executable::Executable(std::shared_ptr<Context> context, Plan plan, const LoadOptions& options)
-    : state_(std::make_unique<State>(std::move(context), std::move(plan), options)) {}
+Executable::Executable(std::shared_ptr<Context> context, Plan plan, const LoadOptions& options) {
+  if (plan.is_for_cpu()) {
+    cpu_ = std::make_unique<CpuExecutable>(std::move(context), std::move(plan), options);
+  } else {
+    context->require_opencl("'" + plan.name + "' was compiled for target '" + plan.target + "'");
+    state_ = std::make_unique<State>(std::move(context), std::move(plan), options);
+  }
+}
 Executable::Executable(Executable&&) noexcept = default;
 Executable& Executable::operator=(Executable&&) noexcept = default;
 Executable::~Executable() = default;
 
-const Plan& Executable::plan() const { return state_->plan; }
-const Context& Executable::context() const { return *state_->context; }
+const Plan& Executable::plan() const { return cpu_ ? cpu_->plan() : state_->plan; }
+const Context& Executable::context() const { return cpu_ ? cpu_->context() : *state_->context; }
 
 void Executable::run(const Arguments& arguments) {
   enqueue(arguments);
+  if (cpu_) return;
   const cl_int status = state_->cl.clFinish(state_->queue);
   if (status != CL_SUCCESS) throw_driver_error(status, "clFinish", "'" + plan().name + "'");
 }
@@ -362,15 +370,16 @@ void Executable::enqueue(const Arguments& arguments) {
     bind(arguments);
     launch_all();
     fetch_outputs();
-    check(state_->cl.clFlush(state_->queue), "clFlush");
+    if (state_) check(state_->cl.clFlush(state_->queue), "clFlush");
   } catch (const Error& error) {
     // After a failure the caller may free its memory, so no copy may be left in the queue.
-    if (error.is_device_failure()) state_->cl.clFinish(state_->queue);
+    if (state_ && error.is_device_failure()) state_->cl.clFinish(state_->queue);
     throw;
   }
 }
 
 void Executable::bind(const Arguments& arguments) {
+  if (cpu_) return cpu_->bind(arguments);
   State& state = *state_;
   state.is_bound = false;
   state.check_arguments(arguments);
@@ -386,6 +395,7 @@ void Executable::bind(const Arguments& arguments) {
 }
 
 void Executable::launch_all() {
+  if (cpu_) return cpu_->launch_all();
   State& state = *state_;
   state.require_bound();
   if (state.try_replay()) return;
@@ -397,26 +407,26 @@ void Executable::launch_all() {
 }
 
 void Executable::fetch_outputs() {
+  if (cpu_) return cpu_->fetch_outputs();
   state_->require_bound();
   for (const TensorSlot& output : state_->outputs()) state_->copy_out(output);
 }
 
 void Executable::launch(size_t index, cl_command_queue queue, cl_event* event) {
+  if (cpu_) return cpu_->launch(index);
   state_->require_bound();
   state_->launch(index, queue, event);
 }
 
 void Executable::poison() {
-  // All ones is a NaN in both float types. As an integer it is -1 or a saturated byte, which are too often right.
-  constexpr std::byte nan{0xff};
-  constexpr std::byte odd{0xa5};
+  if (cpu_) return cpu_->poison();
   state_->require_bound();
-  state_->fill(state_->arena.get(), plan().arena_bytes, nan);
+  state_->fill(state_->arena.get(), plan().arena_bytes, poison_for_floats);
   for (size_t i = 0; i < plan().images.size(); ++i) {
     if (!plan().images[i].constant) poison_image(state_->driver, plan().images[i], state_->images[i].get());
   }
   for (const TensorSlot& output : state_->outputs()) {
-    state_->fill(output.buffer(), output.layout.bytes, output.port.info.type.code == kDLFloat ? nan : odd);
+    state_->fill(output.buffer(), output.layout.bytes, poison_for(output.port.info.type));
   }
   state_->context->finish();
 }

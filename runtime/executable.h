@@ -15,7 +15,15 @@ namespace weft::runtime {
 
 struct LoadOptions {
   bool use_cache = true;  // false for tuning candidates, which would only fill it
+  const std::byte* linked_code = nullptr;  // a CPU plan's code, where it is part of the program and not of the plan
 };
+
+/// Bytes for memory that a kernel has yet to write. All ones is a NaN in both float types. As an integer it is -1 or a
+/// saturated byte, which are too often right.
+inline constexpr std::byte poison_for_floats{0xff};
+constexpr std::byte poison_for(DLDataType type) { return type.code == kDLFloat ? poison_for_floats : std::byte{0xa5}; }
+
+class CpuExecutable;
 
 /// The arguments of a run, each list in the plan's order. A tensor is in host memory (kDLCPU, see host_tensor) or in a
 /// cl_mem of the same context (kDLOpenCL).
@@ -52,14 +60,16 @@ class Executable {
   /// Queues the copies to the outputs that were bound.
   void fetch_outputs();
 
-  /// Queues one launch on a queue of the same context. `event`, if not null, receives the launch's event.
+  /// Queues one launch on a queue of the same context. `event`, if not null, receives the launch's event. A CPU
+  /// plan takes neither, and runs the launch at once.
   void launch(size_t index, _cl_command_queue* queue, _cl_event** event);
   /// Fills the arena and the bound outputs' device memory with NaNs or an odd pattern, and waits.
   void poison();
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::unique_ptr<State> state_;  // for an OpenCL plan
+  std::unique_ptr<CpuExecutable> cpu_;  // or else
 };
 
 }  // namespace weft::runtime

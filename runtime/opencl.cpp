@@ -84,7 +84,8 @@ OpenCl load_opencl() {
   throw Error(WEFT_NO_DEVICE,
               "no OpenCL device was found. Tried:" + tried +
                   "\nInstall your GPU's OpenCL driver, or one for the CPU: apt install ocl-icd-libopencl1 "
-                  "pocl-opencl-icd\nOn Android 12 and later, the manifest needs <uses-native-library "
+                  "pocl-opencl-icd\nCode that is compiled for the target 'cpu' needs no driver.\nOn Android 12 and "
+                  "later, the manifest needs <uses-native-library "
                   "android:name=\"libOpenCL.so\" android:required=\"false\"/>");
 }
 

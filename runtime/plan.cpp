@@ -4,13 +4,14 @@
 #include <limits>
 
 #include "runtime/archive.h"
+#include "runtime/cpu_abi.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 
 namespace weft::runtime {
 
 void fields(auto& archive, DLDataType& type) { archive(type.code, type.bits, type.lanes); }
-void fields(auto& archive, Requirements& needs) { archive(needs.opencl_c_version, needs.extensions); }
+void fields(auto& archive, Requirements& needs) { archive(needs.opencl_c_version, needs.extensions, needs.architecture); }
 void fields(auto& archive, Pitch& pitch) { archive(pitch.axis, pitch.max); }
 void fields(auto& archive, Quantization& quantization) { archive(quantization.scale, quantization.zero_point); }
 void fields(auto& archive, TensorInfo& tensor) {
@@ -18,7 +19,7 @@ void fields(auto& archive, TensorInfo& tensor) {
 }
 void fields(auto& archive, ScalarInfo& scalar) { archive(scalar.name, scalar.type, scalar.min, scalar.max); }
 void fields(auto& archive, Kernel& kernel) {
-  archive(kernel.name, kernel.source, kernel.groups, kernel.threads, kernel.local_bytes);
+  archive(kernel.name, kernel.source, kernel.groups, kernel.threads, kernel.local_bytes, kernel.entry);
 }
 void fields(auto& archive, Image& image) { archive(image.width, image.height, image.channel_bits, image.constant); }
 void fields(auto& archive, Argument& argument) {
@@ -29,7 +30,7 @@ void fields(auto& archive, Launch& launch) {
 }
 void fields(auto& archive, Plan& plan) {
   archive(plan.name, plan.target, plan.requirements, plan.inputs, plan.outputs, plan.scalars, plan.arena_bytes,
-          plan.kernels, plan.launches, plan.images, plan.may_replay, plan.launches_per_flush, plan.constants);
+          plan.kernels, plan.launches, plan.images, plan.may_replay, plan.launches_per_flush, plan.code, plan.constants);
 }
 
 namespace {
@@ -100,7 +101,7 @@ void validate(const Plan& plan) {
   }
   for (const Blob& constant : plan.constants) require(constant != nullptr, "pipeline", plan.name, "lacks a constant");
   for (const Image& image : plan.images) {
-    require(is_valid(image, plan), "pipeline", plan.name, "has an impossible image");
+    require(is_valid(image, plan) && !plan.is_for_cpu(), "pipeline", plan.name, "has an impossible image");
   }
   for (const Kernel& kernel : plan.kernels) {
     require(kernel.threads > 0 && kernel.groups > 0 &&
@@ -118,7 +119,11 @@ void validate(const Plan& plan) {
 Bytes serialize_plan(const Plan& plan) {
   validate(plan);
   Writer writer = Format::begin();
-  writer(plan);
+  Plan stored = plan;
+  if (plan.is_for_cpu()) {
+    for (Kernel& kernel : stored.kernels) kernel.source.clear();
+  }
+  writer(stored);
   return plan_format.seal(std::move(writer));
 }
 
@@ -138,6 +143,13 @@ Plan read_plan(const std::string& path) {
 }
 
 void write_plan(const Plan& plan, const std::string& path) { replace_file(path, serialize_plan(plan)); }
+
+uint64_t append_code(Bytes& code, const Bytes& more) {
+  const uint64_t start = cpu_aligned(code.size());
+  code.resize(start);
+  code.insert(code.end(), more.begin(), more.end());
+  return start;
+}
 
 std::string type_name(DLDataType type) {
   const std::string size = std::to_string(type.bits) + (type.lanes == 1 ? "" : "x" + std::to_string(type.lanes));

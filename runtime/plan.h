@@ -27,7 +27,8 @@ inline constexpr DLDataType bool_type{6, 8, 1};
 /// A device that lacks any of these refuses the plan when it is loaded.
 struct Requirements {
   uint32_t opencl_c_version = 110;  // 120 for OpenCL C 1.2
-  std::vector<std::string> extensions;
+  std::vector<std::string> extensions;  // of OpenCL, or a CPU's instruction sets
+  std::string architecture;             // "x86_64" or "aarch64"; empty for OpenCL
 };
 
 /// Padded rows. The stride of `axis`, in elements, is read from the DLTensor at each run: at least the dense stride and
@@ -63,12 +64,14 @@ struct ScalarInfo {
   Number max;  // inclusive
 };
 
+/// On a CPU, `source` is LLVM IR for people to read, and is not stored.
 struct Kernel {
   std::string name;    // of the __kernel function; unique in the plan
   std::string source;  // builds alone, and also when joined with the plan's other sources in any order
   uint64_t groups = 1;
   uint32_t threads = 1;  // in each group
-  uint32_t local_bytes = 0;
+  uint32_t local_bytes = 0;  // on a CPU, the scratch memory of one thread
+  uint64_t entry = 0;        // on a CPU, where its function starts in the plan's code
 };
 
 /// A 2-D image of four floats to a texel. It holds weights, or else tensors whose lifetimes are disjoint.
@@ -120,6 +123,9 @@ struct Plan {
   std::vector<Image> images;
   bool may_replay = false;          // from a command buffer, where the driver has a version that we know
   uint32_t launches_per_flush = 0;  // 0 flushes only at the end
+  Bytes code;                       // for a CPU: the kernels' functions, as runtime/cpu_abi.h describes them
+
+  bool is_for_cpu() const { return !requirements.architecture.empty(); }
 };
 
 /// Throws Error (WEFT_INVALID_PLAN) if an index, slice, type or shape in the plan makes no sense.
@@ -133,6 +139,9 @@ Plan parse_plan(std::span<const std::byte> data);
 Plan read_plan(const std::string& path);
 /// Replaces the file in one step, so that a failure leaves the old one whole.
 void write_plan(const Plan& plan, const std::string& path);
+
+/// Adds machine code to `code`, suitably aligned, and returns where it starts.
+uint64_t append_code(Bytes& code, const Bytes& more);
 
 /// "float32", "uint8", "bool".
 std::string type_name(DLDataType type);

@@ -123,6 +123,22 @@ __kernel void weft_spin(__global uint* sink, uint count) {
   std::lock_guard<std::mutex> lock_;
 };
 
+/// A CPU runs a launch at once, so the host's clock serves.
+double time_on_cpu(Executable& executable, size_t index, const LaunchTiming& options) {
+  const auto time = [&](uint32_t repeats) {
+    const auto start = Clock::now();
+    for (uint32_t i = 0; i < repeats; ++i) executable.launch(index, nullptr, nullptr);
+    return std::max(us_since(start), 0.001) / repeats;
+  };
+  const double rough = time(1);
+  const uint32_t count = std::max(options.samples, 1U);
+  const auto repeats = static_cast<uint32_t>(std::min<double>(options.budget_us / rough / count, options.repeats));
+  // Whatever else the machine does can only add to a time.
+  double least = rough;
+  for (uint32_t i = 0; i < count && options.budget_us > 0; ++i) least = std::min(least, time(std::max(repeats, 1U)));
+  return least;
+}
+
 }  // namespace
 
 std::vector<double> time_runs(Executable& executable, const RunTiming& options) {
@@ -142,9 +158,10 @@ std::vector<double> time_runs(Executable& executable, const RunTiming& options) 
 std::vector<double> time_launches(Executable& executable, const LaunchTiming& options) {
   run_once(executable);
   std::vector<double> times(executable.plan().launches.size());
-  LaunchTimer timer(executable);
+  std::optional<LaunchTimer> timer;
+  if (!executable.plan().is_for_cpu()) timer.emplace(executable);
   // In order, so that each launch reads what it would in a plain run.
-  for (size_t i = 0; i < times.size(); ++i) times[i] = timer.time(i, options);
+  for (size_t i = 0; i < times.size(); ++i) times[i] = timer ? timer->time(i, options) : time_on_cpu(executable, i, options);
   // A launch that updates the arena in place has now done so many times.
   if (times.size() > 1) run_once(executable);
   return times;

@@ -4,3 +4,4 @@ weft_add_library(schedules
   staging_primitives.cpp state.cpp storage.cpp target.cpp trace.cpp)
 target_link_libraries(weft_schedules PUBLIC weft_dsl PRIVATE nlohmann_json::nlohmann_json)
 include(verify/sources.cmake)
+target_sources(weft_schedules PRIVATE cpu_target.cpp)

@@ -89,8 +89,15 @@ void check_binding(const StageState& stage, const std::vector<Axis>& loops, bool
        {"each point of the two loops needs a place of its own: list both in one bind_groups or bind_threads"});
 }
 
+void require_gpu_stage(const StageState& stage, const Location& where) {
+  if (!stage.groups.parallel) return;
+  fail("binding-conflict", where,
+       fmt::format("stage '{}' is parallel, which is for a CPU, so it cannot also be bound for a GPU", stage.name()));
+}
+
 void bind_list(StageState& stage, const std::vector<Axis>& loops, bool to_groups, const Location& where) {
   ir::Binding& binding = to_groups ? stage.groups : stage.threads;
+  require_gpu_stage(stage, where);
   check_binding(stage, loops, to_groups, where);
   if (loops.empty()) {
     binding.made = true;
@@ -206,6 +213,25 @@ Stage Stage::vectorize(const Axis& loop, int width, Location where) {
   return *this;
 }
 
+Stage Stage::parallel(const std::vector<Axis>& loops, Location where) {
+  StageState& stage = state_->stages[index_];
+  const std::vector<Axis> shared = current_loops(stage, loops, where);
+  if (stage.is_bound()) {
+    fail("binding-conflict", where,
+         fmt::format("stage '{}' is already {}", stage.name(),
+                     stage.groups.parallel ? "parallel: list all of its parallel loops at once"
+                                           : "bound for a GPU, so it cannot also be parallel, which is for a CPU"));
+  }
+  for (const Axis& loop : shared) {
+    require_plain(stage, "parallelize", loop, where);
+    if (stage.find_loop(loop)->reduces)
+      refuse(stage, "parallelize", loop, "it is a reduction loop; rfactor it into a stage of partial results", where);
+  }
+  stage.groups = {.loops = shared, .made = true, .parallel = true};
+  record(*state_, index_, "parallel", shared);
+  return *this;
+}
+
 Stage Stage::bind_groups(const std::vector<Axis>& loops, Location where) {
   StageState& stage = state_->stages[index_];
   const std::vector<Axis> bound = current_loops(stage, loops, where);
@@ -226,6 +252,7 @@ Stage Stage::bind(const Axis& loop, Gpu dimension, Location where) {
   StageState& stage = state_->stages[index_];
   const Axis bound = current_loops(stage, {loop}, where)[0];
   const bool to_groups = dimension < Gpu::thread_x;
+  require_gpu_stage(stage, where);
   check_binding(stage, {bound}, to_groups, where);
   ir::Binding& binding = to_groups ? stage.groups : stage.threads;
   const std::string name = fmt::format("{}_{}", to_groups ? "group" : "thread", "xyz"[static_cast<int>(dimension) % 3]);

@@ -15,6 +15,22 @@ namespace {
 // Unrolling multiplies code, and drivers take minutes over too much of it.
 constexpr int64_t max_unrolled_statements = 1 << 15;
 
+void check_bindings(const ScheduleState& schedule, const StageState& stage, const Target& target) {
+  if (stage.is_bound() && stage.groups.parallel != target.is_cpu()) {
+    const std::vector<Axis>& loops = stage.threads.made ? stage.threads.loops : stage.groups.loops;
+    fail("wrong-binding", stage.placed_at,
+         fmt::format("stage '{}' has loops ({}) {}, but target '{}' is {}", stage.name(), names_of(loops),
+                     stage.groups.parallel ? "that are parallel on a CPU's threads"
+                     : stage.threads.made  ? "bound to a GPU's threads"
+                                           : "bound to a GPU's groups",
+                     target.name, target.is_cpu() ? "a CPU" : "an OpenCL device"),
+         {target.is_cpu() ? "use parallel in place of bind_groups, and leave the thread loops serial or vectorize them"
+                          : "use bind_groups and bind_threads in place of parallel",
+          "autoschedule(s, target) schedules a stage for either kind of target"});
+  }
+  for (const Tensor& guest : stage.attached) check_bindings(schedule, schedule[guest], target);
+}
+
 void check_root(const ScheduleState& schedule, const StageState& root, const Target& target) {
   const Memory memory = schedule.memory_of(root);
   if (memory != Memory::global && memory != Memory::image) {
@@ -27,7 +43,7 @@ void check_root(const ScheduleState& schedule, const StageState& root, const Tar
               : fmt::format("its loops ({}) end with that kernel: give it a compute_at, or leave it in global memory",
                             names_of(root.loop_axes()))});
   }
-  if (root.is_bound() || element_count(extents_of(root.loop_axes())) == 1) return;
+  if (target.is_cpu() || root.is_bound() || element_count(extents_of(root.loop_axes())) == 1) return;
   std::vector<Tensor> reads = tensors_read(root.body);
   fail("unbound-stage", root.placed_at, fmt::format("stage '{}' is not bound to GPU threads", root.name()),
        {fmt::format("on target '{}' its loops ({}) would run on the host, but they {} '{}' in device memory",
@@ -47,6 +63,9 @@ void check_attached(const ScheduleState& schedule, const StageState& host) {
     if (memory != Memory::local && memory != Memory::private_)
       refuse("only local and private memory last for one iteration");
     if (!stage.groups.loops.empty()) {
+      if (stage.groups.parallel)
+        refuse(
+            fmt::format("its loop '{}' is parallel, and one thread computes all of it", stage.groups.loops[0].name()));
       refuse(fmt::format("its loop '{}' is bound to groups, so it would be read by another group than wrote it",
                          stage.groups.loops[0].name()));
     }
@@ -157,6 +176,7 @@ std::vector<Tensor> kernel_roots(const Schedule& schedule) {
 
 Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target) {
   const ScheduleState& state = schedule.state();
+  check_bindings(state, state[root], target);
   check_root(state, state[root], target);
   check_attached(state, state[root]);
   Kernel kernel = build_nests(state, state[root]);

@@ -7,6 +7,7 @@
 #include "dsl/error.h"
 #include "dsl/print.h"
 #include "schedules/bindings.h"
+#include "schedules/cpu_target.h"
 #include "schedules/intrinsics.h"
 #include "schedules/lower.h"
 
@@ -22,7 +23,8 @@ using Tiles = std::vector<std::pair<Tensor, Shape>>;
 Tiles tiles_of(const Schedule& schedule, const Tensor& root) {
   Tiles tiles;
   try {
-    ir::visit(ir::lower(schedule, root, Target{}).body, [&](const ir::Stmt& stmt) {
+    const Target target = schedule.state()[root].groups.parallel ? ir::cpu_target("x86-64") : Target{};
+    ir::visit(ir::lower(schedule, root, target).body, [&](const ir::Stmt& stmt) {
       // A stage's first produce is its tile, and the later ones are its accumulators.
       if (stmt->kind == ir::StmtKind::produce &&
           std::ranges::count(tiles, stmt->stage, &Tiles::value_type::first) == 0) {
@@ -69,7 +71,7 @@ void print_stage(const ScheduleState& state, const StageState& stage, const Tile
                    has_tile ? fmt::format(" ({})", shape_text(shape)) : "",
                    stage.prefetch > 0 ? fmt::format(", prefetched {} ahead", stage.prefetch) : ""));
   indent += 2;
-  print_bound("groups", stage.groups.loops);
+  print_bound(stage.groups.parallel ? "parallel" : "groups", stage.groups.loops);
   print_bound("threads", stage.threads.loops);
   for (const bool lanes : {false, true}) {
     for (const ir::Loop& loop : stage.loops) {
@@ -148,8 +150,8 @@ class CppWriter {
     if (step.other >= 0) args.push_back(tensor(step.other));
     std::vector<std::string> loops;
     for (int index : step.loops) loops.push_back(loop(name == "compute_at" ? step.other : step.stage, index));
-    const bool takes_list = name == "fuse" || name == "reorder" || name == "unroll" || name == "transform_layout" ||
-                            name.starts_with("bind_") || name.starts_with("cache_read");
+    const bool takes_list = name == "fuse" || name == "reorder" || name == "unroll" || name == "parallel" ||
+                            name == "transform_layout" || name.starts_with("bind_") || name.starts_with("cache_read");
     if (!loops.empty() && (!takes_list || name == "cache_read")) {
       args.push_back(loops[0]);
       loops.erase(loops.begin());

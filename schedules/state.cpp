@@ -132,7 +132,8 @@ std::vector<Tensor> ScheduleState::readers_of(const Tensor& stage) const {
 Memory ScheduleState::memory_of(const StageState& stage) const {
   if (stage.memory) return *stage.memory;
   if (stage.placement != Placement::attached) return Memory::global;
-  const bool shared = stage.threads.made || contains((*this)[stage.consumer].groups.loops, *stage.at);
+  const Binding& groups = (*this)[stage.consumer].groups;
+  const bool shared = stage.threads.made || (!groups.parallel && contains(groups.loops, *stage.at));
   return shared ? Memory::local : Memory::private_;
 }
 

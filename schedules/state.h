@@ -35,6 +35,7 @@ struct Binding {
   std::vector<Axis> loops;      // the last is the fastest
   std::vector<Gpu> dimensions;  // of each loop, if `bind` placed them
   bool made = false;            // even of no loops
+  bool parallel = false;        // of groups: they are a CPU's tasks
 };
 
 /// Where a stage's elements go in a stage that is computed in place.

@@ -5,6 +5,8 @@
 
 #include "dsl/error.h"
 #include "dsl/json.h"
+#include "schedules/cpu_target.h"
+#include "schedules/profiles.h"
 
 namespace weft {
 namespace {
@@ -144,14 +146,16 @@ bool Target::has_extension(std::string_view extension) const {
   return std::find(extensions.begin(), extensions.end(), extension) != extensions.end();
 }
 
-Target Target::named(std::string_view name) {
+Target ir::built_in_target(std::string_view name) {
+  if (name.starts_with("cpu:")) return cpu_target(name.substr(4));
   std::vector<std::string> names;
   for (const Target& profile : built_in_profiles()) {
     if (profile.name == name) return profile;
     names.push_back(profile.name);
   }
   fail("bad-target", {}, fmt::format("there is no built-in target '{}'", name),
-       {"there are " + join(names), "`weft devices --json` prints a profile of each installed device"});
+       {"there are " + join(names) + ", cpu and cpu:NAME",
+        "`weft devices --json` prints a profile of each installed device"});
 }
 
 Target Target::from_json(std::string_view json) {
@@ -175,6 +179,7 @@ Target Target::from_json(std::string_view json) {
   if (const int v = target.opencl_version; v != 110 && v != 120 && v != 200 && v != 300) {
     refuse(fmt::format("needs 110, 120, 200 or 300 for 'opencl_version', not {}", v));
   }
+  if (target.is_cpu()) ir::check_cpu_target(target);
   return target;
 }
 

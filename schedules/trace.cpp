@@ -67,6 +67,8 @@ void apply(const ir::Step& step, Schedule& schedule, std::vector<Tensor>& tensor
     stage.vectorize(loop(), 0, none);
   } else if (name == "tensorize") {
     stage.tensorize(loop(), number(0, Intrinsic::matrix), none);
+  } else if (name == "parallel") {
+    stage.parallel(loops, none);
   } else if (name == "bind_groups") {
     stage.bind_groups(loops, none);
   } else if (name == "bind_threads") {

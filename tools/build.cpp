@@ -8,6 +8,7 @@
 #include "autoscheduler/measure.h"
 #include "codegen/module.h"
 #include "dsl/json.h"
+#include "runtime/host_cpu.h"
 #include "schedules/state.h"
 #include "tools/terminal.h"
 #include "worker/session.h"
@@ -79,8 +80,21 @@ Tensor original_of(const autoscheduler::Task& task, const Tensor& tensor) {
   return task.originals.at(std::ranges::find(tensors, tensor) - tensors.begin());
 }
 
-Workbench::Workbench(const CommonFlags& flags)
-    : flags_(flags), client_(connector_of(flags.address), flags.address.device) {
+std::vector<CommonFlags> for_each_target(const CommonFlags& flags) {
+  const std::string& list = flags.target;
+  if (list.find(',') == list.npos || access(list.c_str(), F_OK) == 0) return {flags};
+  std::vector<CommonFlags> each;
+  for (std::size_t start = 0, end = 0; start <= list.size(); start = end + 1) {
+    end = std::min(list.find(',', start), list.size());
+    const std::string word = list.substr(start, end - start);
+    if (word.empty()) reject(fmt::format("--target '{}' has an empty name in its list", list));
+    CommonFlags& own = each.emplace_back(flags);
+    own.target = own.source.target = word;
+  }
+  return each;
+}
+
+Workbench::Workbench(const CommonFlags& flags) : flags_(flags) {
   if (flags.strict && flags.schedules.empty()) reject("--strict needs --schedules");
   if (!flags.schedules.empty()) records_ = autoscheduler::read_records(flags.schedules);
   if (records_.damaged_lines > 0) {
@@ -88,22 +102,38 @@ Workbench::Workbench(const CommonFlags& flags)
   }
 }
 
+std::string Workbench::selector() const {
+  return on_cpu_ ? std::string(runtime::host_cpu_selector) : flags_.address.device;
+}
+
+worker::Client& Workbench::client() {
+  if (!client_) client_.emplace(connector_of(flags_.address), selector()).set_threads(flags_.address.threads);
+  return *client_;
+}
+
 runtime::DeviceInfo Workbench::device() {
   // This spares making a context, which can take seconds.
-  return flags_.address.is_local() ? runtime::select_device(flags_.address.device) : client_.device();
+  return flags_.address.is_local() ? runtime::select_device(selector()) : client().device();
 }
 
 const Target& Workbench::target() {
-  if (target_) return *target_;
+  if (!target_) on_cpu_ = target_.emplace(find_target()).is_cpu();
+  return *target_;
+}
+
+Target Workbench::find_target() {
   const std::string& name = flags_.target;
-  if (name.empty()) return target_.emplace(ir::target_of(device()));
+  if (for_each_target(flags_).size() > 1) reject("only a library, from weft compile --library, has several targets");
+  // "cpu" is the processor of the machine that runs the kernels, which may be another.
+  on_cpu_ = name == runtime::host_cpu_selector;
+  if (name.empty() || on_cpu_) return ir::target_of(device());
   const bool is_file = name.find_first_of("./") != name.npos;
   try {
-    if (!is_file) return target_.emplace(Target::named(name));
+    if (!is_file) return Target::named(name);
   } catch (const Error&) {
     if (access(name.c_str(), F_OK) != 0) throw;
   }
-  return target_.emplace(read_target(name, [&] { return device(); }));
+  return read_target(name, [&] { return device(); });
 }
 
 Build Workbench::build(const Source& source) {
@@ -112,6 +142,7 @@ Build Workbench::build(const Source& source) {
     if (!flags_.target.empty() && target().name != source.plan->target) {
       note(fmt::format("'{}' is already compiled, for target '{}'", source.name, source.plan->target));
     }
+    on_cpu_ = source.plan->is_for_cpu();
     return {.plan = *source.plan, .kernel_of_launch = std::vector(source.plan->launches.size(), -1)};
   }
   Build build{.schedule = source.schedule};
@@ -149,12 +180,12 @@ worker::PlanId Workbench::load(const runtime::Plan& plan, const Inputs& inputs) 
   for (std::size_t i = 0; i < inputs.params.size(); ++i) {
     job.scalars.push_back(ir::to_number(ir::from_dlpack(plan.scalars[i].type).value(), inputs.params[i]));
   }
-  return client_.load(plan, job, patience_seconds);
+  return client().load(plan, job, patience_seconds);
 }
 
 std::vector<Buffer> Workbench::outputs(worker::PlanId id, const runtime::Plan& plan) {
   std::vector<Buffer> buffers;
-  for (const runtime::Blob& blob : client_.outputs(id, patience_seconds)) {
+  for (const runtime::Blob& blob : client().outputs(id, patience_seconds)) {
     buffers.push_back(autoscheduler::to_buffer(plan.outputs.at(buffers.size()), *blob));
   }
   return buffers;
@@ -168,7 +199,7 @@ Workbench::Ran Workbench::run(const Source& source, const InputFlags& flags) {
     worker::PlanId id = 0;
     try {
       id = load(built.plan, inputs);
-      client_.run(id, patience_seconds);
+      client().run(id, patience_seconds);
       return {std::move(built), std::move(inputs), id};
     } catch (const runtime::GroupSizeError& error) {
       const int limit = static_cast<int>(error.limit);
@@ -178,7 +209,7 @@ Workbench::Ran Workbench::run(const Source& source, const InputFlags& flags) {
                        error.threads, error.kernel, limit));
       proven_thread_limit_ = limit;
     }
-    client_.unload(id);
+    client().unload(id);
     built = build(source);
   }
 }

@@ -26,12 +26,15 @@ struct Build {
 /// The tensor of the whole pipeline that one of a task's own stands for.
 Tensor original_of(const autoscheduler::Task& task, const Tensor& tensor);
 
+/// The flags for each target that --target lists, with commas between them.
+std::vector<CommonFlags> for_each_target(const CommonFlags& flags);
+
 /// The device, target and records that the common flags name. It touches no device until it needs one.
 class Workbench {
  public:
   explicit Workbench(const CommonFlags& flags);
 
-  worker::Client& client() { return client_; }
+  worker::Client& client();
   runtime::DeviceInfo device();
   const Target& target();
   const autoscheduler::Records& records() const { return records_; }
@@ -52,8 +55,12 @@ class Workbench {
   Ran run(const Source& source, const InputFlags& flags);
 
  private:
+  std::string selector() const;
+  Target find_target();
+
   const CommonFlags& flags_;
-  worker::Client client_;
+  std::optional<worker::Client> client_;
+  bool on_cpu_ = false;  // once the target or a stored plan is known to be for one
   autoscheduler::Records records_;
   std::optional<Target> target_;
   std::optional<int> proven_thread_limit_;

@@ -25,6 +25,7 @@ struct SourceFlags {
   std::vector<std::string> shapes;  // NAME=1x3x224x224
   std::vector<std::string> outputs;
   std::string pipeline;
+  std::string target;  // as --target gives it, for a library that defines its pipelines for each of several
   std::map<std::string, CustomOperator> custom_operators;  // from a kernel library's sources
 };
 

@@ -1,5 +1,9 @@
+#include <algorithm>
+#include <set>
+
 #include "codegen/llvm/kernel_library.h"
 #include "runtime/files.h"
+#include "runtime/host_cpu.h"
 #include "tools/build.h"
 #include "tools/terminal.h"
 
@@ -8,13 +12,45 @@ namespace {
 
 void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& root) {
   for (const runtime::Plan& plan : plans) {
-    const std::string folder = plans.size() == 1 ? root : root + "/" + file_name(plan.name);
+    std::string folder = plans.size() == 1 ? root : root + "/" + file_name(plan.name);
+    if (std::ranges::count(plans, plan.target, &runtime::Plan::target) < std::ssize(plans))
+      folder += "/" + file_name(plan.target);
+    const std::string kind = plan.is_for_cpu() ? ".ll" : ".cl";
     runtime::make_folders(folder);
     for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
-      write_text(fmt::format("{}/{:03}_{}.cl", folder, i, file_name(plan.kernels[i].name)), plan.kernels[i].source);
+      write_text(fmt::format("{}/{:03}_{}{}", folder, i, file_name(plan.kernels[i].name), kind),
+                 plan.kernels[i].source);
     }
-    fmt::print("wrote {} to {}\n", counted(std::ssize(plan.kernels), ".cl file"), printable(folder));
+    fmt::print("wrote {} to {}\n", counted(std::ssize(plan.kernels), (kind + " file").c_str()), printable(folder));
   }
+}
+
+std::vector<Source> load_all(const std::vector<std::string>& words, const SourceFlags& how, const CompileFlags& flags) {
+  std::vector<Source> sources;
+  for (const std::string& word : words) {
+    for (Source& source : load_named(word, how)) sources.push_back(std::move(source));
+  }
+  if (!flags.plan.empty() && sources.size() > 1) {
+    reject(
+        fmt::format("a plan holds one pipeline, not {}; choose one with --pipeline, or use --library", sources.size()));
+  }
+  return sources;
+}
+
+/// For a host of another architecture, "cpu" is what all of its processors can run.
+std::string target_on_host(const std::string& target, const std::string& host) {
+  if (target != runtime::host_cpu_selector || host.empty() || host.starts_with(runtime::host_cpu().version))
+    return target;
+  if (host.starts_with("aarch64") || host.starts_with("x86_64")) return host[0] == 'a' ? "cpu:aarch64" : "cpu:x86-64";
+  reject(fmt::format("kernels run only on x86-64 and AArch64 processors, so the host '{}' has no target 'cpu'", host));
+}
+
+/// A library makes one function of neighbouring plans that differ only in their targets.
+void add_beside_its_namesake(std::vector<runtime::Plan>& plans, runtime::Plan plan) {
+  const auto last =
+      std::find_if(plans.rbegin(), plans.rend(), [&](const runtime::Plan& p) { return p.name == plan.name; });
+  const bool is_variant = last != plans.rend() && last->target != plan.target;
+  plans.insert(is_variant ? last.base() : plans.end(), std::move(plan));
 }
 
 }  // namespace
@@ -27,21 +63,23 @@ int compile_command(const std::vector<std::string>& words, const CommonFlags& co
     if (flags.plan.ends_with(ending))
       reject(fmt::format("-o writes a plan, so name it FILE.weft, not '{}'", flags.plan));
   }
-  std::vector<Source> sources;
-  for (const std::string& word : words) {
-    for (Source& source : load_named(word, common.source)) sources.push_back(std::move(source));
-  }
-  if (!flags.plan.empty() && sources.size() > 1) {
-    reject(
-        fmt::format("a plan holds one pipeline, not {}; choose one with --pipeline, or use --library", sources.size()));
-  }
-
-  Workbench bench(common);
+  const std::vector<CommonFlags> targets = flags.library.empty() ? std::vector{common} : for_each_target(common);
   std::vector<runtime::Plan> plans;
-  for (const Source& source : sources) {
-    Build build = bench.build(source);
-    bench.note_records_used(build, true);
-    plans.push_back(std::move(build.plan));
+  std::set<std::string> done;
+  for (CommonFlags own : targets) {
+    own.target = target_on_host(own.target, flags.host);
+    const std::vector<Source> sources = load_all(words, own.source, flags);
+    Workbench bench(own);
+    if (targets.size() > 1) {
+      if (!done.insert(bench.target().name).second) continue;
+      note(fmt::format("compiling for target '{}'", bench.target().name));
+    }
+    for (const Source& source : sources) {
+      if (source.plan && done.size() > 1) continue;
+      Build build = bench.build(source);
+      bench.note_records_used(build, true);
+      add_beside_its_namesake(plans, std::move(build.plan));
+    }
   }
   if (!flags.plan.empty()) {
     runtime::write_plan(plans[0], flags.plan);

@@ -24,7 +24,7 @@ inline CLI::Option* add_list(CLI::App& app, const char* flag, std::vector<std::s
 
 inline void add_device_flags(CLI::App& app, DeviceAddress& address) {
   app.add_option("--device", address.device, "Default: WEFT_DEVICE, else the first GPU, else any")
-      ->type_name("INDEX|TEXT");
+      ->type_name("INDEX|TEXT|cpu");
   auto* remote = app.add_option("--remote", address.remote, "Use the worker that this command starts");
   auto* farm = app.add_option("--farm", address.farm, "Use a farm of workers");
   auto* key = app.add_option("--key", address.key, "Which of the farm's workers");
@@ -34,9 +34,14 @@ inline void add_device_flags(CLI::App& app, DeviceAddress& address) {
 }
 
 inline void add_common_flags(CLI::App& app, CommonFlags& flags) {
-  app.add_option("--target", flags.target, "The profile to compile for. Default: the device's own")
+  app.add_option("--target", flags.target,
+                 "The profile to compile for, such as adreno-740 or cpu. Default: the device's own")
+      ->each([&flags](const std::string& word) { flags.source.target = word; })
       ->type_name("NAME|FILE");
   add_device_flags(app, flags.address);
+  app.add_option("--threads", flags.address.threads, "For a CPU target. Default: WEFT_THREADS, else one on each core")
+      ->check(CLI::Range(1, 1024).description(""))
+      ->type_name("N");
   app.add_option("--precision", flags.source.precision, "How floats are stored between operators")
       ->check(CLI::IsMember({"f32", "f16"}).description(""))
       ->type_name("f32|f16");

@@ -12,16 +12,25 @@ namespace {
 
 class ExportedLibrary final : public Library {
  public:
-  explicit ExportedLibrary(const CommonFlags& flags) : target_(Workbench(flags).target()), flags_(flags.source) {}
+  explicit ExportedLibrary(SourceFlags flags) : flags_(std::move(flags)) {}
+
+  /// Once for each target, as the sources may define or schedule their pipelines by it.
+  void define(const std::vector<CommonFlags>& targets) {
+    for (const CommonFlags& flags : targets) {
+      target_ = Workbench(flags).target();
+      target_word_ = targets.size() > 1 ? flags.target : "";
+      weft_define_library(*this);
+    }
+  }
 
   const Target& target() const override { return target_; }
 
   void add(const Pipeline& pipeline, Location where) override {
     for (const codegen::LibraryEntry& entry : entries_) {
-      if (entry.pipeline.name() != pipeline.name()) continue;
+      if (entry.pipeline.name() != pipeline.name() || entry.target != target_word_) continue;
       fail("duplicate-name", where, fmt::format("the library already has a pipeline called '{}'", pipeline.name()));
     }
-    entries_.push_back({pipeline});
+    entries_.push_back({.pipeline = pipeline, .target = target_word_});
   }
 
   void add(const Schedule& schedule, Location where) override {
@@ -50,6 +59,7 @@ class ExportedLibrary final : public Library {
 
  private:
   Target target_;
+  std::string target_word_;
   SourceFlags flags_;
   std::vector<codegen::LibraryEntry> entries_;
 };
@@ -67,8 +77,8 @@ int main(int argc, char** argv) {
   app.add_option("MODEL", models);
   add_common_flags(app, flags);
   return run_program(app, argc, argv, [&] {
-    ExportedLibrary library(flags);
-    weft_define_library(library);
+    ExportedLibrary library(flags.source);
+    library.define(for_each_target(flags));
     for (const std::string& word : models) library.add_model(word);
     library.write(path);
     return success;

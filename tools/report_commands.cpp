@@ -4,6 +4,7 @@
 #include "codegen/device_target.h"
 #include "codegen/module.h"
 #include "dsl/error.h"
+#include "runtime/host_cpu.h"
 #include "tools/report.h"
 #include "tools/self_test.h"
 #include "tools/terminal.h"
@@ -72,14 +73,22 @@ int self_test_command(const CommonFlags& flags, const std::string& path) {
 int devices_command(const CommonFlags& flags, bool json) {
   const DeviceAddress& address = flags.address;
   Workbench bench(flags);
+  if (!flags.target.empty()) bench.target();  // which may choose the CPU
   const runtime::DeviceInfo chosen = bench.device();
-  const bool one_only = !address.is_local() || !flags.target.empty() || (json && !address.device.empty());
+  const bool one_only = !address.is_local() || is_host_cpu(chosen) || !flags.target.empty() || (json && !address.device.empty());
   std::vector<std::string> profiles;
   std::string text;
-  for (const runtime::DeviceInfo& device : one_only ? std::vector{chosen} : runtime::list_devices()) {
+  std::vector<runtime::DeviceInfo> devices = one_only ? std::vector{chosen} : runtime::list_devices();
+  if (!one_only && !json) devices.push_back(runtime::host_cpu());
+  for (const runtime::DeviceInfo& device : devices) {
     const Target target = flags.target.empty() ? ir::target_of(device) : ir::fitted_to(bench.target(), device);
     profiles.push_back(target.to_json());
     profiles.back().erase(profiles.back().find_last_not_of('\n') + 1);
+    if (is_host_cpu(device)) {
+      text += fmt::format("cpu: {}\n   {}, {}\n   target {}\n", device.name, counted(device.compute_units, "core"),
+                          join(device.extensions, " "), target.name);
+      continue;
+    }
     const char* kind = device.kind == runtime::DeviceKind::gpu   ? "GPU"
                        : device.kind == runtime::DeviceKind::cpu ? "CPU"
                                                                  : "other";

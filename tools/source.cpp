@@ -89,11 +89,20 @@ std::string names_of(const std::vector<Source>& sources) {
   return join(names);
 }
 
+/// Of those that were defined for one target each, keeps that target's, or failing that the first one's.
+std::vector<codegen::LibraryEntry> entries_for(std::vector<codegen::LibraryEntry> entries, std::string target) {
+  if (target.empty() || std::ranges::count(entries, target, &codegen::LibraryEntry::target) == 0) {
+    target = entries.empty() ? "" : entries[0].target;
+  }
+  std::erase_if(entries, [&](const auto& entry) { return !entry.target.empty() && entry.target != target; });
+  return entries;
+}
+
 std::vector<Source> from_library(const std::string& path, const SourceFlags& flags) {
   note_ignored(flags, "--pipeline", path);
   std::vector<Source> sources;
   try {
-    for (const codegen::LibraryEntry& entry : codegen::library_from_json(read_input(path))) {
+    for (const codegen::LibraryEntry& entry : entries_for(codegen::library_from_json(read_input(path)), flags.target)) {
       sources.push_back(entry.schedule ? Source{entry.pipeline.name(), entry.schedule, true}
                                        : from_pipeline(entry.pipeline));
       sources.back().quantization = entry.quantization;

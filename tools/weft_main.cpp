@@ -38,7 +38,8 @@ void add_compile_flags(CLI::App& app, CompileFlags& flags) {
   library->excludes(plan);
   app.add_option("--name", flags.name, "Of the library. Default: its first function's")->needs(library);
   app.add_option("--host", flags.host, "The machine that links the library")->needs(library)->type_name("TRIPLE");
-  app.add_option("--emit-cl", flags.cl_dir, "Write the kernels as .cl files")->type_name("DIR");
+  app.add_option("--emit-cl", flags.cl_dir, "Write the kernels as .cl files, or for a CPU as LLVM IR")
+      ->type_name("DIR");
 }
 
 void add_all_examples(CLI::App& app) {
@@ -63,13 +64,13 @@ void add_all_examples(CLI::App& app) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  CLI::App app("Compiles and runs tensor programs on OpenCL devices. To tune them, see autosched.", "weft");
+  CLI::App app("Compiles and runs tensor programs on OpenCL devices and CPUs. To tune them, see autosched.", "weft");
   app.require_subcommand(0, 1);
   CLI::App* run = app.add_subcommand("run", "Run once");
   CLI::App* bench = app.add_subcommand("bench", "Measure the latency, and the time of each kernel");
   CLI::App* compile = app.add_subcommand("compile", "Write a plan or a kernel library");
   CLI::App* inspect = app.add_subcommand("inspect", "Show the inputs, outputs, kernels, schedules and memory");
-  CLI::App* devices = app.add_subcommand("devices", "List the OpenCL devices");
+  CLI::App* devices = app.add_subcommand("devices", "List the OpenCL devices, and the CPU");
 
   std::string source;
   std::string profile;

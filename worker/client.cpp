@@ -78,6 +78,7 @@ struct Client::State {
   std::string selector;
   double start_timeout_seconds;
   runtime::DeviceInfo device;
+  uint32_t threads = 0;
   PlanId next_id = 1;
 
   // These go with the worker.
@@ -129,11 +130,13 @@ Client::Client(Client&&) noexcept = default;
 Client& Client::operator=(Client&&) noexcept = default;
 Client::~Client() = default;
 
+void Client::set_threads(uint32_t threads) { state_->threads = threads; }
+
 const runtime::DeviceInfo& Client::device() {
   State& state = *state_;
   if (!state.carrier) {
     state.carrier = state.connector();
-    state.device = state.call<runtime::DeviceInfo>(Command::open, state.start_timeout_seconds, state.selector);
+    state.device = state.call<runtime::DeviceInfo>(Command::open, state.start_timeout_seconds, state.selector, state.threads);
   }
   return state.device;
 }

@@ -48,6 +48,9 @@ class Client {
   Client& operator=(Client&&) noexcept;
   ~Client();
 
+  /// As runtime::Context::set_threads, for each worker that starts from now on.
+  void set_threads(uint32_t threads);
+
   /// Starts the worker and its context if need be.
   const runtime::DeviceInfo& device();
 

@@ -35,7 +35,7 @@ namespace weft::worker {
 inline constexpr runtime::Format message_format{"WEFTMESG", 1, "worker message"};
 
 enum class Command : uint8_t {
-  open,           // device selector -> DeviceInfo
+  open,           // device selector, threads for CPU plans -> DeviceInfo
   load,           // LoadRequest -> nothing
   unload,         // plan id -> nothing
   time_runs,      // plan id, RunTiming -> times

@@ -26,7 +26,7 @@ struct DeviceInput {
 
 struct LoadedPlan {
   runtime::Executable executable;
-  std::vector<std::shared_ptr<_cl_mem>> inputs;
+  std::vector<std::shared_ptr<const void>> inputs;  // each a cl_mem, or the bytes themselves for a CPU
   std::vector<std::shared_ptr<Bytes>> outputs;
 
   void fetch_outputs() {
@@ -62,7 +62,11 @@ struct Session::State {
 
     const auto plan = [&]() -> LoadedPlan& { return find(plans, request.read<uint64_t>(), "plan"); };
     switch (command) {
-      case Command::open: return success(open(request.read<std::string>()));
+      case Command::open: {
+        open(request.read<std::string>());
+        context->set_threads(request.read<uint32_t>());
+        return success(context->device());
+      }
       case Command::load: load(request.read<LoadRequest>()); return success();
       case Command::unload: plans.erase(request.read<uint64_t>()); return success();
       case Command::time_runs: {
@@ -86,9 +90,17 @@ struct Session::State {
     throw Error(WEFT_INVALID_ARGUMENT, "the worker does not know this command");
   }
 
-  const runtime::DeviceInfo& open(const std::string& device) {
+  void open(const std::string& device) {
     if (!context) context = runtime::Context::create(device.empty() ? default_device : device);
-    return context->device();
+  }
+
+  Blob host_input(const runtime::Port& port, const InputSource& source) {
+    const Blob data = source.blob ? find(blobs, *source.blob, "blob")
+                                  : std::make_shared<const Bytes>(seeded_data(port.info, source.seed));
+    if (const uint64_t bytes = dense_bytes(port.info); data->size() != bytes) {
+      port.reject("takes " + std::to_string(bytes) + " bytes, but was given " + std::to_string(data->size()));
+    }
+    return data;
   }
 
   std::shared_ptr<_cl_mem> device_input(const runtime::Port& port, const InputSource& source) {
@@ -100,11 +112,7 @@ struct Session::State {
       device_inputs.splice(device_inputs.begin(), device_inputs, kept);
       return kept->buffer;
     }
-    const Blob data = source.blob ? find(blobs, *source.blob, "blob")
-                                  : std::make_shared<const Bytes>(seeded_data(port.info, source.seed));
-    if (data->size() != bytes) {
-      port.reject("takes " + std::to_string(bytes) + " bytes, but was given " + std::to_string(data->size()));
-    }
+    const Blob data = host_input(port, source);
     // Written and not created as a copy, which a driver may put off until the first launch, when time is dear.
     std::shared_ptr<_cl_mem> buffer = create_buffer(context->driver(), bytes, port.name());
     if (bytes > 0) {
@@ -130,9 +138,15 @@ struct Session::State {
     std::vector<DLTensor> inputs;
     std::vector<DLTensor> outputs;
     for (size_t i = 0; i < plan.inputs.size(); ++i) {
-      loaded.inputs.push_back(device_input({plan, "input", plan.inputs[i]}, request.inputs[i]));
+      const runtime::Port port{plan, "input", plan.inputs[i]};
+      if (plan.is_for_cpu()) {
+        const Blob data = host_input(port, request.inputs[i]);
+        loaded.inputs.emplace_back(data, data->data());
+      } else {
+        loaded.inputs.push_back(device_input(port, request.inputs[i]));
+      }
       inputs.push_back(host_tensor(plan.inputs[i], loaded.inputs.back().get()));
-      inputs.back().device.device_type = kDLOpenCL;
+      inputs.back().device.device_type = plan.is_for_cpu() ? kDLCPU : kDLOpenCL;
     }
     for (const runtime::TensorInfo& output : plan.outputs) {
       loaded.outputs.push_back(std::make_shared<Bytes>(dense_bytes(output)));

@@ -11,8 +11,9 @@ namespace weft::codegen {
 
 /// weft_status name(weft_context*, inputs..., scalars..., outputs...)
 struct CFunction {
-  const runtime::Plan* plan;
+  std::span<const runtime::Plan> plans;  // one for each target, all with the same arguments
   std::string name;
+  std::string target_function;
   std::vector<std::string> describers;  // the header's inline functions, for the inputs and then the outputs
 };
 

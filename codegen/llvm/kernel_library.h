@@ -19,7 +19,8 @@ struct LibraryFiles {
   std::string archive;  // FOLDER/libNAME.a
 };
 
-/// Each plan becomes the function NAME_PLAN, after the plan's name. Throws runtime::Error (WEFT_INVALID_ARGUMENT) for a
+/// Each plan becomes the function NAME_PLAN, after the plan's name. Neighbours that differ only in their targets
+/// share one function, which prefers the earlier. Throws runtime::Error (WEFT_INVALID_ARGUMENT) for a
 /// name, host or folder that will not do, and in a build without LLVM.
 LibraryFiles write_kernel_library(std::span<const runtime::Plan> plans, const LibraryOptions& options);
 

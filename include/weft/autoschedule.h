@@ -62,6 +62,7 @@ struct DeviceAddress {
   std::string remote;  ///< A shell command that starts a worker.
   std::string farm;    ///< Or the URL of a farm,
   std::string key;     ///< and the key of its workers.
+  int threads = 0;     ///< That run a CPU target's kernels. 0 for WEFT_THREADS, else one on each core.
 
   /// With neither, the workers are the `weft-worker` beside this program, else the one on PATH.
   bool is_local() const { return remote.empty() && farm.empty(); }

@@ -19,7 +19,7 @@ struct JitState;
 /// A compiled pipeline: its kernels, its packed constants and the order of their launches.
 class Module {
  public:
-  /// The OpenCL C of every kernel.
+  /// The OpenCL C of every kernel, or for a CPU target its LLVM IR.
   std::string source() const;
   /// Writes a `.weft` plan, which the runtime loads.
   void save(const std::string& path) const;
@@ -43,6 +43,7 @@ Module compile(const Schedule& schedule, const Target& target);
 class Jit {
  public:
   /// `device` is an index or a part of a name. Empty means WEFT_DEVICE, else the first GPU, else any device.
+  /// "cpu" is the processor itself, on which a module for a CPU target runs whatever the device.
   explicit Jit(const Module& module, std::string_view device = {});
   /// Compiles for the device's own profile.
   explicit Jit(const Schedule& schedule, std::string_view device = {});

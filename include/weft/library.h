@@ -13,7 +13,7 @@ namespace weft {
 /// A kernel library in the making. Each pipeline becomes a C function, named LIBRARY_PIPELINE.
 class Library {
  public:
-  /// The library's TARGET.
+  /// The library's TARGET. If it has several, weft_define_library is called once for each.
   virtual const Target& target() const = 0;
   /// Adds a pipeline for Weft to schedule: from the library's tuning records where they have it, else by default.
   virtual void add(const Pipeline& pipeline, Location where = Location::current()) = 0;

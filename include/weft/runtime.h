@@ -1,4 +1,4 @@
-/* The C ABI of Weft's runtime: load a plan on an OpenCL device and run it. Valid as C99 and as C++.
+/* The C ABI of Weft's runtime: load a plan on an OpenCL device or the CPU, and run it. Valid as C99 and as C++.
  *
  * Errors     A function that can fail returns a weft_status, and weft_last_error() then says what went wrong.
  *            No exception leaves this interface.
@@ -37,12 +37,14 @@ typedef enum weft_status {
 /* The message of this thread's latest failure, or "". It is valid until the thread's next failure. */
 const char* weft_last_error(void);
 
-/* ---- Contexts: a device, an OpenCL context and one in-order queue. ---- */
+/* ---- Contexts: a device, an OpenCL context and one in-order queue, and threads for CPU plans. ---- */
 
 typedef struct weft_context weft_context;
 
 /* `device` is an index, or text in the name of a device, its vendor or its platform. NULL or "" means the WEFT_DEVICE
- * environment variable if it is set, else the first GPU, else any device. */
+ * environment variable if it is set, else the first GPU, else any device. "cpu" gives a context that runs only CPU
+ * plans, and never loads OpenCL. So does NULL or "" where OpenCL has no device: WEFT_NO_DEVICE then comes from loading a
+ * plan that needs one. */
 weft_status weft_context_create(const char* device, weft_context** context);
 
 /* Works on your in-order cl_command_queue, and so in its cl_context and on its device. Both are retained. */
@@ -55,6 +57,10 @@ void weft_context_destroy(weft_context* context);
  * $WEFT_CACHE_DIR, else $XDG_CACHE_HOME/weft, else $HOME/.cache/weft. Call it before threads share the context. */
 weft_status weft_context_set_cache_dir(weft_context* context, const char* dir);
 
+/* Sets how many threads, the caller's included, run each CPU plan that is loaded afterwards. The default, 0, means
+ * $WEFT_THREADS, else one for each core. Call it before threads share the context. */
+weft_status weft_context_set_threads(weft_context* context, uint32_t threads);
+
 typedef enum weft_log_level { WEFT_LOG_INFO = 0, WEFT_LOG_WARNING = 1 } weft_log_level;
 typedef void (*weft_log_callback)(void* user, weft_log_level level, const char* message);
 
@@ -62,7 +68,8 @@ typedef void (*weft_log_callback)(void* user, weft_log_level level, const char* 
  * Call it before threads share the context. */
 weft_status weft_context_set_log(weft_context* context, weft_log_callback callback, void* user);
 
-/* The device's name, and the OpenCL objects with which to make buffers and queue work of your own. */
+/* The device's name, and the OpenCL objects with which to make buffers and queue work of your own. They are
+ * NULL in a context with no OpenCL device. */
 const char* weft_context_device_name(const weft_context* context);
 struct _cl_context* weft_context_cl_context(const weft_context* context);
 struct _cl_command_queue* weft_context_cl_queue(const weft_context* context);
@@ -121,16 +128,20 @@ typedef struct weft_arguments {
 /* Checks the arguments, runs the model and waits for its outputs. */
 weft_status weft_model_run(weft_model* model, const weft_arguments* arguments);
 
-/* The same without waiting. Leave host memory that the tensors point to alone until the queue has finished. */
+/* The same without waiting. Leave host memory that the tensors point to alone until the queue has finished. A CPU
+ * plan has always finished by the time this returns. */
 weft_status weft_model_enqueue(weft_model* model, const weft_arguments* arguments);
 
 /* ---- What generated host stubs call. Use the stubs, not these. ---- */
 
-/* Loads an embedded plan in the context, unless it already is. The context owns the result. */
-weft_status weft_stub_load(weft_context* context, const void* plan, size_t size);
+/* Loads one of a function's embedded plans in the context, unless one already is. The context owns the result. */
+weft_status weft_stub_load(weft_context* context, const void* plans, size_t size, const void* code);
+
+/* Loads it likewise, and gives the name of its target, or NULL after a failure. */
+const char* weft_stub_target(weft_context* context, const void* plans, size_t size, const void* code);
 
 /* Loads it likewise and runs it on `tensors`: its inputs, then its outputs. Waits if any of them is in host memory. */
-weft_status weft_stub_call(weft_context* context, const void* plan, size_t size, const DLTensor* const* tensors,
+weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code, const DLTensor* const* tensors,
                            const weft_scalar* scalars);
 
 #ifdef __cplusplus

@@ -58,6 +58,7 @@ class Context {
   }
 
   void set_cache_dir(const std::string& dir) { check(weft_context_set_cache_dir(get(), dir.c_str())); }
+  void set_threads(uint32_t threads) { check(weft_context_set_threads(get(), threads)); }
   void set_log(weft_log_callback callback, void* user) { check(weft_context_set_log(get(), callback, user)); }
   void finish() { check(weft_context_finish(get())); }
 

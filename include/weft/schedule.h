@@ -66,7 +66,7 @@ class Stage {
   Stage vectorize(const Axis& loop, int width = 0, Location where = Location::current());
   /// Runs `loop` and the loops inside it, which sum products, with `intrinsic`.
   Stage tensorize(const Axis& loop, Intrinsic intrinsic, Location where = Location::current());
-  /// On a CPU target, shares the points of `loops` among the cores.
+  /// On a CPU target, shares the points of `loops` among the threads. As bound loops do, they run outermost.
   Stage parallel(const std::vector<Axis>& loops, Location where = Location::current());
 
   /// Runs each point of `loops` in a group of its own.

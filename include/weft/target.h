@@ -38,7 +38,8 @@ struct Target {
   bool is_cpu() const { return !cpu.empty(); }
   bool has_extension(std::string_view extension) const;
 
-  /// A built-in profile: "opencl", "adreno-740", "mali-g610", "mali-t760" or "nvidia-h100".
+  /// A built-in profile: "opencl", "adreno-740", "mali-g610", "mali-t760", "nvidia-h100", "cpu:" and LLVM's name
+  /// for a processor, or "cpu" for this machine's.
   static Target named(std::string_view name);
   /// The profile of an installed device, chosen as `Jit` chooses it.
   static Target of_device(std::string_view device = {});

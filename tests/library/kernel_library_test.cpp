@@ -112,7 +112,8 @@ TEST_F(KernelLibrary, TheAndroidObjectIsPositionIndependentAndExportsOnlyItsFunc
   EXPECT_THAT(succeeds("readelf -h libdemo.a"), AllOf(HasSubstr("AArch64"), HasSubstr("ELF64")));
   EXPECT_EQ(
       succeeds("readelf -sW libdemo.a | awk '/GLOBAL/ { print ($7 == \"UND\" ? \"needs\" : \"has\"), $8 }' | sort"),
-      "has demo_echo\nhas demo_load\nhas demo_sample\nneeds weft_stub_call\nneeds weft_stub_load\n");
+      "has demo_echo\nhas demo_echo_target\nhas demo_load\nhas demo_sample\nhas demo_sample_target\n"
+      "needs weft_stub_call\nneeds weft_stub_load\nneeds weft_stub_target\n");
   // The linker refuses code that is not position-independent here.
   succeeds("ld.lld-19 -shared -z text -z max-page-size=16384 -u demo_sample libdemo.a -o libdemo.so");
   EXPECT_THAT(succeeds("readelf -dW --dyn-syms libdemo.so"),

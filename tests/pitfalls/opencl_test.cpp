@@ -10,6 +10,7 @@
 #include "dsl/error.h"
 #include "dsl/ir.h"
 #include "tests/pitfalls/device.h"
+#include "tests/support/operator_cases.h"
 #include "tests/support/random_expression.h"
 #include "tests/support/refusal.h"
 #include "weft/autoschedule.h"
@@ -20,64 +21,14 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-constexpr std::array all_types{boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, f32};
-constexpr int lanes = 32;
-
 /// One kernel that gives each of `values`, which use the axis `i`, as a row of its output.
 Schedule rows(const std::vector<Tensor>& inputs, const Axis& i, const std::vector<Expr>& values, int width) {
-  const Axis row{"row", std::ssize(values)};
-  Expr value = values.back();
-  for (int r = static_cast<int>(values.size()) - 2; r >= 0; --r) value = select(row == r, values[r], value);
-  const Tensor out = compute("out", {row, i}, value);
+  const Tensor out = stacked(i, values);
   Schedule s{Pipeline{"rows", inputs, {out}}};
   auto [group, lane] = s[out].split(i, width);
-  s[out].bind_groups({group}).unroll({row});
+  s[out].bind_groups({group}).unroll({out.axes()[0]});
   if (width > 1) s[out].vectorize(lane);
   return s;
-}
-
-/// Seeded values, after the ones at which operators go wrong.
-Buffer awkward_values(Type type, int seed) {
-  Buffer values = Buffer::random(type, {lanes}, seed);
-  const std::vector<double> edges = seed == 0 ? std::vector<double>{-1e30, 1e30, -1e30, 0, -7, 7, 1, 1e30, NAN, 2.5}
-                                              : std::vector<double>{-1, 1, 1e30, 0, 3, -3, 0, 1e30, 1, NAN};
-  for (std::size_t i = 0; i < edges.size(); ++i) values.set(static_cast<std::int64_t>(i), edges[i]);
-  return values;
-}
-
-std::vector<Expr> exact_operators(const Expr& a, const Expr& b) {
-  const Type type = a.type();
-  std::vector<Expr> values{min(a, b), max(a, b), select(a < b, a, b), select(a != b, b, a)};
-  for (const Expr& truth : {a < b, a <= b, a == b, a != b, !(a > b), a < b || a == b, a <= b && a != b}) {
-    values.push_back(cast(type, truth));
-  }
-  for (const Type other : all_types) values.push_back(cast(type, cast(other, a)));
-  if (type != boolean) values.insert(values.end(), {a + b, a - b, a * b, -a, abs(a), clamp(a + b, 1, 100)});
-  if (!is_float(type)) values.insert(values.end(), {a & b, a | b, a ^ b});
-  if (is_integer(type)) values.insert(values.end(), {a / b, a % b, a / 3, a % 3, ~a, a << b, a >> b, a << 3, a >> 3});
-  if (is_float(type)) values.insert(values.end(), {floor(a), ceil(a), round(a), trunc(a)});
-  return values;
-}
-
-std::vector<Expr> math_functions(const Expr& a, const Expr& b) {
-  return {a / b,   a % b,    sqrt(a),      exp(a),   expm1(a),  log(a),      log1p(a),  erf(a),
-          sin(a),  cos(a),   tan(a),       asin(a),  acos(a),   atan(a),     sinh(a),   cosh(a),
-          tanh(a), asinh(a), acosh(a + 2), atanh(a), pow(a, b), atan2(a, b), fmod(a, b)};
-}
-
-/// Equal in each element: integers in every bit, floats to within `tolerance` of their size.
-void expect_same(const Buffer& actual, const Buffer& expected, const std::vector<Expr>& values, double tolerance) {
-  const std::size_t size = size_of(expected.type());
-  for (std::int64_t i = 0; i < expected.size(); ++i) {
-    const double got = actual.get(i);
-    const double want = expected.get(i);
-    const bool same =
-        is_float(expected.type())
-            ? got == want || (std::isnan(got) && std::isnan(want)) || std::abs(got - want) <= tolerance * std::abs(want)
-            : std::memcmp(&actual.bytes()[i * size], &expected.bytes()[i * size], size) == 0;
-    ASSERT_TRUE(same) << to_string(values[i / lanes]) << " of " << to_string(expected.type()) << " is " << got
-                      << ", not " << want << ", at " << i % lanes;
-  }
 }
 
 void check_operators(const std::vector<Type>& types, bool exact) {

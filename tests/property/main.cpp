@@ -22,13 +22,15 @@ using weft::testing::TrialOptions;
 
 constexpr const char* usage = R"(usage: property_test [--first SEED] [--count N] [--jobs N] [--batch N] [--device TEXT]
                      [--min-uses N] [--max-stores N] [--scale N] [--autoschedule] [--compile-only] [--verbose]
-       property_test [--scale N] [--autoschedule] --show SEED | --code SEED
+                     [--target cpu|cpu:NAME]
+       property_test [--scale N] [--autoschedule] [--target cpu|cpu:NAME] --show SEED | --code SEED
   --min-uses      fail unless each primitive is in that many accepted schedules
   --max-stores    skip the schedules that execute more stores, which an interpreter takes long over
   --scale         allow tensors N times as large
   --autoschedule  leave some or all stages to autoschedule
+  --target        draw schedules for that CPU, and run them on this one
   --show          print a seed's reproducer
-  --code          print a seed's OpenCL C, or its diagnostic
+  --code          print a seed's OpenCL C or LLVM IR, or its diagnostic
 Under `oclgrind --log FILE`, whatever Oclgrind reports is a failure.
 )";
 
@@ -79,6 +81,8 @@ Tally run_jobs(const TrialOptions& options, int job_count) {
 bool print_verdict(Tally tally, const TrialOptions& options, long min_uses) {
   std::int64_t fewest_uses = INT64_MAX;
   for (const char* name : weft::testing::primitive_names) {
+    const std::string_view word = name;
+    if (options.cpu_target.empty() ? word == "parallel" : word.starts_with("bind") || word == "store_in(image)") continue;
     fewest_uses = std::min(fewest_uses, tally[std::string("primitive ") + name]);
   }
   const std::int64_t unproved = tally["refused not-proved"];
@@ -113,6 +117,7 @@ int run(std::span<char*> arguments) {
     else if (flag == "--jobs") jobs = static_cast<int>(std::max(number(), 1L));
     else if (flag == "--batch") options.batch = static_cast<int>(number());
     else if (flag == "--device") options.device = text();
+    else if (flag == "--target") options.cpu_target = text(), options.device = "cpu";
     else if (flag == "--min-uses") min_uses = number();
     else if (flag == "--max-stores") options.max_stores = number();
     else if (flag == "--scale") options.scale = std::clamp(number(), 1L, 100000L);

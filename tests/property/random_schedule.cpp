@@ -35,7 +35,7 @@ struct Nest {
 
 class Scheduler {
  public:
-  Scheduler(Schedule& schedule, Random& random) : s_(schedule), random_(random) {}
+  Scheduler(Schedule& schedule, Random& random, bool for_cpu) : s_(schedule), random_(random), for_cpu_(for_cpu) {}
 
   std::set<std::string> run(int left_alone) {
     std::vector<Tensor> stages = s_.pipeline().stages();
@@ -176,7 +176,7 @@ class Scheduler {
   }
 
   bool store_in_image(const Tensor& stage, int percent) {
-    return is_float(stage.type()) && !is_output(stage) && random_.percent(percent) &&
+    return is_float(stage.type()) && !is_output(stage) && random_.percent(for_cpu_ ? 1 : percent) &&
            attempt("store_in(image)", [&] { s_[stage].store_in(Memory::image); });
   }
 
@@ -187,7 +187,7 @@ class Scheduler {
 
   bool suits_local(const Nest& host, const Axis& at) {
     const bool at_root = s_.state()[host.tensor].placement == ir::Placement::root;
-    return random_.percent(!at_root ? 5 : ir::contains(host.groups, at) ? 85 : 55);
+    return random_.percent(!at_root || for_cpu_ ? 5 : ir::contains(host.groups, at) ? 85 : 55);
   }
 
   void schedule_inner(const Tensor& stage, const Nest& reader, const Axis& at, bool local) {
@@ -200,7 +200,7 @@ class Scheduler {
     Nest nest{stage};
     transform_loops(nest, random_.one_of({0, 0, 1, 2}));
     arrange_storage(stage);
-    if (const Loops loops = s_[stage].loops(); !loops.empty() && random_.percent(local ? 25 : 1)) {
+    if (const Loops loops = s_[stage].loops(); !loops.empty() && random_.percent(local && !for_cpu_ ? 25 : 1)) {
       const Axis loop = random_.one_of(loops);
       if (loop.extent() <= most_threads) bind_threads(nest, {loop});
     }
@@ -288,7 +288,13 @@ class Scheduler {
     }
   }
 
+  void share_among_cores(Nest& nest) {
+    const Loops loops = some_of(same_kind(nest.tensor, random_.percent(2)), random_.between(0, 3));
+    if (attempt("parallel", [&] { s_[nest.tensor].parallel(loops); })) nest.groups = loops;
+  }
+
   void bind(Nest& nest) {
+    if (for_cpu_ && random_.percent(99)) return share_among_cores(nest);
     Stage stage = s_[nest.tensor];
     const Loops reduced = stage.reduction_loops();
     Loops groups;
@@ -328,7 +334,7 @@ class Scheduler {
 
   void mark_loops(Nest& nest) {
     Stage stage = s_[nest.tensor];
-    if (const Loops loops = unbound(nest); !loops.empty() && random_.percent(35)) {
+    if (const Loops loops = unbound(nest); !loops.empty() && random_.percent(for_cpu_ ? 65 : 35)) {
       const Axis loop = random_.one_of(loops);
       const int width = loop.extent() <= 16 && random_.percent(40) ? 0 : random_.one_of({2, 4, 4, 8, 16});
       if (attempt("vectorize", [&] { stage.vectorize(loop, width); })) nest.marked.push_back(stage.loops().back());
@@ -400,6 +406,7 @@ class Scheduler {
 
   Schedule& s_;
   Random& random_;
+  bool for_cpu_;
   bool meddles_ = random_.percent(40);
   std::set<std::string> taken_;
   std::vector<Tensor> inlined_;
@@ -409,8 +416,8 @@ class Scheduler {
 
 }  // namespace
 
-std::set<std::string> schedule_randomly(Schedule& schedule, Random& random, int left_alone) {
-  return Scheduler{schedule, random}.run(left_alone);
+std::set<std::string> schedule_randomly(Schedule& schedule, Random& random, int left_alone, bool for_cpu) {
+  return Scheduler{schedule, random, for_cpu}.run(left_alone);
 }
 
 }  // namespace weft::testing

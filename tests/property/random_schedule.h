@@ -17,6 +17,7 @@ inline constexpr std::array primitive_names{"split",
                                             "tile",
                                             "unroll",
                                             "vectorize",
+                                            "parallel",
                                             "bind_groups",
                                             "bind_threads",
                                             "bind_threads(reduction)",
@@ -39,6 +40,6 @@ inline constexpr std::array primitive_names{"split",
 /// Applies random primitives: mostly such as a person might, and now and then ones that should be refused. Returns the
 /// names of those that were taken. Throws `std::logic_error` if one that was refused changed the schedule.
 /// `left_alone` is the percentage of stages that get no primitive.
-std::set<std::string> schedule_randomly(Schedule& schedule, Random& random, int left_alone = 0);
+std::set<std::string> schedule_randomly(Schedule& schedule, Random& random, int left_alone = 0, bool for_cpu = false);
 
 }  // namespace weft::testing

@@ -22,18 +22,21 @@ constexpr std::array impossible_codes{"internal",         "out-of-bounds", "unwr
                                       "unwritten-result", "race",          "divergent-barrier"};
 
 struct Trial {
-  Trial(std::uint64_t seed, std::int64_t scale)
-      : seed(seed), random(seed), drawn(random_pipeline(random, scale)), schedule(drawn.pipeline) {}
+  Trial(std::uint64_t seed, const TrialOptions& options)
+      : seed(seed), random(seed), drawn(random_pipeline(random, options.scale)), schedule(drawn.pipeline) {
+    if (!options.cpu_target.empty()) target = Target::named(options.cpu_target);
+  }
 
   void draw_schedule(bool automatic) {
     const int left_alone = automatic ? random.one_of({50, 100}) : 0;
-    primitives = schedule_randomly(schedule, random, left_alone);
+    primitives = schedule_randomly(schedule, random, left_alone, target.is_cpu());
+    if (!automatic && target.is_cpu()) return;
     if (!automatic) {
       // Narrow images have rows that end inside a dimension.
       target = {.extensions = {"cl_khr_fp16"}, .image_width = random.one_of({6, 4096}), .image_height = 8192};
       return;
     }
-    target = Target::named(random.one_of({"opencl", "nvidia-h100", "adreno-740", "mali-g610", "mali-t760"}));
+    if (!target.is_cpu()) target = Target::named(random.one_of({"opencl", "nvidia-h100", "adreno-740", "mali-g610", "mali-t760"}));
     may_be_refused = !primitives.empty();
     autoschedule(schedule, target);
   }
@@ -101,7 +104,7 @@ class Runner {
   Tally run() {
     std::vector<Trial> batch;
     for (std::uint64_t i = 0; i < options_.count; i += options_.stride) {
-      Trial trial{options_.first_seed + i, options_.scale};
+      Trial trial{options_.first_seed + i, options_};
       if (options_.verbose) say(fmt::format("seed {}\n", trial.seed));
       if (!build(trial)) continue;
       if (stores_executed(trial) > options_.max_stores) {
@@ -212,13 +215,13 @@ class Runner {
 Tally run_trials(const TrialOptions& options) { return Runner{options}.run(); }
 
 std::string reproducer(std::uint64_t seed, const TrialOptions& options) {
-  Trial trial{seed, options.scale};
+  Trial trial{seed, options};
   trial.draw_schedule(options.automatic);
   return trial.reproducer();
 }
 
 std::string generated_code(std::uint64_t seed, const TrialOptions& options) {
-  Trial trial{seed, options.scale};
+  Trial trial{seed, options};
   trial.draw_schedule(options.automatic);
   try {
     return compile(trial.schedule, trial.target).source();

@@ -16,6 +16,7 @@ struct TrialOptions {
   bool automatic = false;  // leaves some or all of each schedule to autoschedule, for one of the built-in targets
   std::int64_t max_stores = INT64_MAX;  // a schedule that executes more is skipped, as an interpreter is slow
   std::int64_t scale = 1;               // of the sizes of tensors
+  std::string cpu_target;               ///< Empty for OpenCL.
   std::string device;
 };
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <thread>
 
+#include "runtime/bundle.h"
 #include "tests/runtime/sample_plan.h"
 #include "tests/support/opencl_shim.h"
 #include "weft/runtime.hpp"
@@ -43,7 +44,7 @@ void call_as_stub(const rt::Context& context, const runtime::Bytes& bytes, float
   const DLTensor output = host_tensor(plan.outputs[0], result.data());
   const DLTensor* const tensors[] = {&input, &output};
   const weft_scalar scalar{.real = gain};
-  rt::check(weft_stub_call(context.get(), bytes.data(), bytes.size(), tensors, &scalar));
+  rt::check(weft_stub_call(context.get(), bytes.data(), bytes.size(), nullptr, tensors, &scalar));
   require_result(result, gain);
 }
 
@@ -59,7 +60,7 @@ void run_once() {
 /// Half of the threads share a context, and all share one stub.
 void run_threads() {
   const rt::Context shared;
-  const runtime::Bytes stub_plan = serialize_plan(sample_plan());
+  const runtime::Bytes stub_plan = runtime::make_bundle(std::vector{sample_plan()}).plans;
   std::vector<std::jthread> threads(8);
   for (size_t t = 0; t < threads.size(); ++t) {
     threads[t] = std::jthread([&, t] {

@@ -33,9 +33,13 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
     }
     all.launches.push_back(std::move(launch));
   }
+  if (plan.is_for_cpu()) all.requirements = plan.requirements;
+  const std::uint64_t code_start = runtime::append_code(all.code, plan.code);
   for (runtime::Kernel kernel : plan.kernels) {
     const std::string keyword = "void ";
-    kernel.source.insert(kernel.source.rfind(keyword + kernel.name + "(") + keyword.size(), prefix);
+    if (!plan.is_for_cpu())
+      kernel.source.insert(kernel.source.rfind(keyword + kernel.name + "(") + keyword.size(), prefix);
+    kernel.entry += code_start;
     kernel.name.insert(0, prefix);
     all.kernels.push_back(std::move(kernel));
   }

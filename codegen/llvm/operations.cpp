@@ -1,0 +1,297 @@
+#include "codegen/llvm/operations.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numbers>
+#include <stdexcept>
+
+#include "runtime/cpu_abi.h"
+
+namespace weft::codegen {
+
+using ir::Op;
+
+namespace {
+
+LLVMTypeRef element_type(Value value) {
+  return lanes_of(value) == 1 ? LLVMTypeOf(value) : LLVMGetElementType(LLVMTypeOf(value));
+}
+
+/// Lets a product and a sum become one fused instruction.
+Value contracted(Value value) {
+  if (LLVMIsAInstruction(value)) LLVMSetFastMathFlags(value, LLVMFastMathAllowContract);
+  return value;
+}
+
+/// `count` lanes from `first` of the two vectors, taken as one.
+Value lanes_from(const ModuleBuilder& b, Value low, Value high, unsigned first, unsigned count) {
+  std::vector<Value> picks;
+  for (unsigned i = 0; i < count; ++i) picks.push_back(LLVMConstInt(b.integer(32), first + i, false));
+  return LLVMBuildShuffleVector(b, low, high, LLVMConstVector(picks.data(), count), "");
+}
+
+}  // namespace
+
+Operations::Operations(const ModuleBuilder& builder, const Target& target, Value math)
+    : b_(builder),
+      math_(math),
+      converts_halves_(target.has_extension("f16c") || target.has_extension("neon")),
+      rounds_(target.has_extension("sse4.2") || target.has_extension("neon")),
+      pair_lanes_(target.has_extension("avx512bw") ? 16 : target.has_extension("avx2") ? 8 : 4) {}
+
+LLVMTypeRef Operations::held_type(Type type) const {
+  return is_float(type) ? b_.real() : b_.integer(type == boolean ? 1 : bits_of(type));
+}
+
+LLVMTypeRef Operations::stored_type(Type type) const { return type == f32 ? b_.real() : b_.integer(bits_of(type)); }
+
+Value Operations::from_stored(Type type, Value value) const {
+  if (type == boolean) return LLVMBuildIsNotNull(b_, value, "");
+  return type == f16 ? half_from_bits(value) : value;
+}
+
+Value Operations::to_stored(Type type, Value value) const {
+  if (type == boolean) return LLVMBuildZExt(b_, value, shaped(b_.integer(8), value), "");
+  return type == f16 ? half_to_bits(value) : value;
+}
+
+Value Operations::integer(Value like, std::int64_t value) const {
+  return splat(b_, LLVMConstInt(element_type(like), value, true), lanes_of(like));
+}
+
+Value Operations::real(Value like, double value) const {
+  return splat(b_, LLVMConstReal(b_.real(), value), lanes_of(like));
+}
+
+Value Operations::select(Value condition, Value a, Value b) const { return LLVMBuildSelect(b_, condition, a, b, ""); }
+
+Value Operations::on_floats(std::string_view intrinsic, std::vector<Value> args) const {
+  LLVMTypeRef type = LLVMTypeOf(args[0]);
+  return b_.intrinsic(intrinsic, {type}, std::move(args));
+}
+
+Value Operations::apply(const Expr& e, std::vector<Value> args) const {
+  if (e->op == Op::constant) {
+    return is_float(e.type()) ? LLVMConstReal(b_.real(), e->value.real)
+                              : LLVMConstInt(held_type(e.type()), e->value.integer, is_signed(e.type()));
+  }
+  unsigned lanes = 1;
+  for (Value arg : args) lanes = std::max(lanes, lanes_of(arg));
+  for (Value& arg : args) arg = splat(b_, arg, lanes);
+  if (e->op == Op::cast) return cast(e->args[0].type(), e.type(), args[0]);
+  if (e->op == Op::select) return select(args[0], args[1], args[2]);
+  return is_float(e->args[0].type()) ? apply_to_floats(e->op, args[0], args.back())
+                                     : apply_to_integers(e, args[0], args.back());
+}
+
+Value Operations::cast(Type from, Type to, Value value) const {
+  if (to == boolean) {
+    return is_float(from) ? LLVMBuildFCmp(b_, LLVMRealUNE, value, real(value, 0), "") : LLVMBuildIsNotNull(b_, value, "");
+  }
+  LLVMTypeRef type = shaped(held_type(to), value);
+  if (!is_float(to)) return is_float(from) ? saturate(to, value) : LLVMBuildIntCast2(b_, value, type, is_signed(from), "");
+  if (!is_float(from)) value = LLVMBuildCast(b_, is_signed(from) ? LLVMSIToFP : LLVMUIToFP, value, type, "");
+  return to == f16 ? half_from_bits(half_to_bits(value)) : value;
+}
+
+// LLVM's own saturating conversion is done lane by lane on x86.
+Value Operations::saturate(Type to, Value value) const {
+  const int bits = bits_of(to);
+  const double beyond = std::ldexp(1.0, bits - is_signed(to));
+  value = select(LLVMBuildFCmp(b_, LLVMRealUNO, value, value, ""), real(value, 0), value);
+  value = on_floats("llvm.maxnum", {value, real(value, is_signed(to) ? -beyond : 0)});
+  LLVMTypeRef type = shaped(b_.integer(bits), value);
+  if (bits < 32) {
+    value = on_floats("llvm.minnum", {value, real(value, beyond - 1)});
+    return LLVMBuildTrunc(b_, LLVMBuildFPToSI(b_, value, shaped(b_.integer(32), value), ""), type, "");
+  }
+  Value whole = LLVMBuildCast(b_, is_signed(to) ? LLVMFPToSI : LLVMFPToUI, value, type, "");
+  return select(LLVMBuildFCmp(b_, LLVMRealOGE, value, real(value, beyond), ""),
+                integer(whole, is_signed(to) ? ir::range_of(to).max : -1), whole);
+}
+
+Value Operations::half_from_bits(Value bits) const {
+  LLVMTypeRef floats = shaped(b_.real(), bits);
+  if (converts_halves_) {
+    return LLVMBuildFPExt(b_, LLVMBuildBitCast(b_, bits, shaped(LLVMHalfTypeInContext(b_.context()), bits), ""), floats, "");
+  }
+  Value word = LLVMBuildZExt(b_, bits, shaped(b_.integer(32), bits), "");
+  const auto with = [&](LLVMOpcode op, Value x, std::int64_t n) { return LLVMBuildBinOp(b_, op, x, integer(x, n), ""); };
+  Value magnitude = with(LLVMShl, with(LLVMAnd, word, 0x7fff), 13);
+  // Multiplying moves the exponent's bias, and normalises a subnormal.
+  Value scaled = LLVMBuildFMul(b_, LLVMBuildBitCast(b_, magnitude, floats, ""), real(word, 0x1p112), "");
+  Value is_finite = LLVMBuildICmp(b_, LLVMIntULT, magnitude, integer(word, 0x7c00 << 13), "");
+  magnitude = select(is_finite, LLVMBuildBitCast(b_, scaled, LLVMTypeOf(word), ""), with(LLVMOr, magnitude, 0x7f800000));
+  return LLVMBuildBitCast(b_, LLVMBuildOr(b_, magnitude, with(LLVMShl, with(LLVMAnd, word, 0x8000), 16), ""), floats, "");
+}
+
+Value Operations::half_to_bits(Value value) const {
+  LLVMTypeRef shorts = shaped(b_.integer(16), value);
+  if (converts_halves_) {
+    return LLVMBuildBitCast(b_, LLVMBuildFPTrunc(b_, value, shaped(LLVMHalfTypeInContext(b_.context()), value), ""), shorts, "");
+  }
+  const auto bits_in = [&](Value x) { return LLVMBuildBitCast(b_, x, shaped(b_.integer(32), x), ""); };
+  const auto with = [&](LLVMOpcode op, Value x, std::int64_t n) { return LLVMBuildBinOp(b_, op, x, integer(x, n), ""); };
+  Value size = on_floats("llvm.fabs", {value});
+  const auto reaches = [&](LLVMRealPredicate how, double bound) { return LLVMBuildFCmp(b_, how, size, real(size, bound), ""); };
+  Value odd = with(LLVMAnd, with(LLVMLShr, bits_in(size), 13), 1);
+  Value normal = with(LLVMLShr, LLVMBuildAdd(b_, with(LLVMAdd, bits_in(size), 0xfff - (112 << 23)), odd, ""), 13);
+  // The last place of 0.5 is the step of a subnormal half, so the addition does the rounding.
+  Value subnormal = with(LLVMAnd, bits_in(LLVMBuildFAdd(b_, size, real(size, 0.5), "")), 0xffff);
+  Value bits = select(reaches(LLVMRealOGE, 0x1p-14), normal, subnormal);
+  bits = select(reaches(LLVMRealOGE, 65520), integer(bits, 0x7c00), bits);
+  bits = select(reaches(LLVMRealUNO, 0), integer(bits, 0x7e00), bits);
+  return LLVMBuildTrunc(b_, LLVMBuildOr(b_, bits, with(LLVMAnd, with(LLVMLShr, bits_in(value), 16), 0x8000), ""), shorts, "");
+}
+
+Value Operations::apply_to_floats(Op op, Value a, Value b) const {
+  switch (op) {
+    case Op::add: return contracted(LLVMBuildFAdd(b_, a, b, ""));
+    case Op::sub: return contracted(LLVMBuildFSub(b_, a, b, ""));
+    case Op::mul: return contracted(LLVMBuildFMul(b_, a, b, ""));
+    case Op::div: return LLVMBuildFDiv(b_, a, b, "");
+    case Op::neg: return LLVMBuildFNeg(b_, a, "");
+    case Op::min: return on_floats("llvm.minnum", {a, b});
+    case Op::max: return on_floats("llvm.maxnum", {a, b});
+    case Op::abs: return on_floats("llvm.fabs", {a});
+    case Op::sqrt: return on_floats("llvm.sqrt", {a});
+    case Op::exp: return exponential(a);
+    case Op::lt: return LLVMBuildFCmp(b_, LLVMRealOLT, a, b, "");
+    case Op::le: return LLVMBuildFCmp(b_, LLVMRealOLE, a, b, "");
+    case Op::eq: return LLVMBuildFCmp(b_, LLVMRealOEQ, a, b, "");
+    case Op::ne: return LLVMBuildFCmp(b_, LLVMRealUNE, a, b, "");
+    case Op::mod: {
+      Value rest = call_math("fmod", a, b);
+      const auto is_negative = [&](Value x) { return LLVMBuildFCmp(b_, LLVMRealOLT, x, real(x, 0), ""); };
+      Value differs = LLVMBuildXor(b_, is_negative(rest), is_negative(b), "");
+      return select(LLVMBuildAnd(b_, cast(f32, boolean, rest), differs, ""), LLVMBuildFAdd(b_, rest, b, ""), rest);
+    }
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::trunc: {
+      const std::string name(op == Op::round ? "rint" : name_of(op));
+      return rounds_ ? on_floats("llvm." + name, {a}) : call_math(name, a, a);
+    }
+    default: return call_math(name_of(op), a, b);
+  }
+}
+
+// In line, as softmax and the logistic function spend their time in it. exp(x) = 2^n exp(r), with r = x - n ln 2.
+Value Operations::exponential(Value x) const {
+  const auto times_plus = [&](Value a, Value b, Value c) { return on_floats("llvm.fmuladd", {a, b, c}); };
+  Value bounded = on_floats("llvm.minnum", {on_floats("llvm.maxnum", {x, real(x, -105)}), real(x, 89)});
+  Value rounder = real(x, 0x1.8p23);  // a float of this size has no fraction
+  Value n = LLVMBuildFSub(b_, times_plus(bounded, real(x, std::numbers::log2e), rounder), rounder, "");
+  constexpr double ln2_high = 355.0 / 512;  // short enough for its product with n to be exact
+  Value r = times_plus(n, real(x, ln2_high - std::numbers::ln2), times_plus(n, real(x, -ln2_high), bounded));
+  constexpr int degree = 7;
+  Value series = real(x, 1 / std::tgamma(degree + 1));
+  for (int power = degree - 1; power >= 0; --power) series = times_plus(series, r, real(x, 1 / std::tgamma(power + 1)));
+
+  // 2^n in two factors, as it may itself be no normal float.
+  Value whole = LLVMBuildFPToSI(b_, n, shaped(b_.integer(32), x), "");
+  Value half = LLVMBuildAShr(b_, whole, integer(whole, 1), "");
+  for (Value exponent : {half, LLVMBuildSub(b_, whole, half, "")}) {
+    Value bits = LLVMBuildShl(b_, LLVMBuildAdd(b_, exponent, integer(whole, 127), ""), integer(whole, 23), "");
+    series = LLVMBuildFMul(b_, series, LLVMBuildBitCast(b_, bits, LLVMTypeOf(x), ""), "");
+  }
+  return select(LLVMBuildFCmp(b_, LLVMRealUNO, x, x, ""), x, series);
+}
+
+Value Operations::call_math(std::string_view name, Value a, Value b) const {
+  const auto& names = runtime::math_function_names;
+  const auto* found = std::ranges::find(names, name);
+  if (found == names.end()) throw std::logic_error("the CPU back end has no operation " + std::string(name));
+  Value place = b_.int64(found - names.begin());
+  Value function = LLVMBuildLoad2(b_, b_.pointer(), LLVMBuildGEP2(b_, b_.pointer(), math_, &place, 1, ""), "");
+  LLVMTypeRef parameters[] = {b_.real(), b_.real()};
+  const auto call = [&](Value x, Value y) {
+    Value arguments[] = {x, y};
+    return LLVMBuildCall2(b_, LLVMFunctionType(b_.real(), parameters, 2, false), function, arguments, 2, "");
+  };
+  if (lanes_of(a) == 1) return call(a, b);
+  Value result = a;
+  for (unsigned i = 0; i < lanes_of(a); ++i) {
+    Value lane = b_.int64(i);
+    Value x = LLVMBuildExtractElement(b_, a, lane, "");
+    result = LLVMBuildInsertElement(b_, result, call(x, LLVMBuildExtractElement(b_, b, lane, "")), lane, "");
+  }
+  return result;
+}
+
+Value Operations::apply_to_integers(const Expr& e, Value a, Value b) const {
+  const Type type = e->args[0].type();
+  const bool sign = is_signed(type);
+  const bool exact = sign && !e->wraps;
+  const auto count = [&] { return LLVMBuildAnd(b_, b, integer(b, bits_of(type) - 1), ""); };
+  switch (e->op) {
+    case Op::add: return (exact ? LLVMBuildNSWAdd : LLVMBuildAdd)(b_, a, b, "");
+    case Op::sub: return (exact ? LLVMBuildNSWSub : LLVMBuildSub)(b_, a, b, "");
+    case Op::mul: return (exact ? LLVMBuildNSWMul : LLVMBuildMul)(b_, a, b, "");
+    case Op::div:
+    case Op::mod: return divide(e, a, b);
+    case Op::neg: return LLVMBuildNeg(b_, a, "");
+    case Op::abs: return sign ? b_.intrinsic("llvm.abs", {LLVMTypeOf(a)}, {a, LLVMConstNull(b_.integer(1))}) : a;
+    case Op::min: return b_.intrinsic(sign ? "llvm.smin" : "llvm.umin", {LLVMTypeOf(a)}, {a, b});
+    case Op::max: return b_.intrinsic(sign ? "llvm.smax" : "llvm.umax", {LLVMTypeOf(a)}, {a, b});
+    case Op::lt: return LLVMBuildICmp(b_, sign ? LLVMIntSLT : LLVMIntULT, a, b, "");
+    case Op::le: return LLVMBuildICmp(b_, sign ? LLVMIntSLE : LLVMIntULE, a, b, "");
+    case Op::eq: return LLVMBuildICmp(b_, LLVMIntEQ, a, b, "");
+    case Op::ne: return LLVMBuildICmp(b_, LLVMIntNE, a, b, "");
+    case Op::bit_and: return LLVMBuildAnd(b_, a, b, "");
+    case Op::bit_or: return LLVMBuildOr(b_, a, b, "");
+    case Op::bit_xor: return LLVMBuildXor(b_, a, b, "");
+    case Op::bit_not: return LLVMBuildNot(b_, a, "");
+    case Op::shl: return LLVMBuildShl(b_, a, count(), "");
+    case Op::shr: return (sign ? LLVMBuildAShr : LLVMBuildLShr)(b_, a, count(), "");
+    default: throw std::logic_error("the CPU back end has no integer operation " + std::string(name_of(e->op)));
+  }
+}
+
+Value Operations::divide(const Expr& e, Value a, Value b) const {
+  const bool quotient = e->op == Op::div;
+  const bool sign = is_signed(e.type());
+  const ir::Range divisor = e->args[1]->range;
+  Value zero = integer(a, 0);
+  if (sign && divisor.min > 0) {
+    if (e->args[0]->range.min >= 0) return (quotient ? LLVMBuildUDiv : LLVMBuildURem)(b_, a, b, "");
+    // For a below zero, a / b is ~(~a / b).
+    Value flip = LLVMBuildAShr(b_, a, integer(a, bits_of(e.type()) - 1), "");
+    Value floor = LLVMBuildXor(b_, LLVMBuildUDiv(b_, LLVMBuildXor(b_, a, flip, ""), b, ""), flip, "");
+    return quotient ? floor : LLVMBuildSub(b_, a, LLVMBuildMul(b_, floor, b, ""), "");
+  }
+  // The instruction traps on a divisor of 0, and on one of -1 under the lowest value.
+  Value by_zero = LLVMBuildIsNull(b_, b, "");
+  Value by_minus_one = LLVMBuildICmp(b_, LLVMIntEQ, b, integer(b, -1), "");
+  Value safe = select(sign ? LLVMBuildOr(b_, by_zero, by_minus_one, "") : by_zero, integer(b, 1), b);
+  Value whole = (sign ? LLVMBuildSDiv : LLVMBuildUDiv)(b_, a, safe, "");
+  Value rest = LLVMBuildSub(b_, a, LLVMBuildMul(b_, whole, safe, ""), "");
+  if (sign) {
+    Value opposed = LLVMBuildICmp(b_, LLVMIntSLT, LLVMBuildXor(b_, rest, safe, ""), zero, "");
+    Value too_high = LLVMBuildAnd(b_, LLVMBuildIsNotNull(b_, rest, ""), opposed, "");
+    rest = select(too_high, LLVMBuildAdd(b_, rest, safe, ""), rest);
+    whole = select(too_high, LLVMBuildSub(b_, whole, integer(a, 1), ""), whole);
+    whole = select(by_minus_one, LLVMBuildNeg(b_, a, ""), whole);
+  }
+  return quotient ? select(by_zero, zero, whole) : rest;
+}
+
+Value Operations::multiply_pairs(Value a, Value b) const {
+  const unsigned results = lanes_of(a) / 2;
+  if (results <= pair_lanes_) {
+    return b_.intrinsic(results == 16  ? "llvm.x86.avx512.pmaddw.d.512"
+                        : results == 8 ? "llvm.x86.avx2.pmadd.wd"
+                                       : "llvm.x86.sse2.pmadd.wd",
+                        {}, {a, b});
+  }
+  const auto half = [&](unsigned first) {
+    Value part = lanes_from(b_, a, a, first, results);
+    return multiply_pairs(part, lanes_from(b_, b, b, first, results));
+  };
+  Value low = half(0);
+  return lanes_from(b_, low, half(results), 0, results);
+}
+
+}  // namespace weft::codegen
