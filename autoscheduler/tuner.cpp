@@ -29,6 +29,7 @@ constexpr int patience = 250;             // trials without a gain, after which 
 constexpr double worthwhile_gain = 0.99;  // of the best time
 constexpr double grace_seconds = 2;       // for the trials that are under way when time is up
 constexpr int restart_attempts = 3;
+constexpr double longest_farm_outage = 120;  // seconds
 constexpr double assumed_cycles_per_us = 1000;
 constexpr std::size_t kept_detail = 600;
 
@@ -163,9 +164,29 @@ class Tuner {
       kernel = take_kernel(kernel);
       if (!kernel) return;
       keeping_error([&] { run_trial(*kernel, measurer); });
-      const std::lock_guard lock(mutex_);
+      std::unique_lock lock(mutex_);
       --kernel->under_way;
       changed_.notify_all();
+      lock.unlock();
+      if (is_on_farm() && !await_farm(measurer)) return;
+    }
+  }
+
+  bool is_on_farm() const { return !options_.address.farm.empty(); }
+  /// The caller holds the mutex.
+  bool must_stop() const { return error_ || clock_seconds() >= end_ || (options_.stop && *options_.stop); }
+
+  /// Waits for a worker while a server restarts or a device reboots. False if the search ends first.
+  bool await_farm(Measurer& measurer) {
+    for (const double deadline = clock_seconds() + longest_farm_outage;;
+         std::this_thread::sleep_for(std::chrono::milliseconds(200))) {
+      if (const std::lock_guard lock(mutex_); must_stop()) return false;
+      try {
+        measurer.connect();
+        return true;
+      } catch (const runtime::Error& error) {
+        if (!error.is_device_failure() || clock_seconds() >= deadline) throw;
+      }
     }
   }
 
@@ -207,7 +228,7 @@ class Tuner {
   /// The kernel for the next trial, or none when the search is over. A worker keeps the data of its `last` kernel.
   Kernel* take_kernel(const Kernel* last) {
     std::unique_lock lock(mutex_);
-    while (!error_ && clock_seconds() < end_ && !(options_.stop && *options_.stop)) {
+    while (!must_stop()) {
       const std::vector<Standing> now = standings();
       const std::vector<double> gains = expected_gains(workload_, now);
       Kernel* choice = nullptr;
@@ -285,9 +306,11 @@ class Tuner {
     lock.unlock();
     if (plan) {
       Measurement result = measurer.measure(*plan, kernel.reference, candidate->is_default, best);
-      // Without the default's time, a slower schedule could win.
-      if (candidate->is_default && result.failure == "disconnect") {
-        result = measurer.measure(*plan, kernel.reference, true, best);
+      // Without the default's time, a slower schedule could win. And a farm loses trials through no fault of theirs.
+      const int retries = is_on_farm() ? restart_attempts : candidate->is_default;
+      for (int retry = 0; retry < retries && result.failure == "disconnect"; ++retry) {
+        if (is_on_farm() && !await_farm(measurer)) return;
+        result = measurer.measure(*plan, kernel.reference, candidate->is_default, best);
       }
       // The end of the search cut it short, which is no fault of the candidate's.
       if (result.failure == "hang" && clock_seconds() >= bench_.cutoff) return;

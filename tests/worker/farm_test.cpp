@@ -92,6 +92,7 @@ TEST_F(Farm, TuningEndsWithCorrectRecordsThoughAWorkerDiesAndTheServerRestarts) 
   const ShellResult tuned = tuning.get();
   ASSERT_EQ(tuned.status, 0) << tuned.output;
   EXPECT_GT(recorded(), before + 3) << tuned.output;
+  EXPECT_THAT(shell("cat " + records).output, Not(HasSubstr("failure"))) << "the lost trials are run again";
   const ShellResult checked =
       shell(shell_word(WEFT_PROGRAM) + " run" + common + "--check --strict --schedules " + records);
   EXPECT_EQ(checked.status, 0) << checked.output;
