@@ -132,6 +132,19 @@ TEST_F(CommandLine, RefusesWhatIsPastTheLimits) {
   EXPECT_THAT(run("weft inspect op:dense,n=100000,k=100000", 2), HasSubstr("at most 4 GiB"));
 }
 
+TEST_F(CommandLine, LongChainsAndDeepExpressionsFitTheStack) {
+  const Axis i{"i", 8};
+  const Tensor input = placeholder("input", f32, {8});
+  Tensor last = input;
+  for (int n = 0; n < 10'000; ++n) last = compute(fmt::format("step{}", n), {i}, sin(last(7 - i)));
+  Expr deep = input(i);
+  for (int n = 0; n < 995; ++n) deep = sin(deep) + input(i);
+  for (const Tensor& output : {last, compute("deep", {i}, deep)}) {
+    write_text(folder / "long.json", to_json({{"long", {input}, {output}}}));
+    EXPECT_THAT(run("weft compile long.json --target opencl -o long.weft"), HasSubstr("wrote"));
+  }
+}
+
 TEST_F(CommandLine, AFailedWriteLeavesTheOldFiles) {
   run("weft compile op:relu,input=4 --target opencl -o old.weft && cp old.weft kept && ln -s old.weft link.weft");
   // To the program, a limit on the size of files is a full disk.
