@@ -3,6 +3,8 @@
 #include "schedules/lower.h"
 #include "tests/pitfalls/device.h"
 #include "tests/support/refusal.h"
+#include "weft/autoschedule.h"
+#include "weft/ops.h"
 
 namespace weft::testing {
 namespace {
@@ -44,6 +46,30 @@ TEST(Schedules, SplitsThatDoNotDivideCompose) {
       s[consumer].bind_groups({outer}).bind_threads({inner});
       s[producer].compute_at(consumer, outer).split(i, inner_factor);
       schedules.push_back(s);
+    }
+  }
+  expect_evaluated(schedules);
+}
+
+TEST(Schedules, RequantisingRoundsAlikeUnderEach) {
+  const Axis i{"i", 1201};
+  const Tensor sums = compute("sums", {i}, i - 600);
+  const Tensor out = requantize("out", sums, {.scales = {0.25}, .type = i16});
+  const Pipeline pipeline{"requantise", {}, {out}};
+  ASSERT_EQ(evaluate(pipeline, {})[0].get(600 + 5), 2);
+
+  std::vector<Schedule> schedules{Schedule{pipeline}};
+  autoschedule(schedules[0], Target{});
+  for (const int width : {1, 4, 16}) {
+    Schedule& s = schedules.emplace_back(pipeline);
+    auto [outer, lane] = s[out].split(out.axes()[0], width);
+    auto [group, thread] = s[out].split(outer, 32);
+    s[out].bind_groups({group}).bind_threads({thread});
+    if (width > 1) s[out].vectorize(lane);
+    if (width == 4) {
+      s[sums].compute_at(out, group).store_in(Memory::local);
+    } else {
+      s[sums].compute_inline();
     }
   }
   expect_evaluated(schedules);
