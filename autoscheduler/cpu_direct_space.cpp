@@ -45,6 +45,7 @@ class DirectSpace : public Space {
            .step = axes_.size() > 1 ? window_step(access.access, axes_.end()[-2]) : 0,
            .is_guarded = has_select(access.access)});
     }
+    for (const Pattern& pattern : patterns_) widest_step_ = std::max(widest_step_, pattern.step);
     std::vector<int> alongs{static_cast<int>(Along::last_axis)};
     if (axes_.size() > 1) alongs.push_back(static_cast<int>(Along::all_axes));
     if (!reduced_.empty()) alongs.push_back(static_cast<int>(Along::terms));
@@ -91,8 +92,10 @@ class DirectSpace : public Space {
 
     double tiles = d(element_count(structure_.output.shape())) * d(ceil_div(row, t.width)) / d(row);
     if (!in_terms) tiles *= d(ceil_div(extent, span)) / d(extent);
+    // The more pixels a tile spans, the less its reads look like the streams that a processor fetches ahead.
+    const double jumps = 1 + 0.5 * (t.width - 1) * std::pow(widest_step_, 3) / t.vectors;
     // The size of the code breaks ties, as it is paid for when compiling.
-    const double cycles = tiles * work.cycles() * (1 + 0.004 * totals) + 0.5 * bytes_ * cycles_per_byte(bytes_);
+    const double cycles = tiles * work.cycles() * (1 + 0.004 * totals) + 0.5 * jumps * bytes_ * cycles_per_byte(bytes_);
     const double tasks = is_shared_ ? std::min(tiles, 8.0 * target_.compute_units) : 1;
     return estimate_cpu_time(
         tasks, cycles / tasks, target_,
@@ -184,13 +187,14 @@ class DirectSpace : public Space {
     return std::min(1.0, stride / window);
   }
 
-  /// The share of the tiles that touch a padded image's border, and so check each of their loads.
+  /// The share of the tiles that check each of their loads: those at a padded image's border, but for the ends of one
+  /// dimension, which get code of their own.
   double edge_share(int width) const {
     if (axes_.size() < 3 || std::ranges::none_of(patterns_, &Pattern::is_guarded)) return 0;
     const auto inside = [](int64_t tiles) {
       return tiles == 1 ? 1 : static_cast<double>(tiles - 2) / static_cast<double>(tiles);
     };
-    return 1 - inside(axes_.end()[-3].extent()) * inside(ceil_div(axes_.end()[-2].extent(), width));
+    return 1 - inside(std::max(axes_.end()[-3].extent(), ceil_div(axes_.end()[-2].extent(), width)));
   }
 
   void add_access(CpuWork& work, const Access& access, const Pattern& pattern, const Tiling& t, double terms,
@@ -222,6 +226,7 @@ class DirectSpace : public Space {
   Loops reduced_;
   double bytes_;
   bool is_shared_;
+  double widest_step_ = 0;
   std::vector<Pattern> patterns_;  // beside the accesses
   std::vector<Knob> knobs_;
 };

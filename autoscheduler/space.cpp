@@ -5,8 +5,8 @@
 #include <random>
 
 #include "autoscheduler/cost.h"
-#include "autoscheduler/images.h"
 #include "autoscheduler/cpu_spaces.h"
+#include "autoscheduler/images.h"
 #include "autoscheduler/structure.h"
 #include "dsl/error.h"
 
@@ -94,7 +94,7 @@ bool is_usable(const Space& space) {
 std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, Structure structure) {
   if (!task.row_totals.empty()) return make_cpu_row_space(task, target, std::move(structure));
   if (structure.contraction) {
-    std::unique_ptr<Space> space = make_cpu_contraction_space(target, structure);
+    std::unique_ptr<Space> space = make_cpu_contraction_space(task, target, structure);
     if (is_usable(*space)) return space;
   }
   return make_cpu_direct_space(task, target, std::move(structure));

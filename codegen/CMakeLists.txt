@@ -4,5 +4,5 @@ weft_add_library(codegen
   roundings.cpp intrinsics.cpp opencl/intrinsics.cpp opencl/words.cpp
   opencl/emit.cpp opencl/operations.cpp)
 target_link_libraries(weft_codegen PUBLIC weft_schedules weft_runtime PRIVATE nlohmann_json::nlohmann_json)
-target_sources(weft_codegen PRIVATE cpu_passes.cpp)
+target_sources(weft_codegen PRIVATE cpu_passes.cpp interiors.cpp)
 target_link_libraries(weft_codegen PRIVATE weft_llvm)

@@ -9,10 +9,11 @@ namespace weft::ir {
 /// Flattens, then runs the passes below. Unrolled and vectorized loops, and produces, are left as they are.
 FlatKernel prepare_for_cpu(const Kernel& kernel);
 
-/// Where every read of a private tile of small integers or halves converts the value in the same way, does so once, when
-/// the tile is written.
+/// Where every read of a private tile of small integers or halves converts the value in the same way, does so once,
+/// when the tile is written.
 void convert_tiles(Kernel& kernel);
-/// Gives each loop nest with padding or a tail a second copy without those checks, which runs where they all hold.
+/// Gives each loop nest with padding or a tail a second copy without those checks, which runs where they all hold,
+/// and further copies for the tiles at the ends of a row.
 Block specialize_interiors(const Block& body);
 
 /// If `e` is a load, perhaps cast and offset by constants, that load. Else nothing.

@@ -11,7 +11,7 @@
 namespace weft::runtime {
 namespace {
 
-constexpr uint32_t max_threads = 1024;
+constexpr uint32_t largest_pool = 1024;
 
 std::string default_cache_dir() {
   if (const char* dir = std::getenv("WEFT_CACHE_DIR")) return dir;
@@ -82,9 +82,9 @@ void Context::require_opencl(const std::string& user) const {
 }
 
 void Context::set_threads(uint32_t threads) {
-  if (threads > max_threads) {
-    throw Error(WEFT_INVALID_ARGUMENT, "there may be at most " + std::to_string(max_threads) + " threads, not " +
-                                           std::to_string(threads));
+  if (threads > largest_pool) {
+    throw Error(WEFT_INVALID_ARGUMENT,
+                "there may be at most " + std::to_string(largest_pool) + " threads, not " + std::to_string(threads));
   }
   threads_ = threads;
 }
@@ -96,8 +96,8 @@ uint32_t Context::threads() const {
   if (text.empty()) return host_cpu().compute_units;
   uint32_t count = 0;
   const char* const end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, count).ptr == end && count > 0 && count <= max_threads) return count;
-  throw Error(WEFT_INVALID_ARGUMENT, "WEFT_THREADS must be a number from 1 to " + std::to_string(max_threads) +
+  if (std::from_chars(text.data(), end, count).ptr == end && count > 0 && count <= largest_pool) return count;
+  throw Error(WEFT_INVALID_ARGUMENT, "WEFT_THREADS must be a number from 1 to " + std::to_string(largest_pool) +
                                          ", not '" + std::string(text) + "'");
 }
 

@@ -89,11 +89,13 @@ std::string names_of(const std::vector<Source>& sources) {
   return join(names);
 }
 
-/// Of those that were defined for one target each, keeps that target's, or failing that the first one's.
+/// Of those that were defined for one target each, keeps that target's, or failing that those of the first of its kind.
 std::vector<codegen::LibraryEntry> entries_for(std::vector<codegen::LibraryEntry> entries, std::string target) {
-  if (target.empty() || std::ranges::count(entries, target, &codegen::LibraryEntry::target) == 0) {
-    target = entries.empty() ? "" : entries[0].target;
-  }
+  const auto distance = [&](const codegen::LibraryEntry& entry) {
+    return std::tuple(entry.target.empty(), entry.target != target,
+                      entry.target.starts_with("cpu") != target.starts_with("cpu"));
+  };
+  if (!entries.empty()) target = std::ranges::min(entries, {}, distance).target;
   std::erase_if(entries, [&](const auto& entry) { return !entry.target.empty() && entry.target != target; });
   return entries;
 }

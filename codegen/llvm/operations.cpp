@@ -36,9 +36,12 @@ Value lanes_from(const ModuleBuilder& b, Value low, Value high, unsigned first, 
 Operations::Operations(const ModuleBuilder& builder, const Target& target, Value math)
     : b_(builder),
       math_(math),
-      converts_halves_(target.has_extension("f16c") || target.has_extension("neon")),
-      rounds_(target.has_extension("sse4.2") || target.has_extension("neon")),
-      pair_lanes_(target.has_extension("avx512bw") ? 16 : target.has_extension("avx2") ? 8 : 4) {}
+      is_arm_(target.has_extension("neon")),
+      converts_halves_(target.has_extension("f16c") || is_arm_),
+      rounds_(target.has_extension("sse4.2") || is_arm_),
+      pair_lanes_(target.has_extension("avx512bw") ? 16
+                  : target.has_extension("avx2")   ? 8
+                                                   : 4) {}
 
 LLVMTypeRef Operations::held_type(Type type) const {
   return is_float(type) ? b_.real() : b_.integer(type == boolean ? 1 : bits_of(type));
@@ -85,12 +88,22 @@ Value Operations::apply(const Expr& e, std::vector<Value> args) const {
                                      : apply_to_integers(e, args[0], args.back());
 }
 
+/// Like fmin and fmax. On x86, LLVM's own would sometimes call them.
+Value Operations::extreme(Op op, Value a, Value b) const {
+  if (is_arm_) return on_floats(op == Op::min ? "llvm.minnum" : "llvm.maxnum", {a, b});
+  if (LLVMIsConstant(a)) std::swap(a, b);
+  Value result = select(LLVMBuildFCmp(b_, op == Op::min ? LLVMRealOLT : LLVMRealOGT, a, b, ""), a, b);
+  return select(LLVMBuildFCmp(b_, LLVMRealUNO, b, b, ""), a, result);
+}
+
 Value Operations::cast(Type from, Type to, Value value) const {
   if (to == boolean) {
-    return is_float(from) ? LLVMBuildFCmp(b_, LLVMRealUNE, value, real(value, 0), "") : LLVMBuildIsNotNull(b_, value, "");
+    return is_float(from) ? LLVMBuildFCmp(b_, LLVMRealUNE, value, real(value, 0), "")
+                          : LLVMBuildIsNotNull(b_, value, "");
   }
   LLVMTypeRef type = shaped(held_type(to), value);
-  if (!is_float(to)) return is_float(from) ? saturate(to, value) : LLVMBuildIntCast2(b_, value, type, is_signed(from), "");
+  if (!is_float(to))
+    return is_float(from) ? saturate(to, value) : LLVMBuildIntCast2(b_, value, type, is_signed(from), "");
   if (!is_float(from)) value = LLVMBuildCast(b_, is_signed(from) ? LLVMSIToFP : LLVMUIToFP, value, type, "");
   return to == f16 ? half_from_bits(half_to_bits(value)) : value;
 }
@@ -100,10 +113,10 @@ Value Operations::saturate(Type to, Value value) const {
   const int bits = bits_of(to);
   const double beyond = std::ldexp(1.0, bits - is_signed(to));
   value = select(LLVMBuildFCmp(b_, LLVMRealUNO, value, value, ""), real(value, 0), value);
-  value = on_floats("llvm.maxnum", {value, real(value, is_signed(to) ? -beyond : 0)});
+  value = extreme(Op::max, value, real(value, is_signed(to) ? -beyond : 0));
   LLVMTypeRef type = shaped(b_.integer(bits), value);
   if (bits < 32) {
-    value = on_floats("llvm.minnum", {value, real(value, beyond - 1)});
+    value = extreme(Op::min, value, real(value, beyond - 1));
     return LLVMBuildTrunc(b_, LLVMBuildFPToSI(b_, value, shaped(b_.integer(32), value), ""), type, "");
   }
   Value whole = LLVMBuildCast(b_, is_signed(to) ? LLVMFPToSI : LLVMFPToUI, value, type, "");
@@ -114,27 +127,37 @@ Value Operations::saturate(Type to, Value value) const {
 Value Operations::half_from_bits(Value bits) const {
   LLVMTypeRef floats = shaped(b_.real(), bits);
   if (converts_halves_) {
-    return LLVMBuildFPExt(b_, LLVMBuildBitCast(b_, bits, shaped(LLVMHalfTypeInContext(b_.context()), bits), ""), floats, "");
+    return LLVMBuildFPExt(b_, LLVMBuildBitCast(b_, bits, shaped(LLVMHalfTypeInContext(b_.context()), bits), ""), floats,
+                          "");
   }
   Value word = LLVMBuildZExt(b_, bits, shaped(b_.integer(32), bits), "");
-  const auto with = [&](LLVMOpcode op, Value x, std::int64_t n) { return LLVMBuildBinOp(b_, op, x, integer(x, n), ""); };
+  const auto with = [&](LLVMOpcode op, Value x, std::int64_t n) {
+    return LLVMBuildBinOp(b_, op, x, integer(x, n), "");
+  };
   Value magnitude = with(LLVMShl, with(LLVMAnd, word, 0x7fff), 13);
   // Multiplying moves the exponent's bias, and normalises a subnormal.
   Value scaled = LLVMBuildFMul(b_, LLVMBuildBitCast(b_, magnitude, floats, ""), real(word, 0x1p112), "");
   Value is_finite = LLVMBuildICmp(b_, LLVMIntULT, magnitude, integer(word, 0x7c00 << 13), "");
-  magnitude = select(is_finite, LLVMBuildBitCast(b_, scaled, LLVMTypeOf(word), ""), with(LLVMOr, magnitude, 0x7f800000));
-  return LLVMBuildBitCast(b_, LLVMBuildOr(b_, magnitude, with(LLVMShl, with(LLVMAnd, word, 0x8000), 16), ""), floats, "");
+  magnitude =
+      select(is_finite, LLVMBuildBitCast(b_, scaled, LLVMTypeOf(word), ""), with(LLVMOr, magnitude, 0x7f800000));
+  return LLVMBuildBitCast(b_, LLVMBuildOr(b_, magnitude, with(LLVMShl, with(LLVMAnd, word, 0x8000), 16), ""), floats,
+                          "");
 }
 
 Value Operations::half_to_bits(Value value) const {
   LLVMTypeRef shorts = shaped(b_.integer(16), value);
   if (converts_halves_) {
-    return LLVMBuildBitCast(b_, LLVMBuildFPTrunc(b_, value, shaped(LLVMHalfTypeInContext(b_.context()), value), ""), shorts, "");
+    return LLVMBuildBitCast(b_, LLVMBuildFPTrunc(b_, value, shaped(LLVMHalfTypeInContext(b_.context()), value), ""),
+                            shorts, "");
   }
   const auto bits_in = [&](Value x) { return LLVMBuildBitCast(b_, x, shaped(b_.integer(32), x), ""); };
-  const auto with = [&](LLVMOpcode op, Value x, std::int64_t n) { return LLVMBuildBinOp(b_, op, x, integer(x, n), ""); };
+  const auto with = [&](LLVMOpcode op, Value x, std::int64_t n) {
+    return LLVMBuildBinOp(b_, op, x, integer(x, n), "");
+  };
   Value size = on_floats("llvm.fabs", {value});
-  const auto reaches = [&](LLVMRealPredicate how, double bound) { return LLVMBuildFCmp(b_, how, size, real(size, bound), ""); };
+  const auto reaches = [&](LLVMRealPredicate how, double bound) {
+    return LLVMBuildFCmp(b_, how, size, real(size, bound), "");
+  };
   Value odd = with(LLVMAnd, with(LLVMLShr, bits_in(size), 13), 1);
   Value normal = with(LLVMLShr, LLVMBuildAdd(b_, with(LLVMAdd, bits_in(size), 0xfff - (112 << 23)), odd, ""), 13);
   // The last place of 0.5 is the step of a subnormal half, so the addition does the rounding.
@@ -142,7 +165,8 @@ Value Operations::half_to_bits(Value value) const {
   Value bits = select(reaches(LLVMRealOGE, 0x1p-14), normal, subnormal);
   bits = select(reaches(LLVMRealOGE, 65520), integer(bits, 0x7c00), bits);
   bits = select(reaches(LLVMRealUNO, 0), integer(bits, 0x7e00), bits);
-  return LLVMBuildTrunc(b_, LLVMBuildOr(b_, bits, with(LLVMAnd, with(LLVMLShr, bits_in(value), 16), 0x8000), ""), shorts, "");
+  return LLVMBuildTrunc(b_, LLVMBuildOr(b_, bits, with(LLVMAnd, with(LLVMLShr, bits_in(value), 16), 0x8000), ""),
+                        shorts, "");
 }
 
 Value Operations::apply_to_floats(Op op, Value a, Value b) const {
@@ -152,8 +176,8 @@ Value Operations::apply_to_floats(Op op, Value a, Value b) const {
     case Op::mul: return contracted(LLVMBuildFMul(b_, a, b, ""));
     case Op::div: return LLVMBuildFDiv(b_, a, b, "");
     case Op::neg: return LLVMBuildFNeg(b_, a, "");
-    case Op::min: return on_floats("llvm.minnum", {a, b});
-    case Op::max: return on_floats("llvm.maxnum", {a, b});
+    case Op::min: return extreme(Op::min, a, b);
+    case Op::max: return extreme(Op::max, a, b);
     case Op::abs: return on_floats("llvm.fabs", {a});
     case Op::sqrt: return on_floats("llvm.sqrt", {a});
     case Op::exp: return exponential(a);
@@ -181,7 +205,7 @@ Value Operations::apply_to_floats(Op op, Value a, Value b) const {
 // In line, as softmax and the logistic function spend their time in it. exp(x) = 2^n exp(r), with r = x - n ln 2.
 Value Operations::exponential(Value x) const {
   const auto times_plus = [&](Value a, Value b, Value c) { return on_floats("llvm.fmuladd", {a, b, c}); };
-  Value bounded = on_floats("llvm.minnum", {on_floats("llvm.maxnum", {x, real(x, -105)}), real(x, 89)});
+  Value bounded = extreme(Op::min, extreme(Op::max, x, real(x, -105)), real(x, 89));
   Value rounder = real(x, 0x1.8p23);  // a float of this size has no fraction
   Value n = LLVMBuildFSub(b_, times_plus(bounded, real(x, std::numbers::log2e), rounder), rounder, "");
   constexpr double ln2_high = 355.0 / 512;  // short enough for its product with n to be exact

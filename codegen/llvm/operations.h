@@ -29,6 +29,7 @@ class Operations {
   Value select(Value condition, Value a, Value b) const;
   Value on_floats(std::string_view intrinsic, std::vector<Value> args) const;
 
+  Value extreme(ir::Op op, Value a, Value b) const;
   Value cast(Type from, Type to, Value value) const;
   Value saturate(Type to, Value value) const;
   Value half_from_bits(Value bits) const;
@@ -41,6 +42,7 @@ class Operations {
 
   const ModuleBuilder& b_;
   Value math_;
+  bool is_arm_;
   bool converts_halves_;  // whether the processor does; else it takes integer arithmetic
   bool rounds_;           // likewise; else it takes a call
   unsigned pair_lanes_;   // the most results of one instruction of `multiply_pairs`

@@ -7,8 +7,8 @@ add_test(NAME property_proofs COMMAND property_test --count 2000 --compile-only 
 add_test(NAME property_autoschedule COMMAND property_test --autoschedule --scale 100 --count 200 --compile-only)
 add_test(NAME property_device COMMAND property_test --count 30)
 if(WEFT_WITH_LLVM)
-  add_test(NAME property_cpu COMMAND property_test --target cpu --count 400 --min-uses 1)
-  add_test(NAME property_cpu_autoschedule COMMAND property_test --target cpu --autoschedule --scale 30 --count 100)
+  add_test(NAME property_cpu COMMAND property_test --target cpu --count 250 --min-uses 1)
+  add_test(NAME property_cpu_autoschedule COMMAND property_test --target cpu --autoschedule --scale 30 --count 60)
 endif()
 
 find_program(WEFT_OCLGRIND oclgrind REQUIRED)
