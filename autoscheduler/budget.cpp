@@ -13,14 +13,33 @@ double time_of(const Workload::Alternative& alternative, const std::vector<Stand
   return sum;
 }
 
+// As in a build, an alternative that has all of its times comes before one that does not.
 const Workload::Alternative& fastest(const std::vector<Workload::Alternative>& choice,
                                      const std::vector<Standing>& standings) {
-  return *std::ranges::min_element(choice, {}, [&](const auto& kernels) { return time_of(kernels, standings); });
+  return *std::ranges::min_element(choice, {}, [&](const auto& kernels) {
+    return std::pair(std::ranges::any_of(kernels, [&](int kernel) { return !standings[kernel].measured; }),
+                     time_of(kernels, standings));
+  });
 }
 
 /// The chance that a kernel's alternative, now `ratio` times as slow as the leader, ends up in use. Tuning often gains
 /// a third at first, and less and less as it goes on.
-double chance_to_win(double ratio, int trials) { return std::exp(-std::log(ratio) * std::sqrt(4.0 + trials)); }
+double chance_to_win(double ratio, int trials) { return std::exp(-2 * std::pow(std::log(ratio), 2) * (4 + trials)); }
+
+/// Calls `visit` with each kernel of each choice, and the best chance of an alternative that holds it.
+void for_each_use(const Workload& workload, const std::vector<Standing>& standings,
+                  const std::function<void(int, double)>& visit) {
+  for (const auto& choice : workload.choices) {
+    const double lead = time_of(fastest(choice, standings), standings);
+    std::map<int, double> chances;
+    for (const Workload::Alternative& kernels : choice) {
+      const double ratio = std::max(time_of(kernels, standings) / lead, 1.0);
+      for (const int kernel : kernels)
+        chances[kernel] = std::max(chances[kernel], chance_to_win(ratio, standings[kernel].trials));
+    }
+    for (const auto& [kernel, chance] : chances) visit(kernel, chance);
+  }
+}
 
 }  // namespace
 
@@ -28,7 +47,7 @@ Workload find_workload(const std::vector<Schedule>& schedules, const Target& tar
   Workload workload;
   std::map<std::string, int> index_of_key;
   for (const Schedule& schedule : schedules) {
-    for (Choice& choice : find_choices(schedule, target)) {
+    for (Choice& choice : find_promising_choices(schedule, target)) {
       auto& alternatives = workload.choices.emplace_back();
       for (std::vector<Task>& tasks : choice.alternatives) {
         Workload::Alternative& kernels = alternatives.emplace_back();
@@ -51,15 +70,16 @@ std::vector<int> count_launches(const Workload& workload, const std::vector<Stan
   return launches;
 }
 
+std::vector<double> chances_of_use(const Workload& workload, const std::vector<Standing>& standings) {
+  std::vector<double> chances(standings.size());
+  for_each_use(workload, standings,
+               [&](int kernel, double chance) { chances[kernel] = std::max(chances[kernel], chance); });
+  return chances;
+}
+
 std::vector<double> expected_gains(const Workload& workload, const std::vector<Standing>& standings) {
   std::vector<double> gains(standings.size());
-  for (const auto& choice : workload.choices) {
-    const double lead = time_of(fastest(choice, standings), standings);
-    for (const Workload::Alternative& kernels : choice) {
-      const double ratio = time_of(kernels, standings) / lead;
-      for (const int kernel : kernels) gains[kernel] += chance_to_win(ratio, standings[kernel].trials);
-    }
-  }
+  for_each_use(workload, standings, [&](int kernel, double chance) { gains[kernel] += chance; });
   // The fastest kernel of a network is mostly the device's own overhead, which no schedule saves.
   double overhead = INFINITY;
   for (const Standing& standing : standings) {

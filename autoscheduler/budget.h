@@ -23,10 +23,14 @@ struct Standing {
   double microseconds = 0;  // the best time, or an estimate while there is none
   int trials = 0;           // with those under way
   int stale_trials = 0;     // since the last gain worth having
+  bool measured = false;
 };
 
 /// How often each kernel runs if every choice takes its fastest alternative.
 std::vector<int> count_launches(const Workload& workload, const std::vector<Standing>& standings);
+
+/// For each kernel, the chance that the network ends up using it. It is 1 for those of the fastest alternatives.
+std::vector<double> chances_of_use(const Workload& workload, const std::vector<Standing>& standings);
 
 /// For each kernel, in proportion to the network's time that its next trial may be expected to save.
 std::vector<double> expected_gains(const Workload& workload, const std::vector<Standing>& standings);

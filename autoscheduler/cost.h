@@ -46,6 +46,7 @@ std::unique_ptr<Space> make_contraction_space(const Task& task, const Target& ta
 std::unique_ptr<Space> make_intrinsic_space(const Task& task, const Target& target, Structure structure);
 std::unique_ptr<Space> make_direct_space(const Task& task, const Target& target, Structure structure);
 std::unique_ptr<Space> make_row_space(const Task& task, const Target& target, Structure structure);
+std::unique_ptr<Space> make_tile_space(const Task& task, const Target& target, const Structure& structure);
 
 /// Those of `values` up to the first that reaches `limit`.
 std::vector<int> up_to(std::vector<int> values, std::int64_t limit);

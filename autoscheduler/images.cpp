@@ -71,7 +71,8 @@ class ImageChooser {
   }
 
   bool suits_image(const Tensor& owner) const {
-    const StageState& stage = schedule_[owner];
+    // A rewrite's stages join the schedule only once it is chosen.
+    const StageState& stage = schedule_.numbers.contains(owner.node()) ? schedule_[owner] : StageState{};
     if (stage.memory) return stage.memory == Memory::image;
     const int64_t elements = element_count(owner.shape());
     return target_.fast_images && !buffers_.contains(owner.node()) && !stage.is_output && stage.layout.empty() &&

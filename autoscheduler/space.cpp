@@ -103,6 +103,7 @@ std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, St
 std::unique_ptr<Space> space_by_structure(const Task& task, const Target& target) {
   Structure structure(task);
   if (target.is_cpu()) return make_cpu_space(task, target, std::move(structure));
+  if (!task.held.empty()) return make_tile_space(task, target, structure);
   if (!task.row_totals.empty()) return make_row_space(task, target, std::move(structure));
   if (structure.contraction) {
     for (const auto make : {make_intrinsic_space, make_contraction_space}) {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 
+#include "autoscheduler/alternatives.h"
 #include "autoscheduler/fusion.h"
 #include "autoscheduler/images.h"
 #include "autoscheduler/space.h"
@@ -23,6 +24,10 @@ namespace {
 constexpr double launch_cycles = 7500;
 // A producer with more terms than this is too costly to compute again in each group that reads it.
 constexpr int64_t max_fused_terms = 64;
+// The model's errors are of this size, so with no measurement a rewrite must promise to gain more,
+constexpr double rewrite_handicap = 1.1;
+// and one that it makes this many times as slow as the best is not measured.
+constexpr double hopeless_ratio = 1.8;
 
 template <typename T>
 bool has(const std::vector<T>& items, const T& item) {
@@ -43,7 +48,7 @@ std::string key_of(const Task& task) {
     print.add(stage);
     print.add(stage->axes);
     print.add(stage->body);
-    print.add(has(task.row_totals, stage) + 2 * has(task.shared, stage));
+    print.add(has(task.row_totals, stage) + 2 * has(task.shared, stage) + 4 * has(task.held, stage));
   }
   for (const Tensor& tensor : tensors_of(task.pipeline))
     print.add(static_cast<int64_t>(tensor->kind) + 8 * has(task.images, tensor));
@@ -80,6 +85,7 @@ class Cutter {
       choices.push_back(std::move(choice));
     }
     std::erase_if(choices, [](const Choice& choice) { return choice.alternatives.empty(); });
+    if (!target_.is_cpu()) offer_rewrites(schedule_, roles_, std::bind_front(&Cutter::rewritten_tasks, this), choices);
     choose_images(schedule_, roles_, target_, choices);
     for (Choice& choice : choices) {
       for (std::vector<Task>& tasks : choice.alternatives) {
@@ -119,19 +125,48 @@ class Cutter {
            std::any_of(readers.begin(), readers.end(), [&](const Tensor& r) { return role(r) == Role::in_place; });
   }
 
+  std::vector<Task> rewritten_tasks(Replacement replacement, const std::vector<Tensor>& roots) {
+    const auto rewrite = std::make_shared<const Replacement>(std::move(replacement));
+    std::vector<Task> tasks;
+    for (const std::vector<Tensor>& stages : {rewrite->kernels, roots}) {
+      for (const Tensor& root : stages) tasks.push_back(make_task(root, {}, rewrite));
+    }
+    // Names tell the alternatives apart in a tuner's table.
+    for (Task& task : tasks) {
+      if (rewrite->how != Rewrite::merge) task.label += fmt::format(" ({})", name_of(rewrite->how));
+    }
+    return tasks;
+  }
+
+  bool is_new(const Tensor& tensor) const { return !schedule_.numbers.contains(tensor.node()); }
+
+  Expr body_of(const Tensor& stage, const Replacement* rewrite) const {
+    for (size_t i = 0; rewrite != nullptr && i < rewrite->stages.size(); ++i) {
+      if (rewrite->stages[i] == stage) return rewrite->bodies[i];
+    }
+    return is_new(stage) ? stage->body : schedule_[stage].body;
+  }
+
   // What stands in a task for a tensor that is computed elsewhere.
-  Tensor stand_in(const Tensor& tensor, std::vector<Tensor>& inputs) const {
+  Tensor stand_in(const Tensor& tensor, std::vector<Tensor>& inputs, const Replacement* rewrite) {
     if (is_constant(tensor)) return tensor;
-    if (is_stage(tensor) && schedule_[tensor].is_folded())
+    if (rewrite != nullptr && tensor == rewrite->weights) {
+      std::shared_ptr<const Buffer>& zeros = zeros_[{tensor.type(), tensor.shape()}];
+      if (!zeros) zeros = std::make_shared<const Buffer>(tensor.type(), tensor.shape());
+      return Tensor(std::make_shared<const TensorNode>(
+          TensorNode{TensorNode::Kind::constant, tensor.name(), tensor.type(), tensor.shape(), {}, {}, zeros}));
+    }
+    if (is_stage(tensor) && !is_new(tensor) && schedule_[tensor].is_folded())
       return constant(tensor.name(), evaluate_constant(tensor), {});
     return inputs.emplace_back(
         placeholder(fmt::format("{}#{}", tensor.name(), inputs.size()), tensor.type(), tensor.shape(), Location()));
   }
 
-  Task make_task(const Tensor& root, const Tensor& fused) {
+  Task make_task(const Tensor& root, const Tensor& fused, const std::shared_ptr<const Replacement>& replacement = {}) {
     const auto merged_producers = [&](const Tensor& stage) {
-      std::vector<Tensor> reads = tensors_read(schedule_[stage].body);
+      std::vector<Tensor> reads = tensors_read(body_of(stage, replacement.get()));
       std::erase_if(reads, [&](const Tensor& read) {
+        if (is_new(read)) return read == replacement->weights || has(replacement->kernels, read);
         return role(read) != Role::inlined && role(read) != Role::row_total && read != fused;
       });
       return reads;
@@ -143,16 +178,17 @@ class Cutter {
     std::vector<Param> params;
     std::vector<Tensor> row_totals;
     std::vector<Tensor> shared;
+    std::vector<Tensor> held;
     double flops = 0;
     int64_t bytes = element_count(root.shape()) * static_cast<int64_t>(size_of(root.type()));
     for (const Tensor& stage : stages) {
-      const Expr body = rewrite(without_markers(schedule_[stage].body), [&](const Expr& e) {
+      const Expr body = rewrite(without_markers(body_of(stage, replacement.get())), [&](const Expr& e) {
         if (e->op != Op::load) return e;
         Tensor& copy = copies[e->tensor.node()];
         if (!copy.defined()) {
           Tensor& weights = weights_[e->tensor.node()];
-          copy = weights.defined() ? weights : stand_in(e->tensor, inputs);
-          if (is_constant(copy)) weights = copy;
+          copy = weights.defined() ? weights : stand_in(e->tensor, inputs, replacement.get());
+          if (is_constant(copy) && !is_new(e->tensor)) weights = copy;
           originals[copy.node()] = e->tensor;
           bytes += element_count(copy.shape()) * static_cast<int64_t>(size_of(copy.type()));
         }
@@ -161,7 +197,8 @@ class Cutter {
       const Tensor copy = copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
       originals[copy.node()] = stage;
       flops += operation_count(body) * static_cast<double>(element_count(stage.shape()));
-      if (role(stage) == Role::row_total) row_totals.push_back(copy);
+      if (!is_new(stage) && role(stage) == Role::row_total) row_totals.push_back(copy);
+      if (replacement && has(replacement->held, stage)) held.push_back(copy);
       for (const Param& param : schedule_.pipeline.params()) {
         const auto is_param = [&](const Param& other) { return other.node() == param.node(); };
         if (uses(body, param.node().get()) && std::none_of(params.begin(), params.end(), is_param))
@@ -169,6 +206,7 @@ class Cutter {
       }
     }
     for (auto stage = std::next(stages.rbegin()); stage != stages.rend(); ++stage) {
+      if (is_new(*stage)) continue;
       const std::vector<Tensor> readers = schedule_.readers_of(*stage);
       const auto elsewhere = [&](const Tensor& reader) {
         return !has(stages, reader) || has(shared, copies.at(reader.node()));
@@ -180,7 +218,9 @@ class Cutter {
               .flops = static_cast<int64_t>(std::min(flops, 0x1p62)),
               .bytes = bytes,
               .row_totals = row_totals,
-              .shared = shared};
+              .shared = shared,
+              .held = held,
+              .rewrite = replacement};
     for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
     return task;
   }
@@ -190,6 +230,7 @@ class Cutter {
   std::vector<Role> roles_;
   std::vector<Tensor> order_;
   std::unordered_map<const TensorNode*, Tensor> weights_;
+  std::map<std::pair<Type, Shape>, std::shared_ptr<const Buffer>> zeros_;
 };
 
 // For a stage whose loops the user began to schedule and left unbound.
@@ -241,6 +282,19 @@ class DefaultSchedules {
     return entry->second;
   }
 
+  double cycles(const std::vector<Task>& tasks) {
+    double total = 0;
+    for (const Task& task : tasks) {
+      try {
+        total += (of(task).cycles + launch_cycles) * (task.rewrite ? rewrite_handicap : 1);
+      } catch (const Error& error) {
+        if (!task.rewrite || error.diagnostic().code != "device-limit") throw;
+        return std::numeric_limits<double>::infinity();
+      }
+    }
+    return total;
+  }
+
  private:
   const Target& target_;
   std::map<std::string, Entry> entries_;
@@ -254,18 +308,67 @@ const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& looku
   };
   const auto tuned = std::count_if(choice.alternatives.begin(), choice.alternatives.end(), is_tuned);
   const auto cost = [&](const std::vector<Task>& tasks) {
-    if (tuned > 0 && !is_tuned(tasks)) return std::numeric_limits<double>::infinity();
+    if (tuned == 0) return defaults.cycles(tasks);
+    if (!is_tuned(tasks)) return std::numeric_limits<double>::infinity();
     double total = 0;
-    for (const Task& task : tasks)
-      total +=
-          tuned > 0 ? lookup(task.key)->microseconds + launch_microseconds : defaults.of(task).cycles + launch_cycles;
+    for (const Task& task : tasks) total += lookup(task.key)->microseconds + launch_microseconds;
     return total;
   };
   return *std::min_element(choice.alternatives.begin(), choice.alternatives.end(),
                            [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
 }
 
+// Merged siblings are slices of one stage, and need no kernels of their own.
+void apply_rewrites(const std::vector<ScheduledKernel>& kernels, Schedule& schedule) {
+  std::vector<const Replacement*> rewrites;
+  for (const ScheduledKernel& kernel : kernels) {
+    const Replacement* rewrite = kernel.task.rewrite.get();
+    if (rewrite != nullptr && !has(rewrites, rewrite)) apply(*rewrites.emplace_back(rewrite), schedule.state());
+  }
+  for (const Replacement* rewrite : rewrites) {
+    if (rewrite->stages.size() == 1) continue;
+    for (const Tensor& slice : rewrite->stages) schedule[slice].compute_inline();
+  }
+}
+
 }  // namespace
+
+Task with_weights(Task task) {
+  if (!task.rewrite) return task;
+  const std::vector<Tensor> tensors = tensors_of(task.pipeline);
+  const auto weights = std::ranges::find(task.originals, task.rewrite->weights);
+  if (weights == task.originals.end()) return task;
+  std::unordered_map<const TensorNode*, Tensor> copies{
+      {tensors[weights - task.originals.begin()].node(), constant(weights->name(), evaluate_constant(*weights), {})}};
+  for (const Tensor& stage : task.pipeline.stages()) {
+    const Expr body = rewrite(stage->body, [&](const Expr& e) {
+      return copies.contains(e->tensor.node()) ? make_load(copies.at(e->tensor.node()), e->args, e->where) : e;
+    });
+    copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
+  }
+  for (std::vector<Tensor>* listed : {&task.row_totals, &task.shared, &task.images, &task.held}) {
+    for (Tensor& tensor : *listed) tensor = is_stage(tensor) ? copies.at(tensor.node()) : tensor;
+  }
+  const Pipeline& old = task.pipeline;
+  task.pipeline = Pipeline(old.name(), old.inputs(), {copies.at(old.outputs()[0].node())}, old.params(), {});
+  return task;
+}
+
+std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target) {
+  std::vector<Choice> choices = find_choices(schedule, target);
+  DefaultSchedules defaults(target);
+  const auto is_rewritten = [](const std::vector<Task>& tasks) {
+    return std::ranges::any_of(tasks, [](const Task& task) { return task.rewrite != nullptr; });
+  };
+  for (Choice& choice : choices) {
+    if (std::ranges::none_of(choice.alternatives, is_rewritten)) continue;
+    const double limit = hopeless_ratio * defaults.cycles(cheapest(choice, {}, defaults));
+    std::erase_if(choice.alternatives, [&](const std::vector<Task>& tasks) {
+      return is_rewritten(tasks) && defaults.cycles(tasks) > limit;
+    });
+  }
+  return choices;
+}
 
 std::vector<Choice> find_choices(const Schedule& schedule, const Target& target) {
   return Cutter(schedule.state(), target).choices();
@@ -274,18 +377,20 @@ std::vector<Choice> find_choices(const Schedule& schedule, const Target& target)
 std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup) {
   Cutter cutter(schedule.state(), target);
   const std::vector<Choice> choices = cutter.choices();
-  for (auto stage = cutter.order().rbegin(); stage != cutter.order().rend(); ++stage) {
-    if (cutter.role(*stage) == Role::in_place) schedule[*stage].compute_in_place();
-  }
   DefaultSchedules defaults(target);
   std::vector<ScheduledKernel> kernels;
   for (const Choice& choice : choices) {
     for (const Task& task : cheapest(choice, lookup, defaults)) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
       kernels.push_back({task, tuned ? tuned->trace : defaults.of(task).trace, tuned.has_value()});
-      replay(schedule, task.originals, kernels.back().trace);
     }
   }
+  apply_rewrites(kernels, schedule);
+  for (auto stage = cutter.order().rbegin(); stage != cutter.order().rend(); ++stage) {
+    const bool is_rewritten = !same(schedule.state()[*stage].definition, (*stage)->body);
+    if (cutter.role(*stage) == Role::in_place && !is_rewritten) schedule[*stage].compute_in_place();
+  }
+  for (const ScheduledKernel& kernel : kernels) replay(schedule, kernel.task.originals, kernel.trace);
   // What is left feeds, or is, a stage that the user scheduled.
   for (const Tensor& tensor : cutter.order()) {
     const StageState& stage = schedule.state()[tensor];

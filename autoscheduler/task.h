@@ -4,12 +4,17 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "weft/schedule.h"
 #include "weft/target.h"
+
+namespace weft::ir {
+struct Replacement;
+}
 
 namespace weft::autoscheduler {
 
@@ -30,15 +35,27 @@ struct Task {
   std::vector<Tensor> shared;
   /// The inputs, and the output, that are images in the pipeline that was cut.
   std::vector<Tensor> images;
+  /// Those that are small tiles on the way to the output, and belong in registers.
+  std::vector<Tensor> held;
+  /// Set if the kernel exists only once this is applied to the pipeline that was cut. Its weights are then zeros, as
+  /// transforming them is slow: see `with_weights`.
+  std::shared_ptr<const ir::Replacement> rewrite;
 };
 
-/// A part of the pipeline, and the ways to run it. Each alternative lists its kernels; a second one fuses two layers.
+/// The task, fit to be run.
+Task with_weights(Task task);
+
+/// A part of the pipeline, and the ways to run it. Each alternative lists its kernels. The first is the pipeline as it
+/// was written, and the others fuse two layers or rewrite some.
 struct Choice {
   std::vector<std::vector<Task>> alternatives;
 };
 
 /// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times.
 std::vector<Choice> find_choices(const Schedule& schedule, const Target& target);
+
+/// The same, less the rewrites that the analytic model puts too far behind to be worth measuring.
+std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target);
 
 /// What a launch costs the host. A kernel's own time leaves it out, and a choice must not.
 constexpr double launch_microseconds = 2;

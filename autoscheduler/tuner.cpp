@@ -24,7 +24,9 @@ namespace autoscheduler {
 namespace {
 
 constexpr int ranked_count = 384;
-constexpr int least_trials = 3;           // that each kernel gets before any gets more
+constexpr int least_trials = 3;           // that each kernel gets before any gets more,
+constexpr double fair_chance = 0.3;       // or one, if it is less likely than this to be used
+constexpr double no_chance = 0.01;        // at which a guided search drops a kernel
 constexpr int patience = 250;             // trials without a gain, after which a guided search gives a kernel up
 constexpr double worthwhile_gain = 0.99;  // of the best time
 constexpr double grace_seconds = 2;       // for the trials that are under way when time is up
@@ -34,14 +36,14 @@ constexpr double assumed_cycles_per_us = 1000;
 constexpr std::size_t kept_detail = 600;
 
 struct Kernel {
-  explicit Kernel(const Task& task) : task(task), reference(task.pipeline) {}
+  explicit Kernel(Task task) : task(std::move(task)) {}
 
-  const Task& task;
-  Reference reference;
+  Task task;  // the first trial gives it its weights
   std::vector<const Record*> earlier_trials;
 
   std::mutex search_mutex;
-  std::unique_ptr<Space> space;  // these two are made by the kernel's first trial
+  std::optional<Reference> reference;  // these three are made by the kernel's first trial
+  std::unique_ptr<Space> space;
   std::optional<KernelSearch> search;
 
   // Under the tuner's mutex.
@@ -220,7 +222,7 @@ class Tuner {
     for (const Kernel& kernel : kernels_) {
       const double best = kernel.tuning.best_microseconds;
       result.push_back({best > 0 ? best : kernel.estimated_microseconds, kernel.tuning.trials + kernel.under_way,
-                        kernel.stale_trials});
+                        kernel.stale_trials, best > 0});
     }
     return result;
   }
@@ -231,12 +233,15 @@ class Tuner {
     while (!must_stop()) {
       const std::vector<Standing> now = standings();
       const std::vector<double> gains = expected_gains(workload_, now);
+      const std::vector<double> chances = chances_of_use(workload_, now);
+      const bool drops = options_.trials == 0 && options_.search == Search::guided;
       Kernel* choice = nullptr;
       std::tuple<int, double, std::int64_t> highest;
       for (std::size_t i = 0; i < kernels_.size(); ++i) {
         Kernel& kernel = kernels_[i];
-        const std::tuple claim{std::max(least_trials - now[i].trials, 0), gains[i] * (&kernel == last ? 1.2 : 1),
-                               kernel.task.flops};
+        if (drops && now[i].measured && chances[i] < no_chance) continue;
+        const int owed = (chances[i] < fair_chance ? 1 : least_trials) - now[i].trials;
+        const std::tuple claim{std::max(owed, 0), gains[i] * (&kernel == last ? 1.2 : 1), kernel.tuning.flops};
         if (!is_open(kernel) || (choice && claim <= highest)) continue;
         choice = &kernel;
         highest = claim;
@@ -253,6 +258,8 @@ class Tuner {
   }
 
   Candidate start_search(Kernel& kernel) {
+    kernel.task = with_weights(kernel.task);
+    kernel.reference.emplace(kernel.task.pipeline);
     kernel.space = make_space(kernel.task, target_);
     const std::uint64_t seed = options_.seed + std::hash<std::string>{}(kernel.task.key) + kernel.earlier_trials.size();
     KernelSearch& search =
@@ -290,7 +297,7 @@ class Tuner {
     auto cores = measurer.borrow_cores();
     const std::optional<Candidate> candidate = pick(kernel);
     if (!candidate) return;
-    const std::unique_ptr<Reference, void (*)(Reference*)> closer(candidate->is_default ? &kernel.reference : nullptr,
+    const std::unique_ptr<Reference, void (*)(Reference*)> closer(candidate->is_default ? &*kernel.reference : nullptr,
                                                                   [](Reference* open) { open->close_default(); });
     Record record{.key = kernel.task.key,
                   .target = target_.name,
@@ -305,12 +312,12 @@ class Tuner {
     record.device = device_;
     lock.unlock();
     if (plan) {
-      Measurement result = measurer.measure(*plan, kernel.reference, candidate->is_default, best);
+      Measurement result = measurer.measure(*plan, *kernel.reference, candidate->is_default, best);
       // Without the default's time, a slower schedule could win. And a farm loses trials through no fault of theirs.
       const int retries = is_on_farm() ? restart_attempts : candidate->is_default;
       for (int retry = 0; retry < retries && result.failure == "disconnect"; ++retry) {
         if (is_on_farm() && !await_farm(measurer)) return;
-        result = measurer.measure(*plan, kernel.reference, candidate->is_default, best);
+        result = measurer.measure(*plan, *kernel.reference, candidate->is_default, best);
       }
       // The end of the search cut it short, which is no fault of the candidate's.
       if (result.failure == "hang" && clock_seconds() >= bench_.cutoff) return;

@@ -15,16 +15,21 @@
 #include "codegen/module.h"
 #include "dsl/traverse.h"
 #include "models/graph.h"
+#include "schedules/state.h"
 #include "weft/autoschedule.h"
 
 namespace {
 
 using namespace weft;
 
-Module compile_by_default(const Pipeline& pipeline, const Target& target) {
+Schedule default_schedule(const Pipeline& pipeline, const Target& target) {
   Schedule schedule(pipeline);
   autoschedule(schedule, target);
-  return compile(schedule, target);
+  return schedule;
+}
+
+Module compile_by_default(const Pipeline& pipeline, const Target& target) {
+  return compile(default_schedule(pipeline, target), target);
 }
 
 double microseconds(const Tensor& input, const Tensor& output) {
@@ -57,18 +62,18 @@ void compare_transposed() {
 }
 
 // The most bytes of launches' results that must exist at once, not counting what lies in the caller's outputs.
-std::uint64_t peak_of_live_tensors(const ir::ModuleState& module) {
+std::uint64_t peak_of_live_tensors(const ir::ScheduleState& schedule, const ir::ModuleState& module) {
   const std::vector<Tensor>& roots = module.roots;
   std::map<const ir::TensorNode*, std::size_t> last_use;
   for (std::size_t i = 0; i < roots.size(); ++i) {
     std::set<const ir::TensorNode*> seen;
-    for (std::vector<Tensor> waiting = ir::tensors_read(roots[i]->body); !waiting.empty();) {
+    for (std::vector<Tensor> waiting = ir::tensors_read(schedule[roots[i]].definition); !waiting.empty();) {
       const Tensor tensor = waiting.back();
       waiting.pop_back();
       if (last_use.contains(tensor.node())) {
         last_use[tensor.node()] = i;
       } else if (ir::is_stage(tensor) && seen.insert(tensor.node()).second) {
-        std::ranges::copy(ir::tensors_read(tensor->body), std::back_inserter(waiting));
+        std::ranges::copy(ir::tensors_read(schedule[tensor].definition), std::back_inserter(waiting));
       }
     }
     last_use[roots[i].node()] = i;
@@ -87,9 +92,11 @@ std::uint64_t peak_of_live_tensors(const ir::ModuleState& module) {
 
 void compare_arenas(const std::vector<std::string>& files) {
   const auto report = [](const std::string& name, const Pipeline& pipeline) {
-    const Module module = compile_by_default(pipeline, Target::named("nvidia-h100"));
+    const Target target = Target::named("nvidia-h100");
+    const Schedule schedule = default_schedule(pipeline, target);
+    const Module module = compile(schedule, target);
     const auto arena = static_cast<double>(module.state().plan.arena_bytes),
-               peak = static_cast<double>(peak_of_live_tensors(module.state()));
+               peak = static_cast<double>(peak_of_live_tensors(schedule.state(), module.state()));
     fmt::print("{:10.0f}{:10.0f}{:7.2f}  {}\n", arena / 1e3, peak / 1e3, peak > 0 ? arena / peak : 1, name);
   };
   fmt::print("{:>10}{:>10}{:>7}\n", "arena kB", "peak kB", "ratio");

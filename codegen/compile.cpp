@@ -55,14 +55,14 @@ runtime::Blob pack(const ScheduleState& schedule, const KernelBuffer& storage) {
 uint64_t useful_operations(const ScheduleState& schedule, const Tensor& root) {
   double operations = 0;
   const auto merged_producers = [&](const Tensor& stage) {
-    std::vector<Tensor> reads = tensors_read(stage->body);
+    std::vector<Tensor> reads = tensors_read(schedule[stage].definition);
     std::erase_if(reads, [&](const Tensor& read) {
       return schedule[read].placement == Placement::root || schedule[read].placement == Placement::in_place;
     });
     return reads;
   };
   for (const Tensor& stage : stages_in_order({root}, merged_producers)) {
-    operations += operation_count(stage->body) * static_cast<double>(element_count(stage->shape));
+    operations += operation_count(schedule[stage].definition) * static_cast<double>(element_count(stage->shape));
   }
   return static_cast<uint64_t>(std::min(operations, 0x1p63));
 }

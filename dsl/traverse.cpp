@@ -141,12 +141,19 @@ std::vector<Tensor> tensors_read(const Expr& e) {
 }
 
 double operation_count(const Expr& e) {
+  constexpr int max_formula_depth = 16;  // as what two branches share is walked for each
   double count = 0;
   visit(e, [&](const Expr& node) {
     if (node->op == Op::reduce) {
       double each = 0;
       for (const Expr& value : node->args) each += 1 + operation_count(value);
       count += each * static_cast<double>(element_count(extents_of(node->reduction->axes)));
+      return false;
+    }
+    // A choice among formulas by position, as in a transform of a tile, costs only the one that is taken.
+    if (node->op == Op::select && node->args[0]->op == Op::eq && !node->args[0]->has_load &&
+        node->depth <= max_formula_depth) {
+      count += std::max(operation_count(node->args[1]), operation_count(node->args[2]));
       return false;
     }
     count += node->has_load && node->op > Op::select;

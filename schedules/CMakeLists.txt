@@ -5,3 +5,4 @@ weft_add_library(schedules
 target_link_libraries(weft_schedules PUBLIC weft_dsl PRIVATE nlohmann_json::nlohmann_json)
 include(verify/sources.cmake)
 target_sources(weft_schedules PRIVATE cpu_target.cpp)
+include(rewrites/sources.cmake)

@@ -10,6 +10,7 @@
 #include "schedules/cpu_target.h"
 #include "schedules/intrinsics.h"
 #include "schedules/lower.h"
+#include "schedules/rewrites/rewrite.h"
 
 namespace weft {
 namespace {
@@ -118,7 +119,10 @@ class CppWriter {
     std::string& name = tensors_[number];
     if (!name.empty()) return name;
     name = fresh(state_.tensors[number].name());
-    text += fmt::format("Tensor {} = s.pipeline().stage({});\n", name, quoted(state_.tensors[number].name()));
+    const auto made = rewritten_.find(number);
+    text += fmt::format(
+        "Tensor {} = {};\n", name,
+        made != rewritten_.end() ? made->second : "s.pipeline().stage(" + quoted(state_.tensors[number].name()) + ")");
     return name;
   }
 
@@ -143,9 +147,21 @@ class CppWriter {
     return loop_name(number, axis);
   }
 
+  void write_rewrite(const ir::Step& step, const std::string& stage) {
+    std::vector<std::string> siblings;
+    for (size_t i = 1; i < step.numbers.size(); ++i) siblings.push_back(tensor(static_cast<int>(step.numbers[i])));
+    const std::string made = fresh(stage + "_made");
+    text += fmt::format("std::vector<Tensor> {} = s[{}].rewrite(Rewrite::{}{});\n", made, stage,
+                        ir::name_of(static_cast<Rewrite>(step.numbers[0])),
+                        siblings.empty() ? "" : ", {" + join(siblings) + "}");
+    for (int i = 0; i < step.new_tensors; ++i)
+      rewritten_[static_cast<int>(next_stage_++)] = fmt::format("{}[{}]", made, i);
+  }
+
   void write(const ir::Step& step) {
     const std::string& name = step.primitive;
     const std::string stage = tensor(step.stage);
+    if (name == "rewrite") return write_rewrite(step, stage);
     std::vector<std::string> args;
     if (step.other >= 0) args.push_back(tensor(step.other));
     std::vector<std::string> loops;
@@ -194,6 +210,7 @@ class CppWriter {
   size_t next_stage_;
   std::set<std::string> taken_{"s"};
   std::map<int, std::string> tensors_;
+  std::map<int, std::string> rewritten_;  // how to reach the tensors that rewrites made
   std::map<std::pair<int, const ir::VarNode*>, std::string> loops_;
   std::set<std::pair<int, int>> made_;  // the loops that steps made, by stage
 };

@@ -98,7 +98,7 @@ StageState& ScheduleState::add(const Tensor& tensor) {
   if (!is_stage(tensor)) return stage;
   stage.known = stage.axes;
   for (const Axis& axis : stage.axes) stage.loops.push_back({axis});
-  set_body(stage, tensor->body);
+  set_body(stage, stage.definition = tensor->body);
   for (const Tensor& read : tensors_read(stage.body)) stage.from_constants &= (*this)[read].from_constants;
   for (const Var& var : free_vars(stage.body)) stage.from_constants &= contains(stage.axes, Axis(var));
   return stage;
@@ -156,6 +156,12 @@ std::vector<Expr> outer_reductions(const Expr& body) {
     if (e->op != Op::select && e->op != Op::inlined) return e->has_reduce && e->op != Op::reduce;
     const std::vector<Expr> inner = outer_reductions(e->args[0]);
     found.insert(found.end(), inner.begin(), inner.end());
+    if (e->op != Op::select || !inner.empty() || !e->args[1]->has_reduce || !e->args[2]->has_reduce) return false;
+    const std::vector<Expr> otherwise = outer_reductions(e->args[2]);
+    for (const Expr& reduction : outer_reductions(e->args[1])) {
+      if (std::ranges::any_of(otherwise, [&](const Expr& other) { return equal(other, reduction); }))
+        found.push_back(reduction);
+    }
     return false;
   });
   return found;

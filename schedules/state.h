@@ -47,6 +47,7 @@ struct Window {
 struct StageState {
   Tensor tensor;
   std::vector<Axis> axes;
+  Expr definition;  // the tensor's own body, unless it was rewritten
   /// With its producers inlined and its caches substituted. A cache's also uses the loops of the stage that it serves.
   Expr body;
   std::vector<Tensor> readers;  // may hold stages that no longer read it
@@ -95,6 +96,7 @@ struct Step {
   std::vector<std::int64_t> numbers;
   int other = -1;         // the consumer of compute_at, whose loop is then meant, or the source of cache_read
   std::vector<int> made;  // the loops that a split or a fuse made
+  int new_tensors = 0;    // that a rewrite made. Its numbers are the kind, then the siblings
 };
 
 struct ScheduleState {
@@ -122,7 +124,8 @@ struct ScheduleState {
 /// The inputs, the constants and the stages, in an order that depends only on the pipeline's structure.
 std::vector<Tensor> tensors_of(const Pipeline& pipeline);
 
-/// The reductions in `body` that are always evaluated: those in no other reduction and in no branch of a select.
+/// The reductions in `body` that are always evaluated: those in no other reduction, and not in just one branch of a
+/// select.
 std::vector<Expr> outer_reductions(const Expr& body);
 
 /// If `body` only moves other stages' elements about, where each of those stages goes. Else nothing.

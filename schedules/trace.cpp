@@ -85,6 +85,10 @@ void apply(const ir::Step& step, Schedule& schedule, std::vector<Tensor>& tensor
     stage.compute_in_place(none);
   } else if (name == "rfactor") {
     tensors.push_back(stage.rfactor(loop(), none));
+  } else if (name == "rewrite") {
+    std::vector<Tensor> siblings;
+    for (int i = 1; i < std::ssize(step.numbers); ++i) siblings.push_back(entry(tensors, number(i, INT32_MAX), step));
+    for (const Tensor& made : stage.rewrite(number(0, Rewrite::merge), siblings, none)) tensors.push_back(made);
   } else if (name == "store_in") {
     stage.store_in(number(0, Memory::image), none);
   } else if (name == "cache_read") {

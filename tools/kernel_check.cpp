@@ -7,6 +7,7 @@
 #include "autoscheduler/images.h"
 #include "codegen/module.h"
 #include "dsl/evaluate.h"
+#include "schedules/state.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -26,14 +27,15 @@ class Checker {
   }
 
   void check_kernel(const autoscheduler::ScheduledKernel& kernel) {
-    const autoscheduler::Task& task = kernel.task;
+    const autoscheduler::Task task = with_weights(kernel.task);
     Inputs inputs;
     for (const Tensor& input : task.pipeline.inputs()) inputs.tensors.push_back(value_of(original_of(task, input)));
     for (const Param& param : task.pipeline.params()) {
       const auto found = std::ranges::find(whole_.params(), param.name(), &Param::name);
       inputs.params.push_back(ran_.inputs.params.at(found - whole_.params().begin()));
     }
-    const runtime::Plan plan = compile(as_launched(kernel, bench_.target()), bench_.target()).state().plan;
+    const runtime::Plan plan =
+        compile(autoscheduler::as_launched({task, kernel.trace}, bench_.target()), bench_.target()).state().plan;
     const worker::PlanId id = bench_.load(plan, inputs);
     bench_.client().run(id, patience_seconds);
     Buffer output = bench_.outputs(id, plan).at(0);
@@ -75,9 +77,10 @@ class Checker {
   /// What no kernel computed, such as a concatenation made in place, is evaluated here.
   const Buffer& value_of(const Tensor& tensor) {
     if (const auto found = values_.find(tensor.node()); found != values_.end()) return found->second;
+    const Expr& definition = ran_.build.schedule->state()[tensor].definition;
     Buffer value = ir::is_constant(tensor)
                        ? *tensor->data
-                       : ir::evaluate_body(tensor, tensor.axes(), tensor->body,
+                       : ir::evaluate_body(tensor, tensor.axes(), definition,
                                            [&](const Tensor& read) -> const Buffer& { return value_of(read); });
     return values_.emplace(tensor.node(), std::move(value)).first->second;
   }

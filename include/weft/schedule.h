@@ -42,6 +42,15 @@ enum class Intrinsic : std::uint8_t {
   matrix,  ///< A matrix product of f16 or 8-bit integers, on the 32 threads of a wave together.
 };
 
+/// Another way to compute a sum of data times constant weights. Integers stay exact. Floats round differently, and an
+/// infinity or a NaN in the data may reach neighbouring outputs.
+enum class Rewrite : std::uint8_t {
+  winograd_2x2,   ///< A 3x3 convolution of floats, in tiles of 2x2 outputs, with 2.25 times fewer products.
+  winograd_4x4,   ///< The same in tiles of 4x4, with 4 times fewer.
+  channels_last,  ///< Reads a copy of the data that has its channels last, padded to a multiple of four.
+  merge,          ///< One sum for several that read the same data.
+};
+
 /// A handle on one stage of a schedule, valid while the schedule lives. Each primitive checks its arguments at once,
 /// and throws `Error` without changing the schedule if they are wrong.
 class Stage {
@@ -86,6 +95,10 @@ class Stage {
   Stage compute_in_place(Location where = Location::current());
   /// Returns a new stage of partial results, with `loop` as its last axis. This stage then reduces over `loop` alone.
   Tensor rfactor(const Axis& loop, Location where = Location::current());
+  /// Defines the stage anew, before any other primitive touches it. Returns the tensors that this adds, each after
+  /// those that it reads. `Rewrite::merge` takes a concatenation of the sums, or else one of them and its `siblings`.
+  std::vector<Tensor> rewrite(Rewrite how, const std::vector<Tensor>& siblings = {},
+                              Location where = Location::current());
 
   /// The default is global for a root stage; local for one that is computed at a group loop or binds threads; else
   /// private.

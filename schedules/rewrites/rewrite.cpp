@@ -1,0 +1,118 @@
+#include "schedules/rewrites/rewrite.h"
+
+#include <algorithm>
+
+#include "dsl/error.h"
+#include "dsl/traverse.h"
+
+namespace weft {
+namespace ir {
+namespace {
+
+const char* needs_of(Rewrite how) {
+  switch (how) {
+    case Rewrite::channels_last:
+      return "it takes one sum of data times constant weights, over an axis that is by itself an index of the data";
+    case Rewrite::merge:
+      return "it takes sums over the same data, with windows that lie one inside another, constant weights and filters "
+             "along the last axis; name the ends of their elementwise chains, or the concatenation of those";
+    default:
+      return "it takes one ungrouped convolution of floats by constant 3x3 weights, with a stride and a dilation of 1 "
+             "and at least one whole tile of outputs";
+  }
+}
+
+// What nothing reads any more gets no kernel, and holds back no other stage's placement.
+void retire(ScheduleState& schedule, const std::vector<Tensor>& tensors) {
+  for (const Tensor& tensor : tensors) {
+    StageState& stage = schedule[tensor];
+    if (!is_stage(tensor) || stage.is_output || stage.placement != Placement::root || stage.window ||
+        !stage.attached.empty() || !schedule.readers_of(tensor).empty())
+      continue;
+    stage.placement = Placement::inlined;
+    retire(schedule, tensors_read(stage.body));
+  }
+}
+
+}  // namespace
+
+const char* name_of(Rewrite how) {
+  constexpr const char* names[] = {"winograd_2x2", "winograd_4x4", "channels_last", "merge"};
+  return names[static_cast<int>(how)];
+}
+
+std::optional<Replacement> find_replacement(const ScheduleState& schedule, Rewrite how,
+                                            const std::vector<Tensor>& stages) {
+  if (how != Rewrite::merge && stages.size() != 1) return std::nullopt;
+  std::optional<Replacement> found = how == Rewrite::merge ? merge(schedule, stages)
+                                     : how == Rewrite::channels_last
+                                         ? channels_last(schedule, stages[0])
+                                         : winograd(schedule, stages[0], how == Rewrite::winograd_2x2 ? 2 : 4);
+  if (found) std::tie(found->how, found->stages) = std::tie(how, stages);
+  return found;
+}
+
+std::vector<Tensor> apply(const Replacement& replacement, ScheduleState& schedule, const Location& where) {
+  const auto refuse = [&](const Tensor& tensor, const char* why) {
+    fail("bad-rewrite", where,
+         fmt::format("cannot rewrite stage '{}': '{}' {}", replacement.stages[0].name(), tensor.name(), why),
+         {"a rewrite comes before the other primitives"});
+  };
+  const auto new_reads = [&](const Expr& body) {
+    std::vector<Tensor> reads = tensors_read(body);
+    std::erase_if(reads, [&](const Tensor& read) {
+      if (!schedule.numbers.contains(read.node())) return false;
+      const Placement placement = schedule[read].placement;
+      if (placement == Placement::inlined || placement == Placement::attached) refuse(read, "was already placed");
+      return true;
+    });
+    return reads;
+  };
+  std::vector<Tensor> ends;
+  for (size_t i = 0; i < replacement.stages.size(); ++i) {
+    const StageState& stage = schedule[replacement.stages[i]];
+    if (stage.placement != Placement::root || stage.has_loop_schedule || !stage.attached.empty() ||
+        !same(stage.body, stage.tensor->body))
+      refuse(stage.tensor, "was already scheduled");
+    std::ranges::copy(new_reads(replacement.bodies[i]), std::back_inserter(ends));
+  }
+  const std::vector<Tensor> made = stages_in_order(ends, [&](const Tensor& tensor) { return new_reads(tensor->body); });
+
+  std::vector<Tensor> added;
+  for (const Tensor& stage : made) {
+    for (const Tensor& table : new_reads(stage->body)) added.push_back(schedule.add(table).tensor);
+    added.push_back(schedule.add(stage).tensor);
+  }
+  Step step{"rewrite", schedule.number_of(replacement.stages[0]), {}, {static_cast<int64_t>(replacement.how)}};
+  for (size_t i = 0; i < replacement.stages.size(); ++i) {
+    StageState& stage = schedule[replacement.stages[i]];
+    stage.reduced.clear();
+    stage.known = stage.axes;
+    std::erase_if(stage.loops, [](const Loop& loop) { return loop.reduces; });
+    schedule.set_body(stage, stage.definition = replacement.bodies[i]);
+    if (i > 0) step.numbers.push_back(schedule.number_of(stage.tensor));
+  }
+  for (const Tensor& stage : replacement.stages) retire(schedule, tensors_read(stage->body));
+  step.new_tensors = static_cast<int>(added.size());
+  schedule.trace.push_back(step);
+  return added;
+}
+
+}  // namespace ir
+
+std::vector<Tensor> Stage::rewrite(Rewrite how, const std::vector<Tensor>& siblings, Location where) {
+  std::vector<Tensor> stages{state_->tensors[index_]};
+  for (const Tensor& sibling : siblings) {
+    if (!state_->numbers.contains(sibling.node()) || !ir::is_stage(sibling) || std::ranges::count(stages, sibling) > 0)
+      fail("bad-rewrite", where, fmt::format("'{}' is not another stage of this pipeline", sibling.name()));
+    stages.push_back(sibling);
+  }
+  const std::optional<ir::Replacement> replacement = ir::find_replacement(*state_, how, stages);
+  if (!replacement) {
+    fail("bad-rewrite", where, fmt::format("Rewrite::{} does not fit stage '{}'", ir::name_of(how), stages[0].name()),
+         {ir::needs_of(how)});
+  }
+  return ir::apply(*replacement, *state_, where);
+}
+
+}  // namespace weft
