@@ -4,36 +4,60 @@
 #include <cmath>
 #include <map>
 
+#include "autoscheduler/launch_price.h"
+
 namespace weft::autoscheduler {
 namespace {
 
-double time_of(const Workload::Alternative& alternative, const std::vector<Standing>& standings) {
-  double sum = 0;
-  for (const int kernel : alternative) sum += standings[kernel].microseconds + launch_microseconds;
-  return sum;
-}
+/// Compares alternatives as a build would with these times for its records.
+class Judge {
+ public:
+  Judge(const Workload& workload, const std::vector<Standing>& standings) : standings_(standings) {
+    std::vector<ChoiceTimes> all;
+    for (const auto& choice : workload.choices) {
+      ChoiceTimes& times = all.emplace_back();
+      for (const Workload::Alternative& kernels : choice) {
+        if (!is_measured(kernels)) continue;
+        times.emplace_back();
+        for (const int kernel : kernels) times.back().push_back(standings[kernel].microseconds);
+      }
+    }
+    price_ = launch_price(all);
+  }
 
-// As in a build, an alternative that has all of its times comes before one that does not.
-const Workload::Alternative& fastest(const std::vector<Workload::Alternative>& choice,
-                                     const std::vector<Standing>& standings) {
-  return *std::ranges::min_element(choice, {}, [&](const auto& kernels) {
-    return std::pair(std::ranges::any_of(kernels, [&](int kernel) { return !standings[kernel].measured; }),
-                     time_of(kernels, standings));
-  });
-}
+  double time_of(const Workload::Alternative& kernels) const {
+    double sum = price_ * static_cast<double>(kernels.size());
+    for (const int kernel : kernels) sum += standings_[kernel].microseconds;
+    return sum;
+  }
+
+  const Workload::Alternative& fastest(const std::vector<Workload::Alternative>& choice) const {
+    return *std::ranges::min_element(
+        choice, {}, [&](const auto& kernels) { return std::pair(!is_measured(kernels), time_of(kernels)); });
+  }
+
+ private:
+  bool is_measured(const Workload::Alternative& kernels) const {
+    return std::ranges::all_of(kernels, [&](int kernel) { return standings_[kernel].measured; });
+  }
+
+  const std::vector<Standing>& standings_;
+  double price_ = 0;
+};
 
 /// The chance that a kernel's alternative, now `ratio` times as slow as the leader, ends up in use. Tuning often gains
 /// a third at first, and less and less as it goes on.
-double chance_to_win(double ratio, int trials) { return std::exp(-2 * std::pow(std::log(ratio), 2) * (4 + trials)); }
+double chance_to_win(double ratio, int trials) { return std::exp(-1.5 * std::pow(std::log(ratio), 2) * (4 + trials)); }
 
 /// Calls `visit` with each kernel of each choice, and the best chance of an alternative that holds it.
 void for_each_use(const Workload& workload, const std::vector<Standing>& standings,
                   const std::function<void(int, double)>& visit) {
+  const Judge judge(workload, standings);
   for (const auto& choice : workload.choices) {
-    const double lead = time_of(fastest(choice, standings), standings);
+    const double lead = judge.time_of(judge.fastest(choice));
     std::map<int, double> chances;
     for (const Workload::Alternative& kernels : choice) {
-      const double ratio = std::max(time_of(kernels, standings) / lead, 1.0);
+      const double ratio = std::max(judge.time_of(kernels) / lead, 1.0);
       for (const int kernel : kernels)
         chances[kernel] = std::max(chances[kernel], chance_to_win(ratio, standings[kernel].trials));
     }
@@ -64,8 +88,9 @@ Workload find_workload(const std::vector<Schedule>& schedules, const Target& tar
 
 std::vector<int> count_launches(const Workload& workload, const std::vector<Standing>& standings) {
   std::vector<int> launches(standings.size());
+  const Judge judge(workload, standings);
   for (const auto& choice : workload.choices) {
-    for (const int kernel : fastest(choice, standings)) ++launches[kernel];
+    for (const int kernel : judge.fastest(choice)) ++launches[kernel];
   }
   return launches;
 }

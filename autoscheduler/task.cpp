@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 
 #include "autoscheduler/alternatives.h"
 #include "autoscheduler/fusion.h"
 #include "autoscheduler/images.h"
+#include "autoscheduler/launch_price.h"
 #include "autoscheduler/space.h"
 #include "autoscheduler/structure.h"
 #include "dsl/error.h"
@@ -300,22 +302,38 @@ class DefaultSchedules {
   std::map<std::string, Entry> entries_;
 };
 
-const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& lookup, DefaultSchedules& defaults) {
+// Empty unless each has one.
+std::vector<double> recorded_times(const std::vector<Task>& tasks, const TunedLookup& lookup) {
+  std::vector<double> times;
+  for (const Task& task : tasks) {
+    const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
+    if (!tuned) return {};
+    times.push_back(tuned->microseconds);
+  }
+  return times;
+}
+
+double price_of_a_launch(const std::vector<Choice>& choices, const TunedLookup& lookup) {
+  std::vector<ChoiceTimes> all;
+  for (const Choice& choice : choices) {
+    ChoiceTimes& times = all.emplace_back();
+    for (const std::vector<Task>& tasks : choice.alternatives) times.push_back(recorded_times(tasks, lookup));
+    std::erase(times, std::vector<double>{});
+  }
+  return launch_price(all);
+}
+
+const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& lookup, double price,
+                                  DefaultSchedules& defaults) {
   if (choice.alternatives.size() == 1) return choice.alternatives[0];
-  const auto is_tuned = [&](const std::vector<Task>& tasks) {
-    return lookup &&
-           std::all_of(tasks.begin(), tasks.end(), [&](const Task& task) { return lookup(task.key).has_value(); });
-  };
-  const auto tuned = std::count_if(choice.alternatives.begin(), choice.alternatives.end(), is_tuned);
-  const auto cost = [&](const std::vector<Task>& tasks) {
-    if (tuned == 0) return defaults.cycles(tasks);
-    if (!is_tuned(tasks)) return std::numeric_limits<double>::infinity();
-    double total = 0;
-    for (const Task& task : tasks) total += lookup(task.key)->microseconds + launch_microseconds;
-    return total;
-  };
-  return *std::min_element(choice.alternatives.begin(), choice.alternatives.end(),
-                           [&](const auto& a, const auto& b) { return cost(a) < cost(b); });
+  const auto is_tuned = [&](const std::vector<Task>& tasks) { return !recorded_times(tasks, lookup).empty(); };
+  const bool any_tuned = std::ranges::any_of(choice.alternatives, is_tuned);
+  return *std::ranges::min_element(choice.alternatives, {}, [&](const std::vector<Task>& tasks) {
+    if (!any_tuned) return defaults.cycles(tasks);
+    const std::vector<double> times = recorded_times(tasks, lookup);
+    if (times.empty()) return std::numeric_limits<double>::infinity();
+    return std::accumulate(times.begin(), times.end(), price * static_cast<double>(times.size()));
+  });
 }
 
 // Merged siblings are slices of one stage, and need no kernels of their own.
@@ -362,7 +380,7 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
   };
   for (Choice& choice : choices) {
     if (std::ranges::none_of(choice.alternatives, is_rewritten)) continue;
-    const double limit = hopeless_ratio * defaults.cycles(cheapest(choice, {}, defaults));
+    const double limit = hopeless_ratio * defaults.cycles(cheapest(choice, {}, 0, defaults));
     std::erase_if(choice.alternatives, [&](const std::vector<Task>& tasks) {
       return is_rewritten(tasks) && defaults.cycles(tasks) > limit;
     });
@@ -378,9 +396,10 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
   Cutter cutter(schedule.state(), target);
   const std::vector<Choice> choices = cutter.choices();
   DefaultSchedules defaults(target);
+  const double price = price_of_a_launch(choices, lookup);
   std::vector<ScheduledKernel> kernels;
   for (const Choice& choice : choices) {
-    for (const Task& task : cheapest(choice, lookup, defaults)) {
+    for (const Task& task : cheapest(choice, lookup, price, defaults)) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
       kernels.push_back({task, tuned ? tuned->trace : defaults.of(task).trace, tuned.has_value()});
     }

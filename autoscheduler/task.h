@@ -57,9 +57,6 @@ std::vector<Choice> find_choices(const Schedule& schedule, const Target& target)
 /// The same, less the rewrites that the analytic model puts too far behind to be worth measuring.
 std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target);
 
-/// What a launch costs the host. A kernel's own time leaves it out, and a choice must not.
-constexpr double launch_microseconds = 2;
-
 /// The best that is known for a key.
 struct Tuned {
   std::string trace;  // `Schedule::to_json` of a schedule of the task's pipeline
@@ -74,7 +71,7 @@ struct ScheduledKernel {
 };
 
 /// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. A
-/// choice goes by measured times if all of its kernels have them, else by the analytic model.
+/// choice goes by measured times among the alternatives that have them all, else by the analytic model.
 std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup);
 
 }  // namespace weft::autoscheduler

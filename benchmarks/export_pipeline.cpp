@@ -1,12 +1,14 @@
 // usage: export_pipeline NAME BATCH f32|f16 FILE.json
 //
 // Writes a pipeline with its weights, for `autosched` to tune and for benchmarks/compare to give to the peers. NAME is
-// zoo:NAME, op:SPEC, or one of three operators that the library lacks: conv3d, warp and attention.
+// zoo:NAME, op:SPEC, or one of three operators that the library lacks: conv3d, warp and attention. The NAME
+// `varied` gives eight unlike kernels of fixed sizes, on which to compare searches.
 
 #include <fmt/core.h>
 
 #include <fstream>
 
+#include "dsl/ir.h"
 #include "dsl/ops/spec.h"
 #include "dsl/types.h"
 #include "weft/model.h"
@@ -65,12 +67,29 @@ Pipeline named(const std::string& name, std::int64_t batch, Type type) {
   throw std::invalid_argument("'" + name + "' is not zoo:NAME, op:SPEC, conv3d, warp or attention");
 }
 
+std::vector<Pipeline> varied(Type type) {
+  std::vector<Pipeline> pipelines;
+  for (const char* spec :
+       {"conv2d_nhwc,input=1x14x14x512,filters=512,kernel=1", "conv2d_nhwc,input=32x28x28x128,filters=128,kernel=1",
+        "conv2d_nhwc,input=1x56x56x64,filters=128,kernel=3,stride=2,pad=1",
+        "conv2d_nhwc,input=8x28x28x128,filters=256,kernel=3,stride=2,pad=1,dtype=f16",
+        "conv2d_transpose_nhwc,input=1x32x32x128,filters=64,kernel=2,stride=2",
+        "depthwise_conv2d_nhwc,input=8x56x56x128,kernel=3,pad=1",
+        "max_pool2d_nhwc,input=8x112x112x64,kernel=3,stride=2,pad=1", "matmul,m=1024,n=1024,k=1024"}) {
+    const Pipeline one = ops::pipeline_from_spec(spec, type);
+    const Tensor& out = one.outputs()[0];
+    pipelines.emplace_back(spec, one.inputs(), std::vector{compute(spec, out.axes(), out->body)});
+  }
+  return pipelines;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
   const std::optional<Type> type = argc == 5 ? parse_type(argv[3]) : std::nullopt;
   if (!type) throw std::invalid_argument("usage: export_pipeline NAME BATCH f32|f16 FILE.json");
-  const std::string json = to_json({named(argv[1], std::stoll(argv[2]), *type)});
+  const std::string json = to_json(
+      argv[1] == std::string_view("varied") ? varied(*type) : std::vector{named(argv[1], std::stoll(argv[2]), *type)});
   if (!(std::ofstream(argv[4]) << json << std::flush))
     throw std::runtime_error(fmt::format("cannot write '{}'", argv[4]));
 } catch (const std::exception& error) {

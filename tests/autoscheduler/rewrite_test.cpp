@@ -7,6 +7,7 @@
 #include <map>
 
 #include "autoscheduler/budget.h"
+#include "autoscheduler/launch_price.h"
 #include "autoscheduler/space.h"
 #include "dsl/evaluate.h"
 #include "dsl/ops/window.h"
@@ -224,6 +225,12 @@ TEST(Choice, WithNoRecordsWinogradIsTakenOnlyForALargeLayer) {
   };
   EXPECT_EQ(launches(1), 1);
   EXPECT_EQ(launches(128), 3);
+}
+
+TEST(Choice, ALaunchCountsOnlyWhereTheDeviceWaitsForIt) {
+  const ChoiceTimes apart_or_fused{{3, 3}, {9.5}};
+  EXPECT_GT(launch_price({apart_or_fused, {{3}}, {{3}}, {{3}}}), 3.5);
+  EXPECT_LT(launch_price({{{100}}, {{10, 10}, {21}}}), 1);
 }
 
 TEST(Choice, AClearLoserGetsNoMoreTrialsAndACloseOneDoes) {

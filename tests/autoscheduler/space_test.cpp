@@ -37,7 +37,8 @@ void expect_right(const Schedule& schedule, const Target& target) {
 void check_spaces(const Pipeline& pipeline) {
   const Target target = Target::named("nvidia-h100");
   std::mt19937 random(7);
-  for (const Choice& choice : find_choices(Schedule(pipeline), target)) {
+  for (Choice& choice : find_choices(Schedule(pipeline), target)) {
+    std::erase_if(choice.alternatives, [](const std::vector<Task>& tasks) { return tasks[0].rewrite != nullptr; });
     for (const Task& task : choice.alternatives.back()) {
       const auto space = make_space(task, target);
       std::vector<Config> configs = best_configs(*space, 100000);

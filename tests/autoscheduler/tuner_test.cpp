@@ -12,6 +12,7 @@
 #include "codegen/module.h"
 #include "runtime/files.h"
 #include "tests/support/system.h"
+#include "weft/ops.h"
 
 namespace weft::autoscheduler {
 namespace {
@@ -188,6 +189,26 @@ TEST_F(TunerTest, RecordsServeOnlyTheDeviceAndTargetThatTheyWereMeasuredFor) {
   Schedule same = schedule, other = schedule;
   EXPECT_TRUE(autoschedule(same, target, {options.records, true}).at(0).tuned);
   EXPECT_FALSE(autoschedule(other, Target::named("mali-t760"), {options.records}).at(0).tuned);
+}
+
+TEST_F(TunerTest, MeasuresEachAlternativeAndABuildTakesTheOneThatItReports) {
+  const Tensor x = placeholder("x", f32, {4, 8});
+  const auto branch = [&](const char* name, std::int64_t width) {
+    return dense(name, x, constant("weights", Buffer::random(f32, {width, 8})));
+  };
+  Schedule siblings{Pipeline{"siblings", {x}, {concat("both", {branch("a", 4), branch("b", 8)}, 1)}}};
+  options.trials = 1;
+  options.address.remote = WEFT_WORKER;
+  const TuneReport report = tune({siblings}, target, options);
+  std::vector<std::string> tuned, reported, built;
+  for (const KernelTuning& kernel : report.kernels) {
+    if (kernel.best_microseconds > 0) tuned.push_back(kernel.kernel);
+    if (kernel.launches > 0) reported.push_back(kernel.kernel);
+  }
+  EXPECT_THAT(tuned, ::testing::IsSupersetOf({"a", "b", "a & b"}));
+  for (const KernelOrigin& kernel : autoschedule(siblings, target, {options.records, true}))
+    built.push_back(kernel.kernel);
+  EXPECT_THAT(built, ::testing::UnorderedElementsAreArray(reported));
 }
 
 TEST_F(TunerTest, FailsIfNoWorkerStarts) {

@@ -33,8 +33,9 @@ void expect_right(const Schedule& s, const Target& target, const std::string& in
 // Runs the default and some other schedules of the last kernel's space, and compiles more.
 void check_space(const Pipeline& pipeline, const std::string& provider, const std::string& instruction, size_t runs) {
   const Target target = with(provider);
-  const autoscheduler::Task task =
-      autoscheduler::find_choices(Schedule(pipeline), target).back().alternatives.back()[0];
+  auto alternatives = autoscheduler::find_choices(Schedule(pipeline), target).back().alternatives;
+  std::erase_if(alternatives, [](const auto& tasks) { return tasks[0].rewrite != nullptr; });
+  const autoscheduler::Task& task = alternatives.back()[0];
   const auto space = make_space(task, target);
   std::vector<autoscheduler::Config> configs = best_configs(*space, 100000);
   std::shuffle(configs.begin() + 1, configs.end(), std::mt19937(3));
