@@ -46,6 +46,8 @@ Target reported_profile(const runtime::DeviceInfo& device) {
   target.extensions = {"cl_khr_fp16", "cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8",
                        "cl_qcom_dot_product8", "cl_khr_command_buffer"};
   std::erase_if(target.extensions, [&](const std::string& extension) { return !can_use(device, extension); });
+  if (device.compute_capability >= 61) target.intrinsics.emplace_back("ptx.dp4a");
+  if (device.compute_capability >= 80) target.intrinsics.emplace_back("ptx.mma");
   target.image_width = static_cast<int>(std::min<uint64_t>(device.max_image_width, INT_MAX));
   target.image_height = static_cast<int>(std::min<uint64_t>(device.max_image_height, INT_MAX));
   target.max_threads = static_cast<int>(device.max_threads);
@@ -76,6 +78,8 @@ Target fitted_to(Target target, const runtime::DeviceInfo& device) {
   target.opencl_version =
       std::min<int>(target.opencl_version, device.opencl_version >= 300 ? 300 : reported.opencl_version);
   std::erase_if(target.extensions, [&](const std::string& extension) { return !can_use(device, extension); });
+  std::erase_if(target.intrinsics,
+                [&](const std::string& name) { return std::ranges::count(reported.intrinsics, name) == 0; });
   target.max_threads = std::min(target.max_threads, reported.max_threads);
   target.local_bytes = std::min(target.local_bytes, reported.local_bytes);
   target.constant_bytes = std::min(target.constant_bytes, reported.constant_bytes);

@@ -13,6 +13,8 @@
 namespace weft::runtime {
 namespace {
 
+constexpr cl_device_info capability_major_nv = 0x4000;
+constexpr cl_device_info capability_minor_nv = 0x4001;
 constexpr cl_device_info warp_size_nv = 0x4003;
 constexpr cl_device_info wavefront_width_amd = 0x4043;
 constexpr cl_device_info half_fp_config = 0x1033;
@@ -91,6 +93,13 @@ DeviceInfo describe_device(cl_device_id device) {
     const cl_device_info what = info.has_extension("cl_nv_device_attribute_query") ? warp_size_nv : wavefront_width_amd;
     // Unchecked, as a vendor's CPU device may refuse it; the size then stays unknown.
     opencl().clGetDeviceInfo(device, what, sizeof info.wave_size, &info.wave_size, nullptr);
+  }
+  if (info.has_extension("cl_nv_device_attribute_query")) {
+    cl_uint major = 0;
+    cl_uint minor = 0;
+    opencl().clGetDeviceInfo(device, capability_major_nv, sizeof major, &major, nullptr);
+    opencl().clGetDeviceInfo(device, capability_minor_nv, sizeof minor, &minor, nullptr);
+    info.compute_capability = 10 * major + minor;
   }
   info.max_threads = max_threads(device);
   info.address_bits = ask<cl_uint>(device, CL_DEVICE_ADDRESS_BITS);

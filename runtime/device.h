@@ -41,6 +41,7 @@ struct DeviceInfo {
   uint64_t max_image_height = 0;
   bool can_replay = false;           // has a version of cl_khr_command_buffer that we know
   bool rounds_half_to_even = false;  // has cl_khr_fp16, and not the kind that rounds towards zero
+  uint32_t compute_capability = 0;   // 86 for NVIDIA's 8.6; 0 for other makers
 
   bool has_extension(std::string_view extension) const;
 };

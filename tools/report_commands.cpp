@@ -53,6 +53,8 @@ int self_test_command(const CommonFlags& flags, const std::string& path) {
   worker::Client client(autoscheduler::connector_for(flags.address), flags.address.device);
   const runtime::DeviceInfo device = client.device();
   const Target target = flags.target.empty() ? ir::target_of(device) : ir::fitted_to(Workbench(flags).target(), device);
+  if (target.is_cpu() != ir::target_of(device).is_cpu())
+    reject(fmt::format("target '{}' does not run on {}; choose the device with --device", target.name, device.name));
   note(fmt::format("testing target '{}' on {}", target.name, device.name));
   const SelfTest result = self_test(client, target);
   bool passed = true;
@@ -75,7 +77,8 @@ int devices_command(const CommonFlags& flags, bool json) {
   Workbench bench(flags);
   if (!flags.target.empty()) bench.target();  // which may choose the CPU
   const runtime::DeviceInfo chosen = bench.device();
-  const bool one_only = !address.is_local() || is_host_cpu(chosen) || !flags.target.empty() || (json && !address.device.empty());
+  const bool one_only =
+      !address.is_local() || is_host_cpu(chosen) || !flags.target.empty() || (json && !address.device.empty());
   std::vector<std::string> profiles;
   std::string text;
   std::vector<runtime::DeviceInfo> devices = one_only ? std::vector{chosen} : runtime::list_devices();

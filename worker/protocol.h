@@ -23,7 +23,7 @@ void fields(auto& archive, DeviceInfo& device) {
           device.max_argument_bytes, device.max_constant_arguments, device.local_bytes, device.dedicated_local_memory,
           device.constant_bytes, device.global_bytes, device.max_buffer_bytes, device.cache_bytes,
           device.unified_memory, device.max_image_width, device.max_image_height, device.can_replay,
-          device.rounds_half_to_even);
+          device.rounds_half_to_even, device.compute_capability);
 }
 void fields(auto& archive, RunTiming& timing) { archive(timing.warmups, timing.runs, timing.budget_seconds); }
 void fields(auto& archive, LaunchTiming& timing) { archive(timing.repeats, timing.samples, timing.budget_us); }

@@ -24,7 +24,8 @@ runtime::DeviceInfo device_called(const std::string& name, const std::string& ve
           .constant_bytes = 65536,
           .max_image_width = 32768,
           .max_image_height = 32768,
-          .rounds_half_to_even = true};
+          .rounds_half_to_even = true,
+          .compute_capability = name.starts_with("NVIDIA") ? 90U : 0U};
 }
 
 TEST(Target, EveryProfileSurvivesJson) {
@@ -60,6 +61,10 @@ TEST(Target, ADeviceMapsToItsBuiltInProfileWithinItsOwnLimits) {
 
   EXPECT_TRUE(ir::target_of(device_called("QUALCOMM Adreno(TM) 750")).fast_images);
   EXPECT_EQ(ir::target_of(device_called("Mali-G52 r1p0")).launches_per_flush, 24);
+
+  runtime::DeviceInfo turing = device_called("NVIDIA GeForce RTX 2060");
+  turing.compute_capability = 75;
+  EXPECT_THAT(ir::target_of(turing).intrinsics, ElementsAre("ptx.dp4a"));
 
   runtime::DeviceInfo adreno = device_called("QUALCOMM Adreno(TM)", "OpenCL 3.0 Adreno(TM) 740");
   adreno.max_threads = 512;
