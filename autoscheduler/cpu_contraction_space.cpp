@@ -64,8 +64,8 @@ std::vector<int> block_sizes(int64_t extent) {
 /// Whether the reduction is one sum of products of integers that fit 16 bits.
 bool sums_short_products(const Structure& structure) {
   const Expr& term = structure.summand;
-  const auto is_short = [](const Expr& factor) { return factor->range.within(INT16_MIN, INT16_MAX); };
-  return term.defined() && term->op == ir::Op::mul && term.type() == i32 && std::ranges::all_of(term->args, is_short);
+  return term.defined() && term->op == ir::Op::mul && term.type() == i32 &&
+         std::ranges::all_of(term->args, ir::fits_16_bits);
 }
 
 class ContractionSpace : public Space {
@@ -101,7 +101,7 @@ class ContractionSpace : public Space {
               {"row_tiles", block_sizes(m_)},
               {"column_tiles", block_sizes(ceil_div(n_, lanes_))},
               {"terms", term_blocks()},
-              {"unroll", up_to({1, 2, 3, 4}, k_ / pair_)},
+              {"unroll", up_to({1, 2, 3, 4}, std::min<int64_t>(k_, 4) / pair_)},
               {"feed", feeds()},
               {"stage_b", product_.b.constant ? std::vector{0}
                           : b_is_plain        ? std::vector{0, 1}
@@ -118,8 +118,9 @@ class ContractionSpace : public Space {
     const int64_t block_m = t.rows * t.row_tiles;
     const int64_t block_n = width * t.column_tiles;
     const double totals = t.rows * t.vectors;
-    if (totals * structure_.accumulators + std::min(t.rows, t.vectors) + spare_registers_ > unit_.registers &&
-        totals > 1)
+    // Where registers are plenty, LLVM loads all of a step's factors ahead of its arithmetic.
+    const int factors = unit_.registers > 16 ? t.rows + t.vectors : std::min(t.rows, t.vectors);
+    if (totals * structure_.accumulators + factors + spare_registers_ > unit_.registers && totals > 1)
       return std::nullopt;
     if (block_m >= m_ + t.rows || block_n >= n_ + width || t.terms % (t.unroll * pair_) != 0) return std::nullopt;
     if (walks_window(t) && (t.terms != k_ || run_ % t.unroll != 0)) return std::nullopt;

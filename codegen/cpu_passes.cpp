@@ -1,6 +1,7 @@
 #include "codegen/cpu_passes.h"
 
 #include "dsl/simplify.h"
+#include "schedules/cpu_target.h"
 
 namespace weft::ir {
 namespace {
@@ -58,7 +59,7 @@ void convert_tiles(Kernel& kernel) {
     const Expr conversion = common_conversion(kernel.body, tile);
     if (!conversion.defined()) continue;
     const Type type = conversion.type();
-    const bool is_short = is_integer(type) && bits_of(type) > 16 && conversion->range.within(INT16_MIN, INT16_MAX);
+    const bool is_short = is_integer(type) && bits_of(type) > 16 && fits_16_bits(conversion);
     if (!is_short && type != f32) continue;
 
     buffer.tensor = make_buffer(tile.name(), is_short ? i16 : f32, tile.shape());

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "dsl/ir.h"
 #include "weft/target.h"
 
 namespace weft::ir {
@@ -25,5 +26,8 @@ struct VectorUnit {
   bool fuses_multiply_add;
   bool multiplies_pairs;  // adds up two products of 16-bit integers in each lane, in one instruction
 };
+
+/// Whether an integer can be a factor of a widening multiply-add.
+inline bool fits_16_bits(const Expr& e) { return e->range.within(INT16_MIN, INT16_MAX); }
 
 }  // namespace weft::ir

@@ -1,5 +1,5 @@
-// Loop IR to LLVM IR. A vectorized loop runs once, with its variable as the vector (0, 1, ...): a value is then a vector
-// if an operand is, and a condition that differs between lanes is a mask on the loads and stores under it.
+// Loop IR to LLVM IR. A vectorized loop runs once, with its variable as the vector (0, 1, ...): a value is then a
+// vector if an operand is, and a condition that differs between lanes is a mask on the loads and stores under it.
 
 #include "codegen/llvm/kernel_body.h"
 
@@ -16,8 +16,6 @@ namespace weft::codegen {
 using namespace ir;
 
 namespace {
-
-bool fits_16_bits(const Expr& e) { return e->range.within(INT16_MIN, INT16_MAX); }
 
 class BodyBuilder {
  public:
@@ -169,7 +167,8 @@ class BodyBuilder {
 
   Value variable(const VarNode& var) const {
     Value bits = variables_.at(&var).bits;
-    if (!is_float(var.type)) return LLVMBuildIntCast2(b_, bits, shaped(operations_.held_type(var.type), bits), true, "");
+    if (!is_float(var.type))
+      return LLVMBuildIntCast2(b_, bits, shaped(operations_.held_type(var.type), bits), true, "");
     Value real = LLVMBuildBitCast(b_, LLVMBuildTrunc(b_, bits, b_.integer(32), ""), b_.real(), "");
     return operations_.from_stored(var.type, operations_.to_stored(var.type, real));
   }
@@ -185,7 +184,8 @@ class BodyBuilder {
     Value chosen = side(e->args[1], condition);
     Value otherwise = side(e->args[2], LLVMBuildNot(b_, condition, ""));
     // A side that was skipped is zero already.
-    const bool skips = LLVMIsAPHINode(chosen) && LLVMGetInstructionParent(chosen) == b_.block() && !find_known(e->args[1]);
+    const bool skips =
+        LLVMIsAPHINode(chosen) && LLVMGetInstructionParent(chosen) == b_.block() && !find_known(e->args[1]);
     if (skips && lanes_of(condition) == 1 && LLVMIsNull(otherwise)) return chosen;
     return operations_.apply(e, {condition, chosen, otherwise});
   }
@@ -355,7 +355,8 @@ class BodyBuilder {
     at_step(1);
     Value second = splat(b_, narrowed(), lanes_);
     std::vector<Value> picks;
-    for (unsigned i = 0; i < 2 * lanes_; ++i) picks.push_back(LLVMConstInt(b_.integer(32), i / 2 + i % 2 * lanes_, false));
+    for (unsigned i = 0; i < 2 * lanes_; ++i)
+      picks.push_back(LLVMConstInt(b_.integer(32), i / 2 + i % 2 * lanes_, false));
     return LLVMBuildShuffleVector(b_, first, second, LLVMConstVector(picks.data(), picks.size()), "");
   }
 

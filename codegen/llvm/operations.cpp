@@ -7,9 +7,11 @@
 #include <stdexcept>
 
 #include "runtime/cpu_abi.h"
+#include "schedules/cpu_target.h"
 
 namespace weft::codegen {
 
+using ir::fits_16_bits;
 using ir::Op;
 
 namespace {
@@ -253,7 +255,13 @@ Value Operations::apply_to_integers(const Expr& e, Value a, Value b) const {
   switch (e->op) {
     case Op::add: return (exact ? LLVMBuildNSWAdd : LLVMBuildAdd)(b_, a, b, "");
     case Op::sub: return (exact ? LLVMBuildNSWSub : LLVMBuildSub)(b_, a, b, "");
-    case Op::mul: return (exact ? LLVMBuildNSWMul : LLVMBuildMul)(b_, a, b, "");
+    case Op::mul:
+      if (is_arm_ && type == i32 && lanes_of(a) == 4 && std::ranges::all_of(e->args, fits_16_bits)) {
+        // LLVM finds this only where both were just extended, and it is twice as fast as a multiply in 32 bits.
+        const auto narrow = [&](Value x) { return LLVMBuildTrunc(b_, x, shaped(b_.integer(16), x), ""); };
+        return b_.intrinsic("llvm.aarch64.neon.smull", {LLVMTypeOf(a)}, {narrow(a), narrow(b)});
+      }
+      return (exact ? LLVMBuildNSWMul : LLVMBuildMul)(b_, a, b, "");
     case Op::div:
     case Op::mod: return divide(e, a, b);
     case Op::neg: return LLVMBuildNeg(b_, a, "");

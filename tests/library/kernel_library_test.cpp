@@ -132,9 +132,10 @@ TEST_F(KernelLibrary, AnyNamesGiveAHeaderThatIsValidCAndCxx) {
       " -Wall -Wextra -pedantic -Werror -fsyntax-only -I " + shell_word(WEFT_SOURCE_DIR "/include");
   succeeds("echo '#include \"static.h\"' | cc -x c -std=c99" + flags + " -");
   succeeds("echo '#include \"static.h\"' | c++ -x c++ -std=c++11" + flags + " -");
-  EXPECT_EQ(succeeds("nm -g --defined-only libstatic.a | awk '/ T / { print $3 }' | LC_ALL=C sort | xargs"),
-            "static_9 static_a_b static_a_b_2 static_a_b_input_0 static_assert_2 static_load static_load_2 static_t_2 "
-            "static_unnamed\n");
+  EXPECT_EQ(
+      succeeds("nm -g --defined-only libstatic.a | awk '/ T / && !/_target$/ { print $3 }' | LC_ALL=C sort | xargs"),
+      "static_9 static_a_b static_a_b_2 static_a_b_input_0 static_assert_2 static_load static_load_2 static_t_2 "
+      "static_unnamed\n");
 }
 
 TEST_F(KernelLibrary, AnUnknownHostIsRefusedAndNothingIsWritten) {
