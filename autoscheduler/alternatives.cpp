@@ -48,9 +48,9 @@ const TensorNode* source_of(const WeightedSum& sum) {
 
 class Offerer {
  public:
-  Offerer(const ScheduleState& schedule, const std::vector<Role>& roles, const CutRewritten& cut,
+  Offerer(const ScheduleState& schedule, const std::vector<Role>& roles, const Target& target, const CutRewritten& cut,
           std::vector<Choice>& choices)
-      : schedule_(schedule), roles_(roles), cut_(cut), choices_(choices) {}
+      : schedule_(schedule), roles_(roles), target_(target), cut_(cut), choices_(choices) {}
 
   void run() {
     std::vector<std::vector<Layer>> families;
@@ -60,15 +60,15 @@ class Offerer {
       if (!layer) continue;
       offer_alone(*layer);
       const Shape& shape = layer->root.shape();
-      if (shape.empty()) continue;
+      if (shape.empty() || !may_merge(*layer)) continue;
       const auto [entry, fresh] = family_of.emplace(
           std::tuple(source_of(layer->sum), host_of(layer->root).node(), Shape(shape.begin(), shape.end() - 1)),
           families.size());
       if (fresh) families.emplace_back();
-      families[entry->second].push_back(*layer);
+      if (families[entry->second].size() < max_siblings) families[entry->second].push_back(*layer);
     }
     for (const std::vector<Layer>& family : families) {
-      if (family.size() > 1 && family.size() <= max_siblings) offer_merged(family);
+      if (family.size() > 1) offer_merged(family);
     }
     std::erase_if(choices_, [](const Choice& choice) { return choice.alternatives.empty(); });
   }
@@ -98,6 +98,22 @@ class Offerer {
     return {};
   }
 
+  // Its result needs no storage of its own, and its epilogue adds no other tensor.
+  bool may_merge(const Layer& layer) const {
+    const StageState& root = schedule_[layer.root];
+    if (root.is_output || root.window || root.memory || !root.layout.empty() || !root.padding.empty()) return false;
+    if (host_of(layer.root).defined() && schedule_.readers_of(layer.root).size() > 1) return false;
+    return choices_[layer.choice].alternatives[0][0].pipeline.inputs().size() == 1;
+  }
+
+  // A profile does not tell the size of the device's memory, but that grows with its bandwidth.
+  bool has_room_for(const Replacement& replacement) const {
+    const int64_t room = int64_t{target_.memory_bytes_per_cycle} << 20;
+    return std::ranges::all_of(replacement.kernels, [&](const Tensor& stage) {
+      return element_count(stage.shape()) * static_cast<int64_t>(size_of(stage.type())) <= room;
+    });
+  }
+
   void offer_alone(const Layer& layer) {
     std::vector<std::vector<Task>>& alternatives = choices_[layer.choice].alternatives;
     std::vector<Rewrite> rewrites;
@@ -106,7 +122,7 @@ class Offerer {
     if (std::min(channels, filters) >= least_winograd_channels && channels * filters <= max_winograd_pairs)
       rewrites.insert(rewrites.end(), {Rewrite::winograd_2x2, Rewrite::winograd_4x4});
     for (const Rewrite how : rewrites) {
-      if (auto found = find_replacement(schedule_, how, {layer.sum.stage}))
+      if (auto found = find_replacement(schedule_, how, {layer.sum.stage}); found && has_room_for(*found))
         alternatives.push_back(cut_(std::move(*found), {layer.root}));
     }
   }
@@ -115,12 +131,7 @@ class Offerer {
   std::vector<Task> merged(const std::vector<Layer>& family) const {
     const Tensor host = host_of(family[0].root);
     std::vector<Tensor> roots;
-    for (const Layer& layer : family) {
-      const StageState& root = schedule_[layer.root];
-      if (root.is_output || root.window || root.memory || !root.layout.empty() || !root.padding.empty()) return {};
-      if (host.defined() && schedule_.readers_of(layer.root).size() > 1) return {};
-      roots.push_back(layer.root);
-    }
+    for (const Layer& layer : family) roots.push_back(layer.root);
     const std::vector<Tensor> hosts = host.defined() ? std::vector{host} : std::vector<Tensor>{};
     if (host.defined() && (!same(schedule_[host].body, host->body) || tensors_read(host->body).size() != roots.size()))
       return {};
@@ -151,15 +162,16 @@ class Offerer {
 
   const ScheduleState& schedule_;
   const std::vector<Role>& roles_;
+  const Target& target_;
   const CutRewritten& cut_;
   std::vector<Choice>& choices_;
 };
 
 }  // namespace
 
-void offer_rewrites(const ScheduleState& schedule, const std::vector<Role>& roles, const CutRewritten& cut,
-                    std::vector<Choice>& choices) {
-  Offerer(schedule, roles, cut, choices).run();
+void offer_rewrites(const ScheduleState& schedule, const std::vector<Role>& roles, const Target& target,
+                    const CutRewritten& cut, std::vector<Choice>& choices) {
+  Offerer(schedule, roles, target, cut, choices).run();
 }
 
 }  // namespace weft::autoscheduler

@@ -12,7 +12,7 @@ namespace weft::autoscheduler {
 using CutRewritten = std::function<std::vector<Task>(ir::Replacement, const std::vector<Tensor>& roots)>;
 
 /// Adds alternatives to the choices that have only one, and joins the choices of siblings that may be merged.
-void offer_rewrites(const ir::ScheduleState& schedule, const std::vector<Role>& roles, const CutRewritten& cut,
-                    std::vector<Choice>& choices);
+void offer_rewrites(const ir::ScheduleState& schedule, const std::vector<Role>& roles, const Target& target,
+                    const CutRewritten& cut, std::vector<Choice>& choices);
 
 }  // namespace weft::autoscheduler

@@ -87,7 +87,8 @@ class Cutter {
       choices.push_back(std::move(choice));
     }
     std::erase_if(choices, [](const Choice& choice) { return choice.alternatives.empty(); });
-    if (!target_.is_cpu()) offer_rewrites(schedule_, roles_, std::bind_front(&Cutter::rewritten_tasks, this), choices);
+    if (!target_.is_cpu())
+      offer_rewrites(schedule_, roles_, target_, std::bind_front(&Cutter::rewritten_tasks, this), choices);
     choose_images(schedule_, roles_, target_, choices);
     for (Choice& choice : choices) {
       for (std::vector<Task>& tasks : choice.alternatives) {

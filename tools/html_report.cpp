@@ -35,6 +35,7 @@ th { color: var(--dim); font-weight: 500 }
 .bar { height: 12px; min-width: 1px; background: var(--mark); border-radius: 2px }
 svg { width: 100%; display: block } svg text { font-size: 11px; fill: var(--dim) }
 .roofline { max-width: 820px } .grid { stroke: var(--line) } .dot { fill: var(--mark); opacity: .6 }
+.wider { stroke-dasharray: 4 4 } .ringed { stroke: var(--ink); stroke-width: 1.5 }
 .bad { fill: var(--bad) } .curve { fill: none; stroke: var(--ink); stroke-width: 1.5 }
 .curves { display: grid; grid-template-columns: repeat(auto-fill, minmax(270px, 1fr)); gap: 16px }
 figure { margin: 0 } figcaption { font-size: 13px }
@@ -84,10 +85,9 @@ std::string summary(const Report& report) {
   const auto fact = [&](const std::string& value, const char* name) {
     html += fmt::format("<div><b>{}</b>{}</div>", value, name);
   };
-  if (report.device) {
-    fact(time_text(report.percentile(0.5)), "median latency");
+  if (report.device) fact(time_text(report.percentile(0.5)), "median latency");
+  if (std::ranges::count(report.launches, 0.0, &LaunchReport::microseconds) == 0)
     fact(time_text(report.launch_microseconds()), "in kernels");
-  }
   fact(std::to_string(plan.launches.size()), "launches");
   fact(scaled_text(report.flops(), "FLOP"), "work");
   fact(scaled_text(report.constant_bytes(), "B"), "constants");
@@ -128,10 +128,23 @@ std::string kernel_table(const Report& report) {
   return html + "</table></div>\n";
 }
 
+bool is_tensorized(const LaunchReport& item) { return item.schedule.find("].tensorize(") != std::string::npos; }
+
+/// With no device to ask, the least clock from 1 GHz up that allows the recorded times.
+double gigahertz(const Report& report, const Target& target) {
+  if (report.device && report.device->clock_mhz > 0) return report.device->clock_mhz / 1000.0;
+  double ghz = 1;
+  for (const LaunchReport& item : report.launches) {
+    const double cycles = static_cast<double>(item.launch.flops) / 2 / target.compute_units / target.lanes_per_unit;
+    if (item.microseconds > 0 && !is_tensorized(item)) ghz = std::max(ghz, cycles / item.microseconds / 1000);
+  }
+  return ghz;
+}
+
 std::string roofline(const Report& report) {
   const std::optional<Target> target = report.target || !report.device ? report.target : ir::target_of(*report.device);
   const bool has_clock = report.device && report.device->clock_mhz > 0;
-  const double ghz = has_clock ? report.device->clock_mhz / 1000.0 : 1;
+  const double ghz = target ? gigahertz(report, *target) : 1;
   const double peak = target ? 2 * ghz * target->compute_units * target->lanes_per_unit : 0;
   const double bandwidth = target ? ghz * target->memory_bytes_per_cycle : 0;
   const bool timed = report.launch_microseconds() > 0, has_roof = peak > 0 && bandwidth > 0;
@@ -153,12 +166,14 @@ std::string roofline(const Report& report) {
   }
   const LogScale x = decades(intensities, 64, 780), y = decades(rates, 330, 26);
 
-  std::string html = "<h2>Roofline</h2><p>Each dot is a kernel";
-  html += timed ? ". " : ", placed at the most that it could reach. ";
+  std::string html = "<h2>Roofline</h2><p>Each dot is a kernel, and names it under the pointer";
+  html += timed ? ". " : ". It stands at the most that the kernel could reach. ";
   if (has_roof) {
     html += fmt::format("The roof is the profile's estimate at {}{:.3g} GHz: {:.0f} GFLOP/s and {:.0f} GB/s.",
                         has_clock ? "" : "an assumed ", ghz, peak, bandwidth);
   }
+  const bool any_tensorized = std::ranges::any_of(report.launches, is_tensorized);
+  if (any_tensorized) html += " Ringed kernels use dot or matrix instructions, and may pass its flat part.";
   html += R"(</p><svg class="roofline" viewBox="0 0 800 370" role="img" aria-label="Roofline">)";
   for (int step = 0; x.low * std::pow(10, step) < x.high * 2; ++step) {
     const double value = x.low * std::pow(10, step);
@@ -174,11 +189,17 @@ std::string roofline(const Report& report) {
     const double start = std::max(x.low, y.low / bandwidth);
     html += fmt::format(R"(<path class="curve" d="M{:.1f} {:.1f}L{:.1f} {:.1f}H{:.1f}"/>)", x(start),
                         y(start * bandwidth), x(peak / bandwidth), y(peak), x.to);
+    const double end = std::min(x.high, y.high / bandwidth);
+    if (any_tensorized) {
+      html += fmt::format(R"(<path class="curve wider" d="M{:.1f} {:.1f}L{:.1f} {:.1f}"/>)", x(peak / bandwidth),
+                          y(peak), x(end), y(end * bandwidth));
+    }
   }
   for (std::size_t i = 0; i < indices.size(); ++i) {
     html += fmt::format(
-        R"(<a href="#k{0}"><circle class="dot" cx="{1:.1f}" cy="{2:.1f}" r="5"><title>{0}: {3}</title></circle></a>)",
-        indices[i], x(intensities[i]), y(rates[i]), escaped(report.launches[indices[i]].launch.label));
+        R"(<a href="#k{0}"><circle class="dot{4}" cx="{1:.1f}" cy="{2:.1f}" r="5"><title>{0}: {3}</title></circle></a>)",
+        indices[i], x(intensities[i]), y(rates[i]), escaped(report.launches[indices[i]].launch.label),
+        is_tensorized(report.launches[indices[i]]) ? " ringed" : "");
   }
   return html + "</svg>\n";
 }
@@ -217,8 +238,7 @@ std::string tuning_curves(const Report& report) {
   }
   if (figures.empty()) return "<h2>Tuning</h2><p>No trials. Run autosched, and give its file to --schedules.</p>\n";
   return "<h2>Tuning</h2><p>Each dot is a trial, and the line is the best so far. Failures, in red, and trials over "
-         "five "
-         "times the best are at the top.</p><div class=\"curves\">" +
+         "five times the best are at the top.</p><div class=\"curves\">" +
          figures + "</div>\n";
 }
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "schedules/rewrites/rewrite.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -92,6 +93,10 @@ Report make_report(const Build& build, Workbench& bench) {
       const autoscheduler::ScheduledKernel& kernel = build.kernels[index];
       item.origin = kernel.tuned ? "tuned" : "default";
       item.schedule = Schedule::from_json(kernel.task.pipeline, kernel.trace).to_cpp();
+      if (const auto& rewrite = kernel.task.rewrite) {
+        item.schedule.insert(0, fmt::format("// After Rewrite::{} of stage '{}'.\n", ir::name_of(rewrite->how),
+                                            shortened(rewrite->stages[0].name())));
+      }
       // A record times all the launches of its kernel together.
       const bool is_last = i + 1 == build.plan.launches.size() || build.kernel_of_launch[i + 1] != index;
       if (is_last) add_records(bench.records(), kernel.task.key, report.target->name, item);

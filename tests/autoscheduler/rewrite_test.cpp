@@ -191,6 +191,16 @@ TEST(Rewrite, WorksBetweenTensorsInImages) {
   }
 }
 
+TEST(Merge, LeavesOutASiblingThatTakesAResidual) {
+  const auto branches = [](const Tensor& x) {
+    const Tensor both = add("both", layer("a2", layer("a", x, 1, 4), 3, 4), layer("b2", layer("b", x, 1, 8), 3, 4));
+    return add("out", both, layer("shortcut", x, 1, 4));
+  };
+  const Schedule schedule = favouring(Rewrite::merge, of({1, 5, 5, 4}, branches));
+  EXPECT_EQ(ir::kernel_roots(schedule).size(), 4);
+  expect_same_values(schedule);
+}
+
 TEST(Merge, QuantisedSiblingsKeepTheirOwnScalesAndZeroPoints) {
   const auto branch = [](const std::string& name, const Tensor& x, int zero_point, double scale) {
     const Tensor filter = weights({4, 5 + zero_point % 2}, u8);
@@ -225,6 +235,7 @@ TEST(Choice, WithNoRecordsWinogradIsTakenOnlyForALargeLayer) {
   };
   EXPECT_EQ(launches(1), 1);
   EXPECT_EQ(launches(128), 3);
+  EXPECT_EQ(launches(8192), 1) << "its tensors would take 2.4 GB each";
 }
 
 TEST(Choice, ALaunchCountsOnlyWhereTheDeviceWaitsForIt) {
