@@ -21,7 +21,8 @@ class Unrounder {
  public:
   Expr run(const Expr& root) {
     return rewrite(root, [&](const Expr& e) {
-      if (e->op == Op::cast && e.type() == f16 && e->args[0].type() == f32) return with_args(e, {unrounded(e->args[0])});
+      if (e->op == Op::cast && e.type() == f16 && e->args[0].type() == f32)
+        return with_args(e, {unrounded(e->args[0])});
       const bool is_idle = is_rounding(e) && e->args[0]->op == Op::cast && is_exact(e->args[0]->args[0]);
       return is_idle ? e->args[0]->args[0] : e;
     });
@@ -41,7 +42,8 @@ class Unrounder {
 
   // For a value that is about to be rounded. Rounding keeps order, so it may come after a choice as well as before.
   Expr unrounded(const Expr& e) {
-    if (is_rounding(e)) return e->args[0]->op == Op::cast && e->args[0]->args[0].type() == f32 ? e->args[0]->args[0] : e;
+    if (is_rounding(e))
+      return e->args[0]->op == Op::cast && e->args[0]->args[0].type() == f32 ? e->args[0]->args[0] : e;
     const std::optional<size_t> first = first_choice(e);
     if (!first) return e;
     if (const auto known = unrounded_.find(e); known != unrounded_.end()) return known->second;

@@ -171,8 +171,9 @@ weft_status with_stub(weft_context* context, const void* plans, size_t size, con
     StubModel& stub = find_stub(*non_null(context, "context"), plan_bytes(plans, size), code);
     const std::lock_guard lock(stub.mutex);
     if (!stub.model) {
- stub.model = std::make_unique<weft_model>(load_bundle(context->context, plan_bytes(plans, size), static_cast<const std::byte*>(code)));
-}
+      stub.model = std::make_unique<weft_model>(
+          load_bundle(context->context, plan_bytes(plans, size), static_cast<const std::byte*>(code)));
+    }
     stub.tensors.resize(stub.model->inputs.size() + stub.model->outputs.size());
     use(*stub.model, std::span(stub.tensors));
   });
@@ -183,7 +184,8 @@ weft_status with_stub(weft_context* context, const void* plans, size_t size, con
 const char* weft_last_error() { return last_error().message; }
 
 weft_status weft_context_create(const char* device, weft_context** context) {
-  return create(context, "context", [&] { return new weft_context{Context::create_or_fall_back(device ? device : "")}; });
+  return create(context, "context",
+                [&] { return new weft_context{Context::create_or_fall_back(device ? device : "")}; });
 }
 
 weft_status weft_context_adopt(cl_command_queue queue, weft_context** context) {
@@ -273,8 +275,8 @@ const char* weft_stub_target(weft_context* context, const void* plans, size_t si
   return target;
 }
 
-weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code, const DLTensor* const* tensors,
-                           const weft_scalar* scalars) {
+weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code,
+                           const DLTensor* const* tensors, const weft_scalar* scalars) {
   return with_stub(context, plans, size, code, [&](weft_model& model, std::span<DLTensor> copies) {
     const Plan& loaded = model.executable.plan();
     const size_t inputs = loaded.inputs.size();

@@ -22,7 +22,8 @@ constexpr uint64_t cpu_aligned(uint64_t bytes) { return (bytes + cpu_alignment -
 // clang-format on
 
 #define WEFT_NAME(name) #name,
-inline constexpr auto math_function_names = std::to_array<std::string_view>({WEFT_MATH_FUNCTIONS(WEFT_NAME, WEFT_NAME)});
+inline constexpr auto math_function_names =
+    std::to_array<std::string_view>({WEFT_MATH_FUNCTIONS(WEFT_NAME, WEFT_NAME)});
 #undef WEFT_NAME
 
 /// A function of one argument ignores the second.

@@ -115,7 +115,8 @@ void CpuExecutable::check_arguments(const Arguments& arguments) {
   check_count(plan_, "output", plan_.outputs.size(), arguments.outputs.size());
   check_count(plan_, "scalar", plan_.scalars.size(), arguments.scalars.size());
   for (size_t i = 0; i < tensors_.size(); ++i) {
-    const Port port = i < inputs ? Port{plan_, "input", plan_.inputs[i]} : Port{plan_, "output", plan_.outputs[i - inputs]};
+    const Port port =
+        i < inputs ? Port{plan_, "input", plan_.inputs[i]} : Port{plan_, "output", plan_.outputs[i - inputs]};
     const DLTensor& tensor = i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs];
     TensorSlot& slot = tensors_[i];
     slot.layout = check_tensor(port, tensor);

@@ -14,7 +14,7 @@ struct _cl_event;
 namespace weft::runtime {
 
 struct LoadOptions {
-  bool use_cache = true;  // false for tuning candidates, which would only fill it
+  bool use_cache = true;                   // false for tuning candidates, which would only fill it
   const std::byte* linked_code = nullptr;  // a CPU plan's code, where it is part of the program and not of the plan
 };
 
@@ -68,7 +68,7 @@ class Executable {
 
  private:
   struct State;
-  std::unique_ptr<State> state_;  // for an OpenCL plan
+  std::unique_ptr<State> state_;        // for an OpenCL plan
   std::unique_ptr<CpuExecutable> cpu_;  // or else
 };
 

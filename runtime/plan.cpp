@@ -11,7 +11,9 @@
 namespace weft::runtime {
 
 void fields(auto& archive, DLDataType& type) { archive(type.code, type.bits, type.lanes); }
-void fields(auto& archive, Requirements& needs) { archive(needs.opencl_c_version, needs.extensions, needs.architecture); }
+void fields(auto& archive, Requirements& needs) {
+  archive(needs.opencl_c_version, needs.extensions, needs.architecture);
+}
 void fields(auto& archive, Pitch& pitch) { archive(pitch.axis, pitch.max); }
 void fields(auto& archive, Quantization& quantization) { archive(quantization.scale, quantization.zero_point); }
 void fields(auto& archive, TensorInfo& tensor) {
@@ -30,7 +32,8 @@ void fields(auto& archive, Launch& launch) {
 }
 void fields(auto& archive, Plan& plan) {
   archive(plan.name, plan.target, plan.requirements, plan.inputs, plan.outputs, plan.scalars, plan.arena_bytes,
-          plan.kernels, plan.launches, plan.images, plan.may_replay, plan.launches_per_flush, plan.code, plan.constants);
+          plan.kernels, plan.launches, plan.images, plan.may_replay, plan.launches_per_flush, plan.code,
+          plan.constants);
 }
 
 namespace {

@@ -26,7 +26,7 @@ inline constexpr DLDataType bool_type{6, 8, 1};
 
 /// A device that lacks any of these refuses the plan when it is loaded.
 struct Requirements {
-  uint32_t opencl_c_version = 110;  // 120 for OpenCL C 1.2
+  uint32_t opencl_c_version = 110;      // 120 for OpenCL C 1.2
   std::vector<std::string> extensions;  // of OpenCL, or a CPU's instruction sets
   std::string architecture;             // "x86_64" or "aarch64"; empty for OpenCL
 };
@@ -69,7 +69,7 @@ struct Kernel {
   std::string name;    // of the __kernel function; unique in the plan
   std::string source;  // builds alone, and also when joined with the plan's other sources in any order
   uint64_t groups = 1;
-  uint32_t threads = 1;  // in each group
+  uint32_t threads = 1;      // in each group
   uint32_t local_bytes = 0;  // on a CPU, the scratch memory of one thread
   uint64_t entry = 0;        // on a CPU, where its function starts in the plan's code
 };

@@ -13,10 +13,8 @@ struct Sign {
   std::string_view profile;
 };
 
-constexpr Sign signs[] = {{"-nvidia-h100-", "nvidia-h100"},
-                          {"-nvidia-h200-", "nvidia-h100"},
-                          {"-adreno-tm-740-", "adreno-740"},
-                          {"-mali-g610-", "mali-g610"},
+constexpr Sign signs[] = {{"-nvidia-h100-", "nvidia-h100"},  {"-nvidia-h200-", "nvidia-h100"},
+                          {"-adreno-tm-740-", "adreno-740"}, {"-mali-g610-", "mali-g610"},
                           {"-mali-lodx-", "mali-g610"},  // its name in early drivers
                           {"-mali-t760-", "mali-t760"}};
 

@@ -161,7 +161,8 @@ std::vector<double> time_launches(Executable& executable, const LaunchTiming& op
   std::optional<LaunchTimer> timer;
   if (!executable.plan().is_for_cpu()) timer.emplace(executable);
   // In order, so that each launch reads what it would in a plain run.
-  for (size_t i = 0; i < times.size(); ++i) times[i] = timer ? timer->time(i, options) : time_on_cpu(executable, i, options);
+  for (size_t i = 0; i < times.size(); ++i)
+    times[i] = timer ? timer->time(i, options) : time_on_cpu(executable, i, options);
   // A launch that updates the arena in place has now done so many times.
   if (times.size() > 1) run_once(executable);
   return times;

@@ -136,7 +136,8 @@ const runtime::DeviceInfo& Client::device() {
   State& state = *state_;
   if (!state.carrier) {
     state.carrier = state.connector();
-    state.device = state.call<runtime::DeviceInfo>(Command::open, state.start_timeout_seconds, state.selector, state.threads);
+    state.device =
+        state.call<runtime::DeviceInfo>(Command::open, state.start_timeout_seconds, state.selector, state.threads);
   }
   return state.device;
 }

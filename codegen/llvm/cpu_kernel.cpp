@@ -108,7 +108,8 @@ class KernelModule {
   }
 
   KernelFrame frame_of(Value body) const {
-    KernelFrame frame{.math = LLVMGetParam(body, 0), .first_group = LLVMGetParam(body, 1), .end_group = LLVMGetParam(body, 2)};
+    KernelFrame frame{
+        .math = LLVMGetParam(body, 0), .first_group = LLVMGetParam(body, 1), .end_group = LLVMGetParam(body, 2)};
     for (const auto& [scalar, parameter] : scalar_parameters_) frame.scalars[scalar] = LLVMGetParam(body, parameter);
     for (const ir::KernelBuffer& buffer : flat_.kernel.buffers) {
       Value& address = frame.buffers[buffer.tensor.node()];

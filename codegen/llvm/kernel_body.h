@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
-#include "codegen/llvm/api.h"
 #include "codegen/cpu_passes.h"
+#include "codegen/llvm/api.h"
 #include "weft/target.h"
 
 namespace weft::codegen {

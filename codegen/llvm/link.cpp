@@ -55,10 +55,14 @@ Linked link_object(const Bytes& object, const std::string& entry) {
       symbols = read_table<Elf64_Sym>(object, section.sh_offset, section.sh_size);
       names = reinterpret_cast<const char*>(object.data() + sections[section.sh_link].sh_offset);
     }
-    starts.push_back(is_loaded(section) ? runtime::append_code(linked.code, read_table<std::byte>(object, section.sh_offset, section.sh_size)) : 0);
+    starts.push_back(
+        is_loaded(section)
+            ? runtime::append_code(linked.code, read_table<std::byte>(object, section.sh_offset, section.sh_size))
+            : 0);
   }
   const auto place_of = [&](const Elf64_Sym& symbol) {
-    if (symbol.st_shndx < sections.size() && is_loaded(sections[symbol.st_shndx])) return starts[symbol.st_shndx] + symbol.st_value;
+    if (symbol.st_shndx < sections.size() && is_loaded(sections[symbol.st_shndx]))
+      return starts[symbol.st_shndx] + symbol.st_value;
     throw std::logic_error(fmt::format("the kernel '{}' needs the symbol '{}'", entry, names + symbol.st_name));
   };
 

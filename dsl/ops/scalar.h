@@ -40,8 +40,8 @@ struct FixedPoint {
 Expr doubling_high_multiply(const Expr& a, const Expr& b);
 /// The i32 `x / 2^count`, with halves away from zero.
 Expr rounding_shift(const Expr& x, const Expr& count);
-/// `rounding_shift(doubling_high_multiply(x, mantissa), count)` in fewer steps, for a count of 1 to 31 and a mantissa that
-/// is not negative. Without `rounds_negatives`, a negative result may be one too high.
+/// `rounding_shift(doubling_high_multiply(x, mantissa), count)` in fewer steps, for a count of 1 to 31 and a mantissa
+/// that is not negative. Without `rounds_negatives`, a negative result may be one too high.
 Expr scale_down(const Expr& x, const Expr& mantissa, const Expr& count, bool rounds_negatives = true);
 /// The i32 `x` times a multiplier, by those two steps: TFLite's double rounding.
 Expr rescale(const Expr& x, FixedPoint multiplier);

@@ -43,8 +43,8 @@ typedef struct weft_context weft_context;
 
 /* `device` is an index, or text in the name of a device, its vendor or its platform. NULL or "" means the WEFT_DEVICE
  * environment variable if it is set, else the first GPU, else any device. "cpu" gives a context that runs only CPU
- * plans, and never loads OpenCL. So does NULL or "" where OpenCL has no device: WEFT_NO_DEVICE then comes from loading a
- * plan that needs one. */
+ * plans, and never loads OpenCL. So does NULL or "" where OpenCL has no device: WEFT_NO_DEVICE then comes from loading
+ * a plan that needs one. */
 weft_status weft_context_create(const char* device, weft_context** context);
 
 /* Works on your in-order cl_command_queue, and so in its cl_context and on its device. Both are retained. */
@@ -141,8 +141,8 @@ weft_status weft_stub_load(weft_context* context, const void* plans, size_t size
 const char* weft_stub_target(weft_context* context, const void* plans, size_t size, const void* code);
 
 /* Loads it likewise and runs it on `tensors`: its inputs, then its outputs. Waits if any of them is in host memory. */
-weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code, const DLTensor* const* tensors,
-                           const weft_scalar* scalars);
+weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code,
+                           const DLTensor* const* tensors, const weft_scalar* scalars);
 
 #ifdef __cplusplus
 }

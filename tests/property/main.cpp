@@ -82,7 +82,8 @@ bool print_verdict(Tally tally, const TrialOptions& options, long min_uses) {
   std::int64_t fewest_uses = INT64_MAX;
   for (const char* name : weft::testing::primitive_names) {
     const std::string_view word = name;
-    if (options.cpu_target.empty() ? word == "parallel" : word.starts_with("bind") || word == "store_in(image)") continue;
+    if (options.cpu_target.empty() ? word == "parallel" : word.starts_with("bind") || word == "store_in(image)")
+      continue;
     fewest_uses = std::min(fewest_uses, tally[std::string("primitive ") + name]);
   }
   const std::int64_t unproved = tally["refused not-proved"];

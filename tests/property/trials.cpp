@@ -36,7 +36,8 @@ struct Trial {
       target = {.extensions = {"cl_khr_fp16"}, .image_width = random.one_of({6, 4096}), .image_height = 8192};
       return;
     }
-    if (!target.is_cpu()) target = Target::named(random.one_of({"opencl", "nvidia-h100", "adreno-740", "mali-g610", "mali-t760"}));
+    if (!target.is_cpu())
+      target = Target::named(random.one_of({"opencl", "nvidia-h100", "adreno-740", "mali-g610", "mali-t760"}));
     may_be_refused = !primitives.empty();
     autoschedule(schedule, target);
   }
