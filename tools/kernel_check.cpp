@@ -7,7 +7,8 @@
 #include "autoscheduler/images.h"
 #include "codegen/module.h"
 #include "dsl/evaluate.h"
-#include "schedules/state.h"
+#include "dsl/traverse.h"
+#include "schedules/rewrites/rewrite.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -41,11 +42,16 @@ class Checker {
     Buffer output = bench_.outputs(id, plan).at(0);
     bench_.client().unload(id);
 
-    const double seconds = std::max(least_seconds, total_seconds / static_cast<double>(ran_.build.kernels.size()));
-    const auto result =
-        autoscheduler::check_samples(task.pipeline, inputs.tensors, inputs.params, output, {most_points, seconds});
-    add_row(task.label, result, output.size());
-    values_.emplace(original_of(task, task.pipeline.outputs()[0]).node(), std::move(output));
+    add_row(task.label, autoscheduler::check_samples(task.pipeline, inputs.tensors, inputs.params, output, sampling()),
+            output.size());
+    const Tensor result = original_of(task, task.pipeline.outputs()[0]);
+    values_.emplace(result.node(), std::move(output));
+    if (!task.rewrite) return;
+    if (task.rewrite->stages.size() > 1) {
+      for (const Tensor& slice : task.rewrite->stages) check_as_written(slice);
+    } else if (std::ranges::count(task.rewrite->kernels, result) == 0) {
+      check_as_written(result);
+    }
   }
 
   /// This catches what goes wrong only when the kernels share an arena.
@@ -74,6 +80,40 @@ class Checker {
   }
 
  private:
+  autoscheduler::Sampling sampling() const {
+    return {most_points, std::max(least_seconds, total_seconds / static_cast<double>(ran_.build.kernels.size()))};
+  }
+
+  /// The kernels of a rewrite agree with their own definitions. This compares their result with the one they replace.
+  void check_as_written(const Tensor& result) {
+    const auto is_known = [&](const Tensor& tensor) { return tensor != result && values_.contains(tensor.node()); };
+    const auto unknown_reads = [&](const Tensor& stage) {
+      std::vector<Tensor> reads = ir::tensors_read(stage->body);
+      std::erase_if(reads, is_known);
+      return reads;
+    };
+    std::map<const void*, Tensor> copies;
+    std::vector<Tensor> inputs;
+    std::vector<Buffer> buffers;
+    for (const Tensor& stage : ir::stages_in_order({result}, unknown_reads)) {
+      const Expr body = ir::rewrite(stage->body, [&](const Expr& e) {
+        if (e->op != ir::Op::load || ir::is_constant(e->tensor)) return e;
+        Tensor& copy = copies[e->tensor.node()];
+        if (!copy.defined()) {
+          const std::string name = fmt::format("{}#{}", e->tensor.name(), inputs.size());
+          copy = inputs.emplace_back(placeholder(name, e->tensor.type(), e->tensor.shape()));
+          buffers.push_back(value_of(e->tensor));
+        }
+        return ir::make_load(copy, e->args, e->where);
+      });
+      copies[stage.node()] = compute(stage.name(), stage.axes(), body, stage->where);
+    }
+    const Pipeline written(result.name(), inputs, {copies.at(result.node())}, whole_.params());
+    const Buffer& actual = value_of(result);
+    add_row(result.name() + ", as written",
+            autoscheduler::check_samples(written, buffers, ran_.inputs.params, actual, sampling()), actual.size());
+  }
+
   /// What no kernel computed, such as a concatenation made in place, is evaluated here.
   const Buffer& value_of(const Tensor& tensor) {
     if (const auto found = values_.find(tensor.node()); found != values_.end()) return found->second;

@@ -8,6 +8,7 @@
 #include "tests/support/system.h"
 #include "tools/npy.h"
 #include "tools/terminal.h"
+#include "weft/ops.h"
 
 namespace weft::tools {
 namespace {
@@ -65,6 +66,17 @@ TEST_F(CommandLine, RunsOnFilesLocallyRemotelyAndFromAPlan) {
   EXPECT_THAT(run("seq -f 'label%g' -1 23 >labels; weft run scores.weft --input a.npy --input b.npy --top 1 --labels "
                   "labels 2>/dev/null"),
               StartsWith(fmt::format("item 0\nlabel{0}  class {0}  ", best)));
+}
+
+TEST_F(CommandLine, ChecksMergedLayersAgainstTheirOwnDefinitions) {
+  const Tensor x = placeholder("x", f32, {4, 8});
+  const auto branch = [&](const char* name, std::int64_t width) {
+    return dense(name, x, constant("weights", Buffer::random(f32, {width, 8}, width)));
+  };
+  write_text(folder / "both.json",
+             to_json({Pipeline{"both", {x}, {concat("both", {branch("a", 4), branch("b", 8)}, 1)}}}));
+  EXPECT_THAT(run("weft run both.json --target opencl --check"),
+              ::testing::AllOf(HasSubstr("ok  a & b"), HasSubstr("ok  both, as written")));
 }
 
 TEST_F(CommandLine, NamesTheCauseOfBadInput) {
