@@ -16,6 +16,7 @@ namespace {
 
 constexpr int widest_vector = 16;
 constexpr int64_t longest_block = 8192;  // of terms
+constexpr double cold_cycles_per_byte = 0.12;
 constexpr double most_scratch_bytes = 2 << 20;
 
 /// How the operand that does not depend on the columns reaches the registers.
@@ -170,7 +171,10 @@ class ContractionSpace : public Space {
                             (a_bytes * cycles_per_byte(d(m_) * d(run_) * a_size) +
                              b_bytes * cycles_per_byte(d(n_) * d(k_) * product_.b.element_bytes));
     const double tasks = points(product_.batch) * row_blocks * column_blocks;
-    const double preparing = t.feed == Feed::whole ? whole_cycles() / tasks : 0;
+    // In a network, other layers have pushed the weights out of every cache.
+    const double weight_bytes = product_.b.constant * points(product_.batch) * d(n_) * d(k_) * product_.b.element_bytes;
+    const double preparing =
+        ((t.feed == Feed::whole ? whole_cycles() : 0) + weight_bytes * cold_cycles_per_byte) / tasks;
     return estimate_cpu_time(tasks, multiplying + finishing + gathering + fetching + preparing, target_,
                              {1, d(t.rows), d(t.vectors), d(t.row_tiles), d(t.column_tiles), d(t.terms), d(t.unroll),
                               d(t.feed), d(t.stage_b), d(t.rows_outside), blocks, a_bytes, b_bytes,

@@ -12,6 +12,7 @@ namespace weft::autoscheduler {
 std::unique_ptr<Space> make_cpu_contraction_space(const Task& task, const Target& target, Structure structure);
 std::unique_ptr<Space> make_cpu_direct_space(const Task& task, const Target& target, Structure structure);
 std::unique_ptr<Space> make_cpu_row_space(const Task& task, const Target& target, Structure structure);
+std::unique_ptr<Space> make_cpu_tile_space(const Task& task, const Target& target, const Structure& structure);
 
 /// The instructions in one pass through a loop.
 struct CpuWork {

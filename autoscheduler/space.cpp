@@ -92,6 +92,7 @@ bool is_usable(const Space& space) {
 }
 
 std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, Structure structure) {
+  if (!task.held.empty()) return make_cpu_tile_space(task, target, structure);
   if (!task.row_totals.empty()) return make_cpu_row_space(task, target, std::move(structure));
   if (structure.contraction) {
     std::unique_ptr<Space> space = make_cpu_contraction_space(task, target, structure);

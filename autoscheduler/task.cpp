@@ -87,8 +87,7 @@ class Cutter {
       choices.push_back(std::move(choice));
     }
     std::erase_if(choices, [](const Choice& choice) { return choice.alternatives.empty(); });
-    if (!target_.is_cpu())
-      offer_rewrites(schedule_, roles_, target_, std::bind_front(&Cutter::rewritten_tasks, this), choices);
+    offer_rewrites(schedule_, roles_, target_, std::bind_front(&Cutter::rewritten_tasks, this), choices);
     choose_images(schedule_, roles_, target_, choices);
     for (Choice& choice : choices) {
       for (std::vector<Task>& tasks : choice.alternatives) {
