@@ -58,6 +58,9 @@ Kernel gather_texels(Kernel kernel) {
   };
   kernel.body = rewrite(kernel.body, [&](const Stmt& stmt) -> Block {
     if (stmt == found.lanes) return gather(stmt->body, stmt->vars[0], stmt->loop_kind);
+    // The lanes of such a vector have a texel each, and must fill the registers in turn.
+    if (stmt->loop_kind == LoopKind::vectorized && stores_to(stmt, image))
+      return {make_loop(stmt->vars[0], LoopKind::unrolled, stmt->body)};
     if (found.lanes || stmt->kind != StmtKind::store || stmt->buffer != image) return {stmt};
     return gather({stmt}, make_axis("lane", 1), LoopKind::serial);
   });

@@ -65,7 +65,10 @@ TEST(Images, HoldAnyNumberOfChannelsInAnyShapeThatFits) {
       .transform_layout({block, blocked.y, channel})
       .bind_groups({block, blocked.y})
       .unroll({channel});
-  expect_right({{TwoStages(f32, 8).written_by(4), with_images()},
+  TwoStages one_in_each(f32, 1);
+  one_in_each.s[one_in_each.held].bind_groups({one_in_each.c}).vectorize(one_in_each.y, 4);
+  expect_right({{one_in_each.s, with_images()},
+                {TwoStages(f32, 8).written_by(4), with_images()},
                 {TwoStages(f16, 24).written_by(16), with_images()},
                 {TwoStages(f16, 6).written_by(4), with_images()},
                 {TwoStages(f32, 3).written_by(1), with_images()},
