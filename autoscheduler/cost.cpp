@@ -85,7 +85,7 @@ std::optional<Estimate> estimate_time(const Work& work, const Target& target, st
       work.registers / std::min<double>(target.registers_per_thread, register_file / padded_threads);
   Estimate estimate{
       (soft_max({issue, loads, cache, memory, latency}) + work.code_size * fetch_cycles + exposed_share * waiting) *
-      (1 + spill_stall * std::max(0.0, pressure - spill_onset)) * caution(work, target)};
+      (1 + work.stall + spill_stall * std::max(0.0, pressure - spill_onset)) * caution(work, target)};
 
   estimate.features.reserve(24 + max_details);
   for (const double feature : {estimate.cycles,

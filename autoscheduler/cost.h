@@ -25,6 +25,7 @@ struct Work {
   double request_cycles = 0;  // in that unit too, for handling its requests whatever their size
   double global_bytes = 0;    // that reach the device's shared cache
 
+  double stall = 0;              // a share of the time, that the counts above miss
   double useful_operations = 0;  // of the whole kernel
   double least_bytes = 0;
 };

@@ -15,13 +15,28 @@ namespace {
 
 constexpr int widest_load = 16;  // bytes
 // Fitted, with the constants of cost.cpp.
-constexpr double matrix_instructions = 7;  // that could issue in the time of one matrix instruction
+constexpr double matrix_instructions = 5.8;  // that could issue in the time of one matrix instruction
+constexpr double gather_instructions = 8.5;  // for the coordinates and the guard of one load
+constexpr double awkward_instructions = 16;
+constexpr double scalar_instructions = 3;
+constexpr double computed_weight = 2.5;  // of the instructions of an operand that is computed, or of the epilogue
+constexpr double epilogue_weight = 1.7;
+constexpr double staged_wait = 0.76;  // Waits are shares of that for a tile.
 constexpr double prefetched_wait = 0.27;
-constexpr double direct_wait = 0.6;
-constexpr double local_cycles = 0.8;   // for each 128 bytes that a wave reads or writes
-constexpr double global_cycles = 1.0;  // for each row that it touches
-constexpr double traffic_weight = 4;
-constexpr double awkward_instructions = 20;
+constexpr double direct_wait = 0.33;
+constexpr double fill_wait = 0.12;
+constexpr double loads_in_flight = 12;
+constexpr double local_cycles = 1.04;   // for each 128 bytes that a wave reads or writes
+constexpr double packed_cycles = 0.85;  // the same for packed weights
+constexpr double row_cycles = 0.62;     // for each row that a load touches
+constexpr double store_cycles = 1.1;
+constexpr double combining_cycles = 1.9;
+constexpr double traffic_weight = 1.4;
+constexpr double operand_registers = 0.82;  // shares of what a step loads
+constexpr double total_registers = 0.91;
+constexpr double group_stall = 0.07;  // for each 256 threads that start, wait and end together
+constexpr double tile_instructions = 10;
+constexpr double shared_line_share = 0.42;  // more traffic, where teams each load the same operand
 
 struct Tiling {
   explicit Tiling(const Config& c)
@@ -124,33 +139,39 @@ class IntrinsicSpace : public Space {
     const double outputs = t.rows * t.columns;
     const double products = outputs * t.steps * t.step_bytes / (is_matrix() ? 32 : 4);
     const double zero_points = structure_.term_operations > 2 ? outputs + (a_reads + b_reads) * t.step_bytes / 8 : 0;
-    const double per_tile = products + zero_points + a.instructions + b.instructions + 6;
+    const double per_tile = products + zero_points + a.instructions + b.instructions + tile_instructions;
     const double waves = std::ceil(static_cast<double>(threads) / target_.wave_size);
     const double owned = std::ceil(outputs / t.lanes() / t.slices);
     const double combining = t.slices == 1 ? 0 : outputs / t.lanes() + owned * t.slices * (t.lanes() + 1);
-    const double finishing = combining + owned * (t.lanes() * (structure_.epilogue_operations + 1) + 12) + 40;
+    const double finishing =
+        combining + owned * (t.lanes() * (epilogue_weight * structure_.epilogue_operations + 1) + 12) + 40;
 
     Work work{.groups = static_cast<double>(batch_ * ceil_div(m_, tile_m) * ceil_div(n_, tile_n)),
               .threads = static_cast<double>(threads)};
-    work.registers = outputs + a.registers + b.registers + 20;
+    work.registers = total_registers * outputs + a.registers + b.registers + 20;
     work.local_bytes = std::max(static_cast<double>((t.stage_a * (tile_m + 1) + t.stage_b * tile_n) * tile_k * size_),
                                 combining_bytes(t.slices, 4.0 * static_cast<double>(tile_m * tile_n)));
     work.arithmetic = tiles * products * (is_matrix() ? matrix_instructions : 1);
     work.instructions = work.arithmetic + tiles * (per_tile - products) + finishing;
     const double direct_loads = !t.stage_a * a.loads + !t.stage_b * b.loads;
-    work.tile_waits = (tiles - 1) * (t.prefetch > 0 ? prefetched_wait : stages) +
-                      (tiles * std::ceil(direct_loads / 12) - !stages) * direct_wait;
-    const double stores = owned * std::max<double>(team_m_, 4) * global_cycles;
-    work.request_cycles = waves * (tiles * (a.cycles + b.cycles) + stores + (t.slices > 1 ? 2 * outputs : 0));
+    work.tile_waits = (tiles - 1) * (t.prefetch > 0 ? prefetched_wait : stages * staged_wait) +
+                      tiles * t.stage_a * a.loads / loads_in_flight * fill_wait +
+                      tiles * (direct_loads > 0 ? std::max(direct_loads / loads_in_flight, 1.0) : 0) * direct_wait;
+    const double stores = owned * std::max<double>(team_m_, 4) * store_cycles;
+    work.request_cycles =
+        waves * (tiles * (a.cycles + b.cycles) + stores + (t.slices > 1 ? combining_cycles * outputs : 0));
     work.barriers = (stages ? 2 * tiles : 0) + (t.slices > 1 ? 2 : 0);
     work.code_size = per_tile * std::max(t.prefetch, 1) + t.prefetch * (a.instructions + b.instructions) + finishing;
     work.global_bytes =
         traffic_weight *
         (tiles * static_cast<double>(tile_k * size_) *
-             (static_cast<double>(tile_m) * std::min(product_.a.loads, 3.0) + static_cast<double>(tile_n)) +
+             (static_cast<double>(tile_m) * std::min(product_.a.loads, 3.0) *
+                  (1 + !t.stage_a * shared_line_share * (t.teams_n > 1)) +
+              static_cast<double>(tile_n) * (1 + !t.stage_b * shared_line_share * (t.teams_m > 1))) +
          static_cast<double>(tile_m * std::max<int64_t>(tile_n * size_of(structure_.output.type()), 32)));
     work.useful_operations = static_cast<double>(flops_);
     work.least_bytes = static_cast<double>(bytes_);
+    work.stall = group_stall * threads / 256 * (work.groups > target_.compute_units);
     const auto d = [](auto value) { return static_cast<double>(value); };
     return estimate_time(
         work, target_,
@@ -222,20 +243,25 @@ class IntrinsicSpace : public Space {
     const double words = lanes * size_ / 4.0;
     const double read_lines = is_matrix() ? std::max(t.step_bytes / 4.0, 3.0) : t.step_bytes / 8.0;
     Supply supply{.loads = fetched * operand.loads * (dense ? 1 : lanes)};
-    supply.instructions = supply.loads * (gathered ? 7
-                                          : dense  ? 1.5
-                                                   : 4) +
+    // The steps of one row share their coordinates while they stay in one run of the last term.
+    const double runs = static_cast<double>(t.steps * t.slices * step_terms(t)) /
+                        static_cast<double>(last_varying(structure_.reduced).extent());
+    const double places =
+        staged || !dense ? supply.loads : supply.loads * std::clamp(runs / t.steps, 1.0 / t.steps, 1.0);
+    supply.instructions = supply.loads * (1 + !dense * scalar_instructions) + gathered * places * gather_instructions +
                           reads * (1 + is_matrix() * t.step_bytes / 8);
     // Where a tile straddles the runs of the last term, or a thread's place in it moves, each load needs divisions.
     const int64_t tile_k = t.steps * t.slices * step_terms(t);
     const bool straddles = last_varying(structure_.reduced).extent() % (staged ? tile_k : step_terms(t)) != 0;
     if (gathered && k_ > tile_k) supply.instructions += supply.loads * awkward_instructions * straddles;
     if (staged && !operand.constant && threads % (tile_k / lanes) != 0) supply.registers += fetched;
-    if (operand.loads > 1) supply.instructions += fetched * lanes * (operand.operations / 2 + operand.loads);
-    const double rows = operand.constant ? words : staged && dense ? std::max(words, 4.0) : team_m_;
-    supply.cycles =
-        supply.loads * rows * global_cycles + staged * (fetched * words + reads * read_lines) * local_cycles;
-    supply.registers += std::min(reads * t.step_bytes / 4, reads / t.steps * t.step_bytes / 4 * (staged ? 0.7 : 2)) +
+    if (operand.loads > 1)
+      supply.instructions += computed_weight * fetched * lanes * (operand.operations / 2 + operand.loads);
+    const double load_cycles =
+        operand.constant ? words * packed_cycles : row_cycles * (staged && dense ? std::max(words, 4.0) : team_m_);
+    supply.cycles = supply.loads * load_cycles + staged * (fetched * words + reads * read_lines) * local_cycles;
+    supply.registers += operand_registers * std::min(reads * t.step_bytes / 4,
+                                                     reads / t.steps * t.step_bytes / 4 * (staged ? 0.7 : 2)) +
                         (staged ? fetched * (words * std::max<double>(t.prefetch, 0.5) + gathered) : 0);
     return supply;
   }
@@ -276,7 +302,8 @@ std::unique_ptr<Space> make_intrinsic_space(const Task& task, const Target& targ
   const Contraction& product = *structure.contraction;
   if (product.rows.empty() || !is_plain_product(structure)) return nullptr;
   // Smaller products would be mostly padding.
-  const bool fills_matrices = element_count(ir::extents_of(product.columns)) >= 4 && structure.terms() >= 8;
+  const auto size = [](const Loops& axes) { return element_count(ir::extents_of(axes)); };
+  const bool fills_matrices = size(product.rows) >= 4 && size(product.columns) >= 4 && structure.terms() >= 8;
   if (fills_matrices && ir::provider_of(Intrinsic::matrix, target))
     return std::make_unique<IntrinsicSpace>(task, target, std::move(structure), Intrinsic::matrix);
   if (product.a.element_bytes == 1 && structure.terms() >= 4 && ir::provider_of(Intrinsic::dot, target))

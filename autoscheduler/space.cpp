@@ -9,6 +9,7 @@
 #include "autoscheduler/images.h"
 #include "autoscheduler/structure.h"
 #include "dsl/error.h"
+#include "schedules/lower.h"
 
 namespace weft::autoscheduler {
 namespace {
@@ -78,17 +79,19 @@ class Ranking {
   std::map<Config, double> costs_;
 };
 
-// An operand may be too costly for any tile, or be read in a way that cannot be cached.
-bool is_usable(const Space& space) {
+// An operand may be too costly for any tile, or be read in a way that no cache or instruction allows.
+bool is_usable(const Space& space, const Target& target) {
   Ranking probe(space);
   probe.sample(20);
   const std::vector<Config> configs = probe.best(1);
   try {
-    if (!configs.empty()) space.schedule(configs[0]);
+    if (configs.empty()) return false;
+    const Schedule schedule = space.schedule(configs[0]);
+    ir::lower(schedule, schedule.pipeline().outputs()[0], target);
   } catch (const Error&) {
     return false;
   }
-  return !configs.empty();
+  return true;
 }
 
 std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, Structure structure) {
@@ -109,7 +112,7 @@ std::unique_ptr<Space> space_by_structure(const Task& task, const Target& target
   if (structure.contraction) {
     for (const auto make : {make_intrinsic_space, make_contraction_space}) {
       std::unique_ptr<Space> space = make(task, target, structure);
-      if (space && is_usable(*space)) return space;
+      if (space && is_usable(*space, target)) return space;
     }
   }
   return make_direct_space(task, target, std::move(structure));

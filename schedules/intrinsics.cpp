@@ -126,13 +126,22 @@ class Matcher {
     }
   }
 
+  bool is_spatial(const Axis& loop) const {
+    return std::any_of(nest_.indices.begin(), nest_.indices.end(),
+                       [&](const Expr& index) { return uses(index, loop); });
+  }
+
   void sort_loops() {
+    // Neither factor depends on a loop that pads an axis of one element.
+    const bool has_one_row = std::none_of(loops_.begin(), loops_.end(), [&](const Axis& loop) {
+      return is_spatial(loop) && uses(nest_.rows.value, loop);
+    });
     for (const Axis& loop : loops_) {
-      const auto indexes = [&](const Expr& index) { return uses(index, loop); };
-      const bool in_rows = uses(nest_.rows.value, loop);
-      if (std::none_of(nest_.indices.begin(), nest_.indices.end(), indexes)) {
+      const bool in_columns = uses(nest_.columns.value, loop);
+      const bool in_rows = uses(nest_.rows.value, loop) || (has_one_row && !in_columns);
+      if (!is_spatial(loop)) {
         nest_.terms.push_back(loop);
-      } else if (in_rows && uses(nest_.columns.value, loop)) {
+      } else if (in_rows && in_columns) {
         refuse(fmt::format("both factors depend on loop '{}', which has a total for each iteration", loop.name()));
       } else {
         (in_rows ? nest_.rows : nest_.columns).loops.push_back(loop);

@@ -124,6 +124,10 @@ TEST(Tensorize, RunsAsPlainLoopsWhereTheTargetLacksTheInstruction) {
   EXPECT_THAT(to_string(hand.s), HasSubstr("for ko in 3, by Intrinsic::matrix:"));
 }
 
+TEST(Tensorize, TakesASingleRow) {
+  expect_right(ByHand(product(f16, 0, f16, 0, {1, 12, 48})).s, with("ptx.mma"), "mma.sync");
+}
+
 TEST(Tensorize, ADeviceWithoutTheInstructionRefusesThePlan) {
   const Module module = compile(ByHand(halves).s, with("ptx.mma"));
   EXPECT_THAT([&] { Jit{module}; }, ::testing::ThrowsMessage<Error>(HasSubstr("cl_nv_device_attribute_query")));
