@@ -99,7 +99,7 @@ std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, St
   if (!task.row_totals.empty()) return make_cpu_row_space(task, target, std::move(structure));
   if (structure.contraction) {
     std::unique_ptr<Space> space = make_cpu_contraction_space(task, target, structure);
-    if (is_usable(*space)) return space;
+    if (is_usable(*space, target)) return space;
   }
   return make_cpu_direct_space(task, target, std::move(structure));
 }
