@@ -218,6 +218,11 @@ class RoleAssigner {
     return members;
   }
 
+  // A tensor between kernels comes with its offset in the arena.
+  int arguments_for(int index) const {
+    return is_stage(schedule_.tensors[index]) && !stage(index).is_output && !stage(index).is_folded() ? 2 : 1;
+  }
+
   // Keeps each kernel within the target's arguments, and its expression within reason.
   void limit_size(int index) {
     Node& node = nodes_[index];
@@ -228,12 +233,12 @@ class RoleAssigner {
       for (int producer : node.producers) {
         const bool merged = roles_[producer] == Role::inlined || roles_[producer] == Role::row_total;
         node.fused_stages += merged ? nodes_[producer].fused_stages : 0;
-        node.arguments += merged ? nodes_[producer].arguments : 1;
+        node.arguments += merged ? nodes_[producer].arguments : arguments_for(producer);
         const bool can_split = roles_[producer] == Role::inlined && !nodes_[producer].decided;
         if (can_split && (largest < 0 || nodes_[producer].fused_stages > nodes_[largest].fused_stages))
           largest = producer;
       }
-      const int others = 1 + static_cast<int>(schedule_.pipeline.params().size());
+      const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size());
       if (largest < 0 || (node.fused_stages <= max_fused_stages && node.arguments + others <= target_.max_arguments))
         return;
       roles_[largest] = Role::root;

@@ -32,7 +32,7 @@ uint64_t plan_arena(std::vector<ArenaSlot>& slots) {
     for (const ArenaSlot* other : neighbours) {
       if (slot->offset + slot->bytes <= other->offset) break;
       slot->offset = std::max<uint64_t>(
-          slot->offset, round_up(static_cast<int64_t>(other->offset + other->bytes), runtime::arena_alignment));
+          slot->offset, round_up(static_cast<int64_t>(other->offset + other->bytes), runtime::buffer_alignment));
     }
     size = std::max(size, slot->offset + slot->bytes);
   }

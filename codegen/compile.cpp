@@ -119,9 +119,12 @@ class PlanBuilder {
     const Kernel kernel = lower(schedule_, root, target_);
     runtime::Launch launch{
         .kernel = kernel_number(kernel), .label = root.name(), .flops = useful_operations(schedule_.state(), root)};
+    int weights = 0;
     for (const Tensor& owner : kernel.buffer_arguments()) {
-      const KernelBuffer& buffer = *std::ranges::find(kernel.buffers, owner, &KernelBuffer::owner);
+      const KernelBuffer& buffer = kernel.buffer_in(owner);
       launch.arguments.push_back(buffer.memory == Memory::image ? image_argument(buffer) : buffer_argument(owner));
+      if (buffer.home == Home::weights && weights++ > 0 && !target_.is_cpu())
+        launch.arguments.back().kind = Argument::Kind::joined;
     }
     for (const Var& scalar : kernel.scalar_arguments()) {
       if (scalar->kind == VarNode::Kind::param) launch.arguments.push_back(Argument::scalar(place_in(params_, scalar)));

@@ -120,11 +120,10 @@ struct Executable::State {
   cl_command_queue queue;
   Plan plan;
 
-  std::vector<Handle<cl_mem>> constants;
+  std::map<std::vector<uint32_t>, Handle<cl_mem>> constants;  // by those that each holds
   std::vector<Handle<cl_mem>> images;
   Handle<cl_mem> arena;
-  std::map<std::pair<uint64_t, uint64_t>, Handle<cl_mem>> slices;  // by offset and size
-  std::vector<TensorSlot> tensors;                                 // the inputs, then the outputs
+  std::vector<TensorSlot> tensors;  // the inputs, then the outputs
   std::vector<ScalarSlot> scalars;
   std::vector<ReadyLaunch> launches;
   bool is_bound = false;
@@ -142,9 +141,10 @@ struct Executable::State {
     validate(plan);
     check_device(*context, plan);
     allocate();
-    if (plan.launches.empty()) return;
-    const Handle<cl_program> program = build_program(*context, plan, options.use_cache);
+    const Handle<cl_program> program =
+        plan.launches.empty() ? nullptr : build_program(*context, plan, options.use_cache);
     for (const Launch& launch : plan.launches) prepare(program.get(), launch);
+    plan.constants.clear();
   }
 
   std::span<TensorSlot> inputs() { return std::span(tensors).first(plan.inputs.size()); }
@@ -152,22 +152,14 @@ struct Executable::State {
   const Kernel& kernel_of(size_t launch) const { return plan.kernels[plan.launches[launch].kernel]; }
 
   void allocate() {
-    std::vector<bool> is_image(plan.constants.size());
     for (const Image& image : plan.images) {
       const Bytes* contents = image.constant ? plan.constants[*image.constant].get() : nullptr;
       if (contents && contents->size() != image.bytes()) {
         throw Error(WEFT_INVALID_PLAN, "the plan is invalid: a constant of '" + plan.name + "' does not fit its image");
       }
       images.push_back(create_image(driver, image, contents ? contents->data() : nullptr));
-      if (contents) is_image[*image.constant] = true;
     }
-    for (Blob& constant : plan.constants) {
-      const uint64_t size = is_image[constants.size()] ? 0 : constant->size();
-      constants.push_back(create_buffer(driver, size, "a constant", constant->data()));
-      constant.reset();
-    }
-    plan.constants.clear();
-    if (plan.arena_bytes > 0) arena = create_buffer(driver, plan.arena_bytes, "the arena");
+    arena = create_buffer(driver, plan.arena_bytes, "the arena");
     for (const TensorInfo& input : plan.inputs) tensors.push_back({{plan, "input", input}});
     for (const TensorInfo& output : plan.outputs) tensors.push_back({{plan, "output", output}});
     for (TensorSlot& slot : tensors) resize(slot, dense_bytes(slot.port.info));
@@ -180,17 +172,21 @@ struct Executable::State {
     slot.own_is_set = false;
   }
 
-  cl_mem slice(const Argument& argument) {
-    Handle<cl_mem>& handle = slices[{argument.offset, argument.size}];
-    if (!handle && argument.size == 0) handle = create_buffer(driver, 0, "an empty tensor");
-    if (!handle) {
-      const cl_buffer_region region{static_cast<size_t>(argument.offset), static_cast<size_t>(argument.size)};
-      cl_int status = CL_SUCCESS;
-      handle.reset(
-          cl.clCreateSubBuffer(arena.get(), CL_MEM_READ_WRITE, CL_BUFFER_CREATE_TYPE_REGION, &region, &status));
-      check(status, "clCreateSubBuffer", "the arena");
+  /// The buffer of the first of `arguments`, with the constants that are joined to it.
+  cl_mem constant(std::span<const Argument> arguments) {
+    std::vector<uint32_t> parts{arguments[0].index};
+    while (parts.size() < arguments.size() && arguments[parts.size()].kind == Argument::Kind::joined)
+      parts.push_back(arguments[parts.size()].index);
+    Handle<cl_mem>& buffer = constants[parts];
+    if (buffer) return buffer.get();
+    Bytes joined;
+    for (size_t i = 0; parts.size() > 1 && i < parts.size(); ++i) {
+      joined.resize((joined.size() + buffer_alignment - 1) / buffer_alignment * buffer_alignment);
+      joined.insert(joined.end(), plan.constants[parts[i]]->begin(), plan.constants[parts[i]]->end());
     }
-    return handle.get();
+    const Bytes& bytes = parts.size() > 1 ? joined : *plan.constants[parts[0]];
+    buffer = create_buffer(driver, bytes.size(), "a constant", bytes.data());
+    return buffer.get();
   }
 
   void prepare(cl_program program, const Launch& launch) {
@@ -204,8 +200,16 @@ struct Executable::State {
         case Argument::Kind::output: outputs()[argument.index].uses.push_back(use); break;
         case Argument::Kind::pitch: inputs()[argument.index].pitch_uses.push_back(use); break;
         case Argument::Kind::scalar: scalars[argument.index].uses.push_back(use); break;
-        case Argument::Kind::constant: set_buffer({&use, 1}, constants[argument.index].get()); break;
-        case Argument::Kind::arena: set_buffer({&use, 1}, slice(argument)); break;
+        case Argument::Kind::constant:
+          set_buffer({&use, 1}, constant({&argument, &launch.arguments.back() + 1}));
+          break;
+        case Argument::Kind::joined: continue;
+        case Argument::Kind::arena:
+          // Not a sub-buffer: where those overlap, NVIDIA's driver copies between them and crashes on their release.
+          set_buffer({&use, 1}, arena.get());
+          ++use.index;
+          set_value({&use, 1}, sizeof argument.offset, &argument.offset);
+          break;
         case Argument::Kind::image: set_buffer({&use, 1}, images[argument.index].get()); break;
       }
       ++use.index;

@@ -20,7 +20,7 @@
   X(clGetPlatformIDs) X(clGetPlatformInfo) X(clGetDeviceIDs) X(clGetDeviceInfo) \
   X(clCreateContext) X(clRetainContext) X(clReleaseContext) \
   X(clCreateCommandQueue) X(clRetainCommandQueue) X(clReleaseCommandQueue) X(clGetCommandQueueInfo) \
-  X(clCreateBuffer) X(clCreateSubBuffer) X(clReleaseMemObject) X(clGetMemObjectInfo) \
+  X(clCreateBuffer) X(clReleaseMemObject) X(clGetMemObjectInfo) \
   X(clCreateProgramWithSource) X(clCreateProgramWithBinary) X(clBuildProgram) X(clReleaseProgram) \
   X(clGetProgramInfo) X(clGetProgramBuildInfo) \
   X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clGetKernelWorkGroupInfo) \

@@ -77,12 +77,15 @@ bool is_valid(const Argument& argument, const Plan& plan) {
   switch (argument.kind) {
     case Argument::Kind::input: return argument.index < plan.inputs.size();
     case Argument::Kind::output: return argument.index < plan.outputs.size();
+    case Argument::Kind::joined:
+      if (plan.is_for_cpu()) return false;
+      [[fallthrough]];
     case Argument::Kind::constant: return argument.index < plan.constants.size();
     case Argument::Kind::scalar: return argument.index < plan.scalars.size();
     case Argument::Kind::pitch: return argument.index < plan.inputs.size() && plan.inputs[argument.index].pitch;
     case Argument::Kind::image: return argument.index < plan.images.size();
     case Argument::Kind::arena:
-      return argument.offset % arena_alignment == 0 && argument.size <= plan.arena_bytes &&
+      return argument.offset % buffer_alignment == 0 && argument.size <= plan.arena_bytes &&
              argument.offset <= plan.arena_bytes - argument.size;
   }
   return false;

@@ -17,10 +17,8 @@ namespace weft::runtime {
 using Bytes = std::vector<std::byte>;
 using Blob = std::shared_ptr<const Bytes>;
 
-/// Kernels may assume that every buffer argument starts at a multiple of this many bytes.
+/// Kernels may assume that every tensor starts at a multiple of this many bytes.
 inline constexpr uint64_t buffer_alignment = 128;
-/// Arena slices start at multiples of this, the largest sub-buffer alignment among the devices we know.
-inline constexpr uint64_t arena_alignment = 512;
 /// One byte holding 0 or 1. The code is kDLBool, which DLPack names only from version 0.8.
 inline constexpr DLDataType bool_type{6, 8, 1};
 
@@ -85,11 +83,13 @@ struct Image {
 };
 
 struct Argument {
-  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image };
+  /// `joined` is a constant that is no argument of its own: it follows the one before in its buffer, at the next
+  /// multiple of `buffer_alignment`.
+  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image, joined };
 
   Kind kind = Kind::input;
   uint32_t index = 0;   // into the plan's list of that kind; for a pitch, which is an int, into the inputs
-  uint64_t offset = 0;  // arena only, in bytes
+  uint64_t offset = 0;  // arena only, in bytes. The kernel takes the arena, and then this as a ulong
   uint64_t size = 0;    // arena only, in bytes
 
   static Argument input(uint32_t index) { return {Kind::input, index}; }

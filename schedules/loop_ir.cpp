@@ -158,6 +158,10 @@ const KernelBuffer& Kernel::buffer(const Tensor& tensor) const {
   return *found;
 }
 
+const KernelBuffer& Kernel::buffer_in(const Tensor& owner) const {
+  return *std::ranges::find(buffers, owner, &KernelBuffer::owner);
+}
+
 int64_t Kernel::group_count() const { return element_count(extents_of(groups)); }
 int64_t Kernel::thread_count() const { return element_count(extents_of(threads)); }
 
@@ -175,6 +179,7 @@ std::vector<Tensor> Kernel::buffer_arguments() const {
     if (b.owner.defined() && std::find(owners.begin(), owners.end(), b.owner) == owners.end())
       owners.push_back(b.owner);
   }
+  std::ranges::stable_partition(owners, [&](const Tensor& owner) { return buffer_in(owner).home != Home::weights; });
   return owners;
 }
 
@@ -210,6 +215,7 @@ std::string fingerprint(const Kernel& kernel) {
     print.add(b.dims);
     print.add(b.position);
     if (b.owner.defined()) print.add(b.owner);
+    print.add(static_cast<int>(b.home));
     for (int64_t number : {static_cast<int64_t>(b.memory), b.elements, b.offset, b.row}) print.add(number);
   }
   visit(kernel.body, [&](const Stmt& stmt) {

@@ -96,6 +96,10 @@ Block rewrite(const Block& block, const std::function<Block(const Stmt&)>& f);
 /// Applies `f` to the value and the indices of each statement.
 Block rewrite_exprs(const Block& block, const std::function<Expr(const Expr&)>& f);
 
+/// Who provides a global buffer. A tensor in the arena is passed as the arena and an offset. A kernel's weights share
+/// one argument, as drivers charge each launch for each buffer.
+enum class Home : std::uint8_t { elsewhere, arena, weights };
+
 /// Memory that a kernel touches. Loads and stores name it by `tensor`, whose shape bounds their indices. A global or
 /// constant buffer is the pipeline's own tensor; a local or private one is made by lowering, with the tile's shape.
 struct KernelBuffer {
@@ -107,6 +111,7 @@ struct KernelBuffer {
   std::int64_t elements = 0;  // of storage, padding included
   /// Global and constant: the tensor that owns the storage. It is another when this one is written in place in that.
   Tensor owner;
+  Home home = Home::elsewhere;  // of a global one's owner
   /// Local: the first byte in the group's memory. Buffers with disjoint lifetimes overlap.
   std::int64_t offset = 0;
   Tensor stage;  // the user's tensor, for diagnostics
@@ -127,10 +132,13 @@ struct Kernel {
   Block body;
 
   const KernelBuffer& buffer(const Tensor& tensor) const;
+  /// The first buffer that lies in `owner`.
+  const KernelBuffer& buffer_in(const Tensor& owner) const;
   std::int64_t group_count() const;
   std::int64_t thread_count() const;
   std::int64_t local_bytes() const;
-  /// The owners of the global and constant buffers, in order, then the params and pitches: the kernel's arguments.
+  /// The owners of the global and constant buffers, the weights last, then the params and pitches: the kernel's
+  /// arguments.
   std::vector<Tensor> buffer_arguments() const;
   std::vector<Var> scalar_arguments() const;
 };

@@ -175,6 +175,8 @@ KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor,
   const bool is_special = stage.memory == Memory::constant || stage.memory == Memory::image;
   KernelBuffer buffer = stage_storage(stage, tensor, is_special ? *stage.memory : Memory::global);
   buffer.owner = tensor;
+  if (buffer.memory == Memory::global && !is_placeholder(tensor) && !stage.is_output)
+    buffer.home = is_constant(tensor) || stage.is_folded() ? Home::weights : Home::arena;
   if (stage.window) {
     const KernelBuffer host = global_storage(schedule, stage.window->host);
     Substitution own;
@@ -185,6 +187,7 @@ KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor,
     buffer.position = simplify(substitute(host.position, within));
     buffer.elements = host.elements;
     buffer.owner = host.owner;
+    buffer.home = host.home;
     buffer.memory = host.memory;
   } else if (pitch) {
     const auto part = [&](size_t begin, size_t end) {

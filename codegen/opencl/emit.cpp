@@ -10,6 +10,7 @@
 #include "codegen/opencl/words.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
+#include "runtime/plan.h"
 
 namespace weft::opencl {
 
@@ -59,27 +60,40 @@ class Emitter {
   std::string declare_arguments() {
     std::vector<std::string> parameters;
     bool reads_images = false;
-    const Tensor written = kernel_.buffer(kernel_.root).owner;
+    std::string weights;
+    int64_t weight_bytes = 0;
     for (const Tensor& owner : kernel_.buffer_arguments()) {
+      const KernelBuffer& whole = kernel_.buffer_in(owner);
+      const bool is_written = owner == kernel_.buffer(kernel_.root).owner;
       const std::string name = names_.fresh(owner.name());
-      Memory memory = Memory::global;
+      const auto pointer_to = [&](Type type) {
+        return fmt::format("{} {}{}*", space_of(whole.memory), is_written ? "" : "const ", stored_type(type));
+      };
+      if (owner.type() == f16) operations_.uses_halves();
+      if (whole.memory == Memory::image) {
+        parameters.push_back(image_parameter(name, is_written));
+        reads_images |= !is_written;
+      } else if (whole.home == Home::weights && !weights.empty()) {
+        line(fmt::format("{0} const {1} = ({0})(({2}){3} + {4});", pointer_to(owner.type()), name, pointer_to(u8),
+                         weights, weight_bytes));
+      } else {
+        parameters.push_back(fmt::format("{} restrict {}", pointer_to(owner.type()), name));
+      }
+      if (whole.home == Home::weights) {
+        if (weights.empty()) weights = name;
+        weight_bytes += round_up(whole.bytes(), runtime::buffer_alignment);
+      } else if (whole.home == Home::arena) {
+        const std::string offset = names_.fresh(name + "_offset");
+        parameters.back() += ", const ulong " + offset;
+        line(fmt::format("{} += {} / {};", name, offset, size_of(owner.type())));
+      }
       for (const KernelBuffer& buffer : kernel_.buffers) {
         if (buffer.owner != owner) continue;
-        memory = buffer.memory;
         Array& array = arrays_[buffer.tensor.node()] = {name, &buffer};
         if (buffer.tensor.type() == owner.type()) continue;
         array.name = names_.fresh(buffer.tensor.name());
-        line(fmt::format("{0} {1}{2}* const {3} = ({0} {1}{2}*){4};", space_of(memory),
-                         owner == written ? "" : "const ", stored_type(buffer.tensor.type()), array.name, name));
+        line(fmt::format("{0} const {1} = ({0}){2};", pointer_to(buffer.tensor.type()), array.name, name));
       }
-      if (owner.type() == f16) operations_.uses_halves();
-      if (memory == Memory::image) {
-        parameters.push_back(image_parameter(name, owner == written));
-        reads_images |= owner != written;
-        continue;
-      }
-      parameters.push_back(fmt::format("{} {}{}* restrict {}", space_of(memory), owner == written ? "" : "const ",
-                                       stored_type(owner.type()), name));
     }
     if (reads_images) line(sampler_declaration);
     for (const Var& scalar : flat_.scalars) {

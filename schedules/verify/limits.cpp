@@ -66,11 +66,13 @@ void check_limits(const Kernel& kernel, const Target& target) {
            size_notes(constants));
   }
 
-  const std::int64_t buffers = std::ssize(kernel.buffer_arguments());
-  const std::int64_t scalars = std::ssize(kernel.scalar_arguments());
+  const std::vector<Tensor> owners = kernel.buffer_arguments();
+  const std::int64_t buffers = std::ssize(owners);
+  std::int64_t scalars = std::ssize(kernel.scalar_arguments());
+  for (const Tensor& owner : owners) scalars += kernel.buffer_in(owner).home == Home::arena;
   if (buffers + scalars > target.max_arguments) {
     refuse(buffers + scalars, "kernel arguments", target.max_arguments, "max_arguments",
-           {fmt::format("{} are tensors and {} are scalars", buffers, scalars)});
+           {fmt::format("{} are tensors and {} are scalars or offsets", buffers, scalars)});
   }
 }
 

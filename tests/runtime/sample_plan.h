@@ -28,7 +28,7 @@ inline std::vector<float> ramp(float first, float step, size_t size = sample_siz
 inline runtime::Plan sample_plan() {
   using runtime::Argument;
   constexpr DLDataType f32{kDLFloat, 32, 1};
-  const Argument scaled = Argument::arena(runtime::arena_alignment, sample_size * sizeof(float));
+  const Argument scaled = Argument::arena(runtime::buffer_alignment, sample_size * sizeof(float));
   return {.name = "sample",
           .target = "opencl",
           .inputs = {{"image", f32, {sample_rows, sample_columns}, runtime::Pitch{0, 64}}},
@@ -38,16 +38,17 @@ inline runtime::Plan sample_plan() {
           .arena_bytes = scaled.offset + scaled.size,
           .kernels = {{"scale", R"(
 __kernel __attribute__((reqd_work_group_size(128, 1, 1)))
-void scale(__global const float* restrict image, int pitch, float gain, __global float* restrict scaled) {
+void scale(__global const float* restrict image, int pitch, float gain, __global float* restrict scaled, ulong at) {
   int i = get_global_id(0);
-  scaled[i] = image[i / 32 * pitch + i % 32] * gain;
+  scaled[at / 4 + i] = image[i / 32 * pitch + i % 32] * gain;
 })",
                        1, 128},
                       {"shift", R"(
 __kernel __attribute__((reqd_work_group_size(16, 1, 1)))
-void shift(__global const float4* restrict scaled, __global const float4* restrict bias, __global float4* restrict result) {
+void shift(__global const float4* restrict scaled, ulong at, __global const float4* restrict bias,
+           __global float4* restrict result) {
   int i = get_global_id(0);
-  result[i] = scaled[i] + bias[i];
+  result[i] = scaled[at / 16 + i] + bias[i];
 })",
                        2, 16}},
           .launches = {{0, "scale", 128, 1024, {Argument::input(0), Argument::pitch(0), Argument::scalar(0), scaled}},

@@ -25,6 +25,7 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
         case Argument::Kind::input:
         case Argument::Kind::pitch: argument.index += all.inputs.size(); break;
         case Argument::Kind::output: argument.index += all.outputs.size(); break;
+        case Argument::Kind::joined:
         case Argument::Kind::constant: argument.index += all.constants.size(); break;
         case Argument::Kind::scalar: argument.index += all.scalars.size(); break;
         case Argument::Kind::arena: argument.offset += all.arena_bytes; break;
@@ -51,7 +52,7 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
     all.images.push_back(image);
   }
   all.constants.insert(all.constants.end(), plan.constants.begin(), plan.constants.end());
-  all.arena_bytes += round_up(plan.arena_bytes, runtime::arena_alignment);
+  all.arena_bytes += round_up(plan.arena_bytes, runtime::buffer_alignment);
 }
 
 }  // namespace

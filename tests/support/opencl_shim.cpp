@@ -146,11 +146,6 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void*
   return CREATE(clCreateBuffer, context, flags, size, host);
 }
 
-cl_mem clCreateSubBuffer(cl_mem buffer, cl_mem_flags flags, cl_buffer_create_type type, const void* region,
-                         cl_int* status) {
-  return CREATE(clCreateSubBuffer, buffer, flags, type, region);
-}
-
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char** texts, const size_t* sizes,
                                      cl_int* status) {
   ++shim().source_programs;
