@@ -18,6 +18,8 @@ constexpr double global_read_cycles = 1.5;
 constexpr double line_cycles = 0.52;
 constexpr double combining_cycles = 0.3;
 
+constexpr int row_lanes = 4;
+
 struct Tiling {
   explicit Tiling(const Config& c)
       : rows(c[0]),
@@ -28,7 +30,8 @@ struct Tiling {
         steps(c[5]),
         stage_a(c[6] != 0),
         stage_b(c[7] != 0),
-        prefetch(c[8]) {}
+        prefetch(c[8]),
+        transposes(c[6] == 2) {}
 
   int rows;     // of one thread
   int vectors;  // of columns, of one thread
@@ -39,6 +42,7 @@ struct Tiling {
   bool stage_a;
   bool stage_b;
   int prefetch;
+  bool transposes;  // whether A's tile is stored by terms, so that a thread reads its rows in vectors
 };
 
 // What bringing one operand's values to a thread costs, for one K tile.
@@ -76,7 +80,7 @@ class ContractionSpace : public Space {
               {"threads_n", up_to({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64}, ceil_div(n_, nv_))},
               {"slices", up_to({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64}, ceil_div(k_, kv_))},
               {"steps", up_to({1, 2, 3, 4, 6, 7, 8, 9, 12, 16}, ceil_div(k_, kv_))},
-              {"stage_a", staging},
+              {"stage_a", target_.fast_local_memory ? std::vector{0, 1, 2} : staging},
               {"stage_b", staging},
               {"prefetch", target_.fast_local_memory ? std::vector{0, 1, 2} : std::vector{0}}};
   }
@@ -93,6 +97,8 @@ class ContractionSpace : public Space {
     const bool wasteful = tile_m >= 2 * m_ || tile_n >= 2 * round_up(n_, nv_) || tile_k >= 2 * round_up(k_, kv_);
     if (threads > std::min(target_.max_threads, 512) || wasteful || t.prefetch >= tiles) return std::nullopt;
     if ((t.stage_a && t.threads_n == 1) || (t.stage_b && t.threads_m == 1)) return std::nullopt;
+
+    if (t.transposes && (t.rows % row_lanes != 0 || t.slices > 1 || !t.stage_b || m_ < row_lanes)) return std::nullopt;
 
     const double wave = std::min(threads, target_.wave_size);
     const double wave_n = std::min<double>(wave, t.threads_n);
@@ -111,19 +117,22 @@ class ContractionSpace : public Space {
                access_cycles(b_bytes, wave_n * wave_k, t.stage_b ? 1 : wave_k), product_.b.constant ? 0 : 3);
 
     const double outputs = t.rows * t.vectors * nv_;
-    const double per_tile = outputs * t.steps * kv_ * structure_.term_operations + a.instructions + b.instructions + 6;
+    const double per_tile = outputs * t.steps * kv_ * structure_.term_operations + a.instructions + b.instructions +
+                            t.transposes * a_fills * (kv_ - 1) + 6;
     const double waves = std::ceil(threads / wave);
     const double owned = std::ceil(outputs / nv_ / t.slices);
     const double combining = t.slices == 1 ? 0 : outputs / nv_ + owned * std::min(t.slices, 32) * (nv_ + 1);
     const double finishing = combining + owned * (nv_ * (structure_.epilogue_operations + 1) + 12) +
                              (a_is_gathered_ ? 25 * a.registers / 4 / (t.prefetch + 1) : 0) + 40;
-    const double staged_bytes = t.stage_a * (tile_m * (tile_k + padding_of_a()) * product_.a.element_bytes + 16.0) +
-                                t.stage_b * tile_n * tile_k * product_.b.element_bytes;
+    const double staged_bytes =
+        t.stage_a *
+            ((tile_m * tile_k + (t.transposes ? tile_k : tile_m) * padding_of_a()) * product_.a.element_bytes + 16.0) +
+        t.stage_b * tile_n * tile_k * product_.b.element_bytes;
 
     Work work{.groups = static_cast<double>(batch_ * ceil_div(m_, tile_m) * ceil_div(n_, tile_n)),
               .threads = static_cast<double>(threads)};
-    work.registers = outputs * structure_.accumulators + 0.6 * (t.rows * kv_ + t.vectors * nv_ * kv_) + a.registers +
-                     b.registers + 18;
+    work.registers = outputs * structure_.accumulators + 0.6 * (t.rows + t.vectors * nv_) * (t.transposes ? 2 : kv_) +
+                     a.registers + b.registers + 18;
     work.local_bytes = std::max(
         staged_bytes, combining_bytes(t.slices, 4.0 * structure_.accumulators * static_cast<double>(tile_m * tile_n)));
     work.instructions = tiles * per_tile + finishing;
@@ -138,10 +147,12 @@ class ContractionSpace : public Space {
         (tiles - 1) * (t.prefetch == 0 ? 1 : prefetched_wait) + tiles * (a.round_trips - 1) * batched_wait;
     const double a_lines =
         t.stage_a ? a_fills * std::max(4.0, 128.0 / static_cast<double>(tile_k)) : a_reads * wave_m * 2;
-    work.request_cycles = waves * (tiles * (local_read_cycles * (t.stage_a * a_reads + t.stage_b * b_reads) +
-                                            line_cycles * a_lines * product_.a.loads +
-                                            global_read_cycles * !t.stage_b * b_reads * (b_is_dense_ ? 1 : nv_)) +
-                                   (t.slices > 1 ? combining_cycles * outputs : 0));
+    work.request_cycles =
+        waves *
+        (tiles * (local_read_cycles * (t.stage_a * a_reads + t.stage_b * b_reads + t.transposes * a_fills * (kv_ - 1)) +
+                  line_cycles * a_lines * product_.a.loads +
+                  global_read_cycles * !t.stage_b * b_reads * (b_is_dense_ ? 1 : nv_)) +
+         (t.slices > 1 ? combining_cycles * outputs : 0));
     work.barriers = (t.stage_a || t.stage_b ? 2 * tiles : 0) + (t.slices > 1 ? 2 : 0);
     work.code_size = per_tile * std::max(t.prefetch, 1) + t.prefetch * (a.instructions + b.instructions) + finishing;
     work.load_cycles = waves * (tiles * (a.load_cycles + b.load_cycles) + outputs * (t.slices > 1 ? 2 : 0) +
@@ -153,10 +164,11 @@ class ContractionSpace : public Space {
     work.useful_operations = static_cast<double>(flops_);
     work.least_bytes = static_cast<double>(bytes_);
     const auto d = [](auto value) { return static_cast<double>(value); };
-    return estimate_time(work, target_,
-                         {1, d(t.rows), d(t.vectors), d(t.threads_m), d(t.threads_n), d(t.slices), d(t.steps),
-                          d(t.stage_a), d(t.stage_b), d(t.prefetch), tiles, d(tile_m), d(tile_n), d(tile_k),
-                          product_.a.loads, d((m_ % tile_m != 0) + 2 * (k_ % tile_k != 0) + 4 * (n_ % tile_n != 0))});
+    return estimate_time(
+        work, target_,
+        {1, d(t.rows), d(t.vectors), d(t.threads_m), d(t.threads_n), d(t.slices), d(t.steps),
+         d(t.stage_a + t.transposes), d(t.stage_b), d(t.prefetch), tiles, d(tile_m), d(tile_n), d(tile_k),
+         product_.a.loads, d((m_ % tile_m != 0) + 2 * (k_ % tile_k != 0) + 4 * (n_ % tile_n != 0))});
   }
 
   Schedule schedule(const Config& config) const override {
@@ -170,8 +182,12 @@ class ContractionSpace : public Space {
     Loops tm;
     if (!product_.rows.empty()) {
       const auto [outer, tile] = out.split(out.fuse(product_.rows), t.rows * t.threads_m, Tail::pad);
-      const auto [row, thread] = out.split(tile, t.threads_m);
+      const auto [row, thread] = out.split(tile, t.threads_m * (t.transposes ? row_lanes : 1));
       std::tie(mo, mt, mi, tm) = std::tuple(Loops{outer}, Loops{tile}, Loops{row}, Loops{thread});
+      if (t.transposes) {
+        const auto [owner, lane] = out.split(thread, row_lanes);
+        std::tie(mi, tm) = std::tuple(Loops{row, lane}, Loops{owner});
+      }
     }
     const auto [no, nt] = out.split(out.fuse(product_.columns), t.vectors * t.threads_n * nv_, Tail::pad);
     const auto [ni, nr] = out.split(nt, t.threads_n * nv_);
@@ -212,8 +228,13 @@ class ContractionSpace : public Space {
           .prefetch(ahead ? t.prefetch : 0);
       unroll_inner_reduction(held);
     };
-    if (t.stage_a) s[a = stage(a, mt + Loops{kt}, kv_)].pad_storage(kt, padding_of_a());
+    if (t.stage_a) a = stage(a, mt + Loops{kt}, kv_);
     if (t.stage_b) b = stage(b, {kt, nt}, nv_);
+    if (t.transposes) {
+      s[a].transform_layout({kt, mt[0]}).pad_storage(mt[0], padding_of_a());
+      return s;
+    }
+    if (t.stage_a) s[a].pad_storage(kt, padding_of_a());
     hold(a, t.stage_a, mi + Loops{kv});
     hold(b, t.stage_b, {kv, ni, nv});
     return s;

@@ -132,7 +132,7 @@ TEST(Fusion, TooManyArgumentsAreSplitIntoKernels) {
   Tensor total = inputs[0];
   for (int i = 1; i < 9; ++i) total = add("total" + std::to_string(i), total, inputs[i]);
   Schedule schedule{Pipeline{"total", inputs, {total}}};
-  const Target target{.max_arguments = 6};
+  const Target target{.max_arguments = 7};
   autoschedule(schedule, target);
   EXPECT_EQ(ir::kernel_roots(schedule).size(), 2);
   expect_right(schedule, target);

@@ -105,7 +105,7 @@ TEST_F(Worker, IsStoppedAtItsDeadlineAndReplaced) {
   if (client.device().kind != runtime::DeviceKind::cpu) GTEST_SKIP() << "an endless kernel could freeze a display";
   runtime::Plan endless = plan;
   endless.kernels[1].source =
-      "__kernel void shift(__global int* a, __global int* b, __global volatile int* c) { for (;;) *c = 1; }";
+      "__kernel void shift(__global int* a, ulong at, __global int* b, __global volatile int* c) { for (;;) *c = 1; }";
   const PlanId id = client.load(endless, job, patience);
   const auto start = std::chrono::steady_clock::now();
   EXPECT_EQ(loss_of([&] { client.run(id, 0.5); }).cause, WorkerLost::Cause::hang);
