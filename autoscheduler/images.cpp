@@ -20,11 +20,6 @@ constexpr std::string_view copy_prefix = "(image copy) ";
 
 bool is_image(const Task& task, const Tensor& tensor) { return std::ranges::count(task.images, tensor) > 0; }
 
-Tensor original_of(const Task& task, const Tensor& tensor) {
-  const std::vector<Tensor> tensors = tensors_of(task.pipeline);
-  return task.originals[std::ranges::find(tensors, tensor) - tensors.begin()];
-}
-
 class ImageChooser {
  public:
   ImageChooser(const ScheduleState& schedule, const std::vector<Role>& roles, const Target& target)

@@ -424,4 +424,9 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
   return kernels;
 }
 
+Tensor original_of(const Task& task, const Tensor& tensor) {
+  const std::vector<Tensor> tensors = ir::tensors_of(task.pipeline);
+  return task.originals.at(std::ranges::find(tensors, tensor) - tensors.begin());
+}
+
 }  // namespace weft::autoscheduler

@@ -45,6 +45,9 @@ struct Task {
 /// The task, fit to be run.
 Task with_weights(Task task);
 
+/// The tensor of the whole pipeline that one of a task's own stands for.
+Tensor original_of(const Task& task, const Tensor& tensor);
+
 /// A part of the pipeline, and the ways to run it. Each alternative lists its kernels. The first is the pipeline as it
 /// was written, and the others fuse two layers or rewrite some.
 struct Choice {

@@ -75,11 +75,6 @@ bool has_default_schedule(const Build& build, const std::string& kernel) {
 
 }  // namespace
 
-Tensor original_of(const autoscheduler::Task& task, const Tensor& tensor) {
-  const std::vector<Tensor> tensors = ir::tensors_of(task.pipeline);
-  return task.originals.at(std::ranges::find(tensors, tensor) - tensors.begin());
-}
-
 std::vector<CommonFlags> for_each_target(const CommonFlags& flags) {
   const std::string& list = flags.target;
   if (list.find(',') == list.npos || access(list.c_str(), F_OK) == 0) return {flags};

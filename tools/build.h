@@ -23,9 +23,6 @@ struct Build {
   std::vector<int> kernel_of_launch;                    // an index into those, or -1
 };
 
-/// The tensor of the whole pipeline that one of a task's own stands for.
-Tensor original_of(const autoscheduler::Task& task, const Tensor& tensor);
-
 /// The flags for each target that --target lists, with commas between them.
 std::vector<CommonFlags> for_each_target(const CommonFlags& flags);
 
