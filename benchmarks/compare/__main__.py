@@ -138,6 +138,9 @@ def run(cases: list[Case], args: argparse.Namespace, stack: ExitStack) -> tuple[
     ceilings = attempt(machine.measure, []) or {}
     for case in cases:
         measure(ours[case], peers[case], results[case])
+        if args.json:  # after each case, so that a run that is cut short keeps its figures
+            figures = {"ceilings": ceilings, "results": [dataclasses.asdict(result) for result in results.values()]}
+            args.json.write_text(json.dumps(figures, indent=1))
     return results, ceilings
 
 
@@ -151,9 +154,6 @@ def main() -> int:
     for case, other in floats.items():
         if timing := results[other].weft:
             results[case].peers["Weft, f32"] = dataclasses.replace(timing, error=0)
-    if args.json:
-        figures = {"ceilings": ceilings, "results": [dataclasses.asdict(result) for result in results.values()]}
-        args.json.write_text(json.dumps(figures, indent=1))
 
     for result in results.values():
         if result.kernels and ceilings:

@@ -60,7 +60,8 @@ def call(program: Path, *arguments: object) -> str:
 
 def prepare(case: Case, flags: argparse.Namespace) -> Path:
     """Tunes and compiles the model, checks its output, and returns its plan."""
-    weft, records, plan = flags.programs / "weft", flags.work / "records.jsonl", flags.work / f"{case.name}.weft"
+    weft, records = flags.programs / "weft", flags.work / "records.jsonl"
+    plan = Path(flags.work, f"{case.name}.weft")
     if flags.tune:
         tuning = ["--threads", max(flags.threads), "--time", flags.tune]
         call(flags.programs / "autosched", case.model, "--target", "cpu", "-o", records, *tuning)
