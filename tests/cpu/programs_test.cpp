@@ -8,6 +8,7 @@ namespace weft::testing {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
@@ -34,7 +35,7 @@ class CpuPrograms : public Workspace {
 TEST_F(CpuPrograms, TuneAndRunWithNoOpenCl) {
   const std::string flags = convolution + "--target cpu --threads 3 ";
   EXPECT_THAT(succeeds(without_opencl + shell_word(WEFT_AUTOSCHED) + flags + "--trials 6 -o tuned.jsonl"),
-              HasSubstr("6 trials"));
+              ContainsRegex("\nout +[01] +6 +0 "));
   EXPECT_THAT(succeeds("grep -c failure tuned.jsonl || true"), "0\n");
   EXPECT_THAT(succeeds(without_opencl + weft + "run" + flags + "--schedules tuned.jsonl --strict --check"),
               HasSubstr("check passed"));

@@ -244,7 +244,9 @@ TEST(Tflite, ADamagedFileLoadsOrGivesAnError) {
   File file;
   const std::string whole = testing::read_text(classifier(file, {1, 4, 4, 3}));
   EXPECT_THAT([&] { load_model("missing.tflite"); }, ThrowsMessage<Error>(HasSubstr("missing.tflite")));
-  EXPECT_THAT([&] { load_model(file.save("")); }, ThrowsMessage<Error>(HasSubstr("does not start as a TFLite file")));
+  EXPECT_THAT([&] { load_model(file.save("")); }, ThrowsMessage<Error>(HasSubstr("it is empty")));
+  EXPECT_THAT([&] { load_model(file.save(std::string(64, 'x'))); },
+              ThrowsMessage<Error>(HasSubstr("does not start as a TFLite file")));
   EXPECT_THAT([&] { load_model(file.save(whole.substr(0, whole.size() / 2))); },
               ThrowsMessage<Error>(HasSubstr("cut short")));
   int errors = 0;
