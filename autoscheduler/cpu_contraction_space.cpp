@@ -292,7 +292,8 @@ class ContractionSpace : public Space {
     const double vectors = static_cast<double>(terms) / lanes;
     const double loads = product_.a.loads * (a_is_dense_ ? 1 : lanes);
     const CpuWork copy{.arithmetic = 0.7 * product_.a.operations, .loads = loads, .stores = 1.3, .overhead = 1 + loads};
-    return 10 + (run > widest_vector ? 6.0 * static_cast<double>(terms / run) : 0) + vectors * copy.cycles();
+    const int64_t long_runs = run > widest_vector ? terms / run : 0;
+    return 10 + 6.0 * static_cast<double>(long_runs) + vectors * copy.cycles();
   }
 
   static void unroll_short_reduction(Stage stage) {

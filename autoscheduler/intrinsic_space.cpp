@@ -248,8 +248,9 @@ class IntrinsicSpace : public Space {
                         static_cast<double>(last_varying(structure_.reduced).extent());
     const double places =
         staged || !dense ? supply.loads : supply.loads * std::clamp(runs / t.steps, 1.0 / t.steps, 1.0);
-    supply.instructions = supply.loads * (1 + !dense * scalar_instructions) + gathered * places * gather_instructions +
-                          reads * (1 + is_matrix() * t.step_bytes / 8);
+    const int per_read = 1 + is_matrix() * t.step_bytes / 8;
+    supply.instructions =
+        supply.loads * (1 + !dense * scalar_instructions) + gathered * places * gather_instructions + reads * per_read;
     // Where a tile straddles the runs of the last term, or a thread's place in it moves, each load needs divisions.
     const int64_t tile_k = t.steps * t.slices * step_terms(t);
     const bool straddles = last_varying(structure_.reduced).extent() % (staged ? tile_k : step_terms(t)) != 0;

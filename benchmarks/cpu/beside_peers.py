@@ -1,4 +1,4 @@
-"""Times Weft's CPU target beside ONNX Runtime and LiteRT, on the same files. docs/cpu.md says how to run it."""
+"""Times Weft's CPU target beside ONNX Runtime and LiteRT, on the same files. docs/performance.md says how to run it."""
 
 import argparse
 import json
@@ -109,7 +109,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, default=Path("build/cpu-benchmark"), help="for models and records")
     parser.add_argument("--tune", metavar="TIME", help="for each model, such as 2m; default: use the earlier records")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=5, help="turns that each runtime gets; its best median counts")
+    parser.add_argument("--rounds", type=int, default=10, help="turns that each runtime gets; its best median counts")
     parser.add_argument(
         "--quantised", type=Path, nargs="*", default=[], help="folders of model.tflite, input_0.npy and output_0.npy"
     )
@@ -120,11 +120,14 @@ def main() -> None:
     print("| Model | Threads | Weft, ms | Peer | Peer, ms | Weft's speed | Over the first row |\n" + "|---" * 7 + "|")
     speeds: dict[int, list[float]] = {threads: [] for threads in flags.threads}
     for case, plan in plans:
-        first = 0.0
+        weft, first = flags.programs / "weft", 0.0
+        # Each round has every thread count, so that a busy spell of the machine weighs on all alike.
+        rounds = [
+            {threads: (time_weft(weft, plan, case, threads), time_peer(case, threads)) for threads in flags.threads}
+            for _ in range(flags.rounds)
+        ]
         for threads in flags.threads:
-            weft = flags.programs / "weft"
-            turns = [(time_weft(weft, plan, case, threads), time_peer(case, threads)) for _ in range(flags.rounds)]
-            ours, theirs = map(min, zip(*turns, strict=True))
+            ours, theirs = map(min, zip(*(turn[threads] for turn in rounds), strict=True))
             first = first or ours
             cells = [case.name, threads, f"{ours:.2f}", case.peer_name(), f"{theirs:.2f}", f"{theirs / ours:.2f}"]
             print("|", " | ".join(map(str, cells)), f"| {first / ours:.2f} |", flush=True)
