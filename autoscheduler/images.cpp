@@ -167,6 +167,10 @@ Schedule as_launched(const ScheduledKernel& kernel, const Target& target) {
   for (const Tensor& tensor : tensors_of(task.pipeline)) twin.task.originals.push_back(twin_of(tensor));
   replay(schedule, twin.task.originals, kernel.trace);
   store_in_images(schedule, {twin}, target);
+  // An offset costs a register or two, and that can decide how many groups a compute unit holds.
+  for (const Tensor& tensor : task.interior) {
+    if (!is_image(task, tensor)) schedule.state().as_in_arena.push_back(is_placeholder(tensor) ? tensor : result);
+  }
   return schedule;
 }
 

@@ -18,7 +18,7 @@ void choose_images(const ir::ScheduleState& schedule, const std::vector<Role>& r
 void store_in_images(Schedule& schedule, const std::vector<ScheduledKernel>& kernels, const Target& target);
 
 /// The task's kernel as a network launches it. A pipeline's own inputs and outputs are buffers, so other kernels copy
-/// those that are images in and out.
+/// those that are images in and out, and those that lie in the network's arena take an offset.
 Schedule as_launched(const ScheduledKernel& kernel, const Target& target);
 /// Whether a launch with this label is such a copy.
 bool is_image_copy(std::string_view label);

@@ -164,6 +164,10 @@ class Cutter {
         placeholder(fmt::format("{}#{}", tensor.name(), inputs.size()), tensor.type(), tensor.shape(), Location()));
   }
 
+  bool is_interior(const Tensor& tensor) const {
+    return !is_placeholder(tensor) && !has(schedule_.pipeline.outputs(), tensor);
+  }
+
   Task make_task(const Tensor& root, const Tensor& fused, const std::shared_ptr<const Replacement>& replacement = {}) {
     const auto merged_producers = [&](const Tensor& stage) {
       std::vector<Tensor> reads = tensors_read(body_of(stage, replacement.get()));
@@ -224,6 +228,10 @@ class Cutter {
               .held = held,
               .rewrite = replacement};
     for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
+    for (const Tensor& input : inputs) {
+      if (is_interior(originals.at(input.node()))) task.interior.push_back(input);
+    }
+    if (is_interior(root)) task.interior.push_back(task.pipeline.outputs()[0]);
     return task;
   }
 
@@ -364,7 +372,7 @@ Task with_weights(Task task) {
     });
     copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
   }
-  for (std::vector<Tensor>* listed : {&task.row_totals, &task.shared, &task.images, &task.held}) {
+  for (std::vector<Tensor>* listed : {&task.row_totals, &task.shared, &task.images, &task.interior, &task.held}) {
     for (Tensor& tensor : *listed) tensor = is_stage(tensor) ? copies.at(tensor.node()) : tensor;
   }
   const Pipeline& old = task.pipeline;

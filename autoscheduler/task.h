@@ -35,7 +35,9 @@ struct Task {
   std::vector<Tensor> shared;
   /// The inputs, and the output, that are images in the pipeline that was cut.
   std::vector<Tensor> images;
-  /// Those that are small tiles on the way to the output, and belong in registers.
+  /// The inputs, and the output, that lie between two kernels there.
+  std::vector<Tensor> interior;
+  /// The stages that are small tiles on the way to the output, and belong in registers.
   std::vector<Tensor> held;
   /// Set if the kernel exists only once this is applied to the pipeline that was cut. Its weights are then zeros, as
   /// transforming them is slow: see `with_weights`.

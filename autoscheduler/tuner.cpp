@@ -331,10 +331,8 @@ class Tuner {
 
   std::optional<runtime::Plan> compile_candidate(const Kernel& kernel, const Config& config, Record& record) const {
     try {
-      const Schedule schedule = kernel.space->schedule(config);
-      record.trace = schedule.to_json();
-      return toolchain_.compile(kernel.task.images.empty() ? schedule
-                                                           : as_launched({kernel.task, record.trace}, target_));
+      record.trace = kernel.space->schedule(config).to_json();
+      return toolchain_.compile(as_launched({kernel.task, record.trace}, target_));
     } catch (const std::exception& error) {
       record.failure = "compile";
       record.detail = std::string(error.what()).substr(0, kept_detail);

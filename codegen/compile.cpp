@@ -125,6 +125,8 @@ class PlanBuilder {
       launch.arguments.push_back(buffer.memory == Memory::image ? image_argument(buffer) : buffer_argument(owner));
       if (buffer.home == Home::weights && weights++ > 0 && !target_.is_cpu())
         launch.arguments.back().kind = Argument::Kind::joined;
+      if (place_in(schedule_.state().as_in_arena, owner) >= 0 && !target_.is_cpu())
+        launch.arguments.push_back({Argument::Kind::zero});
     }
     for (const Var& scalar : kernel.scalar_arguments()) {
       if (scalar->kind == VarNode::Kind::param) launch.arguments.push_back(Argument::scalar(place_in(params_, scalar)));

@@ -208,8 +208,8 @@ struct Executable::State {
           // Not a sub-buffer: where those overlap, NVIDIA's driver copies between them and crashes on their release.
           set_buffer({&use, 1}, arena.get());
           ++use.index;
-          set_value({&use, 1}, sizeof argument.offset, &argument.offset);
-          break;
+          [[fallthrough]];
+        case Argument::Kind::zero: set_value({&use, 1}, sizeof argument.offset, &argument.offset); break;
         case Argument::Kind::image: set_buffer({&use, 1}, images[argument.index].get()); break;
       }
       ++use.index;

@@ -77,6 +77,7 @@ bool is_valid(const Argument& argument, const Plan& plan) {
   switch (argument.kind) {
     case Argument::Kind::input: return argument.index < plan.inputs.size();
     case Argument::Kind::output: return argument.index < plan.outputs.size();
+    case Argument::Kind::zero: return !plan.is_for_cpu() && argument.offset == 0;
     case Argument::Kind::joined:
       if (plan.is_for_cpu()) return false;
       [[fallthrough]];

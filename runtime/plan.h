@@ -84,8 +84,8 @@ struct Image {
 
 struct Argument {
   /// `joined` is a constant that is no argument of its own: it follows the one before in its buffer, at the next
-  /// multiple of `buffer_alignment`.
-  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image, joined };
+  /// multiple of `buffer_alignment`. `zero` is a ulong, for a kernel that takes an input or an output with an offset.
+  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image, joined, zero };
 
   Kind kind = Kind::input;
   uint32_t index = 0;   // into the plan's list of that kind; for a pitch, which is an int, into the inputs

@@ -107,6 +107,7 @@ struct ScheduleState {
   std::unordered_map<const TensorNode*, int> numbers;
   std::deque<StageState> stages;  // beside `tensors`; empty for inputs and constants
   std::vector<Step> trace;
+  std::vector<Tensor> as_in_arena;  // inputs and outputs that kernels take as they would a tensor in the arena
 
   int number_of(const Tensor& tensor) const { return numbers.at(tensor.node()); }
   StageState& operator[](const Tensor& stage) { return stages[number_of(stage)]; }

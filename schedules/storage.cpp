@@ -177,6 +177,7 @@ KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor,
   buffer.owner = tensor;
   if (buffer.memory == Memory::global && !is_placeholder(tensor) && !stage.is_output)
     buffer.home = is_constant(tensor) || stage.is_folded() ? Home::weights : Home::arena;
+  if (std::ranges::count(schedule.as_in_arena, tensor) > 0) buffer.home = Home::arena;
   if (stage.window) {
     const KernelBuffer host = global_storage(schedule, stage.window->host);
     Substitution own;

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <regex>
 #include <set>
 
 #include "autoscheduler/check.h"
@@ -102,6 +103,44 @@ TEST_F(TunerTest, RejectsCandidatesThatSkipWork) {
   EXPECT_THAT(report.kernels[0].last_failure, HasSubstr("against the default schedule, element"));
   const Records records = read_records(options.records);
   EXPECT_EQ((records.best(target.name).begin()->second - records.trials.data()) % 2, 0);
+}
+
+/// The code of a kernel with its names numbered.
+std::string without_names(const std::string& source) {
+  const std::string body = source.substr(source.find("__kernel"));
+  const std::regex token(R"([A-Za-z_]\w*|\d\w*|\S)");
+  std::map<std::string, std::size_t> numbers;
+  std::string result;
+  for (std::sregex_iterator at(body.begin(), body.end(), token), end; at != end; ++at) {
+    const std::string text = at->str();
+    result += std::isalpha(text[0]) ? "#" + std::to_string(numbers.emplace(text, numbers.size()).first->second) : text;
+  }
+  return result;
+}
+
+TEST_F(TunerTest, TimesTheVeryCodeThatTheNetworkRuns) {
+  const Tensor input = placeholder("input", f32, {8, 24});
+  Tensor layer = input;
+  for (const int width : {32, 16, 12}) {
+    const std::string name = std::to_string(width);
+    layer = dense("layer" + name, layer, constant("weights" + name, Buffer::random(f32, {width, layer.shape()[1]})));
+  }
+  Schedule network{Pipeline{"network", {input}, {layer}}};
+  std::set<std::string> timed;
+  const auto compile_candidate = [&](const Schedule& candidate) {
+    const Module module = compile(candidate, target);
+    timed.insert(without_names(module.source()));
+    return module.state().plan;
+  };
+  options.trials = 1;
+  tune_with({network}, target, options, {compile_candidate, worker::remote_command(testing::shell_word(WEFT_WORKER))});
+  EXPECT_EQ(failures(), Failures{});
+
+  autoschedule(network, target, {options.records, true});
+  const runtime::Plan plan = compile(network, target).state().plan;
+  ASSERT_EQ(plan.kernels.size(), 3);
+  for (const runtime::Kernel& kernel : plan.kernels)
+    EXPECT_TRUE(timed.contains(without_names(kernel.source))) << kernel.source;
 }
 
 TEST_F(TunerTest, AWrongDefaultIsNotTakenAsTheReference) {

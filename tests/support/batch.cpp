@@ -30,6 +30,7 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
         case Argument::Kind::scalar: argument.index += all.scalars.size(); break;
         case Argument::Kind::arena: argument.offset += all.arena_bytes; break;
         case Argument::Kind::image: argument.index += all.images.size(); break;
+        case Argument::Kind::zero: break;
       }
     }
     all.launches.push_back(std::move(launch));
