@@ -52,6 +52,17 @@ configure() {
   cmake -S "$root" -B "$build" --log-level=NOTICE "${first_time[@]}" "$@" "${more[@]}" >&2
 }
 
+# use_sanitizers: from here on, builds in build-sanitized with AddressSanitizer, UBSan and libFuzzer's counters.
+use_sanitizers() {
+  build=$root/build-sanitized
+  install_packages build test fuzz
+  # Protobuf's library is not instrumented, so its containers' annotations would be false.
+  export ASAN_OPTIONS=detect_container_overflow=0 UBSAN_OPTIONS=print_stacktrace=1
+  configure -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DWEFT_BUILD_TESTS=ON \
+    -DCMAKE_BUILD_TYPE=Check -DCMAKE_CXX_FLAGS_CHECK=-O1 -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld-19 \
+    -DCMAKE_CXX_FLAGS="-gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
+}
+
 # build_targets TARGET...
 build_targets() {
   say "Building $*"

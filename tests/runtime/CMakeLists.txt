@@ -6,8 +6,9 @@ get_target_property(runtime_sources weft_runtime SOURCES)
 list(TRANSFORM runtime_sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
 add_executable(runtime_tsan_probe probe.cpp ${runtime_sources})
 set_target_properties(runtime_tsan_probe PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
-target_compile_options(runtime_tsan_probe PRIVATE -O0 -fsanitize=thread $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-target_link_options(runtime_tsan_probe PRIVATE -fsanitize=thread)
+target_compile_options(runtime_tsan_probe PRIVATE -O0 -fno-sanitize=all -fsanitize=thread
+                                                  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+target_link_options(runtime_tsan_probe PRIVATE -fno-sanitize=all -fsanitize=thread)
 
 foreach(probe runtime_probe runtime_tsan_probe)
   weft_configure_target(${probe})
