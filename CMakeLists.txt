@@ -25,6 +25,12 @@ if(NOT WEFT_RUNTIME_ONLY)
     add_subdirectory(${folder})
   endforeach()
 
+  # What users link, so that the folders' own targets are free to change.
+  add_library(weft_compiler INTERFACE)
+  add_library(Weft::compiler ALIAS weft_compiler)
+  set_target_properties(weft_compiler PROPERTIES EXPORT_NAME compiler)
+  target_link_libraries(weft_compiler INTERFACE weft_models weft_autoscheduler)
+
   if(WEFT_BUILD_TESTS)
     enable_testing()
   endif()

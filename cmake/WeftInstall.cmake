@@ -8,7 +8,7 @@ set(headers include/weft/runtime.h include/weft/runtime.hpp)
 if(NOT WEFT_RUNTIME_ONLY)
   file(GLOB headers include/weft/*)
   list(APPEND libraries weft_worker weft_dsl weft_schedules weft_codegen weft_llvm weft_autoscheduler weft_models
-                        weft_tools weft_generator)
+                        weft_compiler weft_tools weft_generator)
   list(APPEND programs weft autosched)
 endif()
 install(TARGETS ${libraries} ${programs} EXPORT WeftExports INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
@@ -26,7 +26,7 @@ set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/Weft)
 install(EXPORT WeftExports NAMESPACE Weft:: DESTINATION ${package_dir})
 configure_package_config_file(cmake/WeftConfig.cmake.in package/WeftConfig.cmake
   INSTALL_DESTINATION ${package_dir} PATH_VARS installed_source CMAKE_INSTALL_PREFIX)
-write_basic_package_version_file(package/WeftConfigVersion.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+write_basic_package_version_file(package/WeftConfigVersion.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_dir})
 
 set(CPACK_GENERATOR DEB)

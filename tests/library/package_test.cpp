@@ -98,6 +98,17 @@ TEST_F(Package, TheCameraSampleRunsAgainstAnInstalledWeft) {
   check_camera();
 }
 
+TEST_F(Package, ALessonOfTheTutorialBuildsAgainstAnInstalledWeft) {
+  copy_project("samples/tutorial");
+  succeeds(
+      "echo 'cmake_minimum_required(VERSION 3.25)\nproject(Lesson CXX)\nfind_package(Weft 0.1 REQUIRED)\n"
+      "add_executable(lesson 02_diagnostics.cpp)\ntarget_link_libraries(lesson PRIVATE Weft::compiler)' "
+      ">project/CMakeLists.txt");
+  configure_with_installed("-G Ninja");
+  build();
+  EXPECT_THAT(succeeds("build/lesson"), HasSubstr("[unbound-stage]"));
+}
+
 TEST_F(Package, NinjaRebuildsWhatChangedAndUsesNewRecords) { check_rebuilds("Ninja"); }
 
 TEST_F(Package, MakeRebuildsWhatChangedAndUsesNewRecords) { check_rebuilds("Unix Makefiles"); }

@@ -1,0 +1,28 @@
+# Each C or C++ block of the manual becomes PAGE_NUMBER.inc, which docs_test.cpp must include in some setting.
+if(NOT WEFT_WITH_LLVM)
+  return()
+endif()
+
+file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages} docs_test.cpp)
+file(READ docs_test.cpp settings)
+
+foreach(page ${pages})
+  cmake_path(GET page STEM stem)
+  file(READ ${page} text)
+  set(number 0)
+  while(text MATCHES "```c(pp)?\n([^`]*)```(.*)")
+    set(code "${CMAKE_MATCH_2}")
+    set(text "${CMAKE_MATCH_3}")
+    math(EXPR number "${number} + 1")
+    set(name ${stem}_${number}.inc)
+    file(CONFIGURE OUTPUT ${name} CONTENT "@code@" @ONLY)
+    if(NOT settings MATCHES "#include \"${name}\"")
+      message(SEND_ERROR "block ${number} of ${page} is not compiled: include \"${name}\" in tests/docs/docs_test.cpp")
+    endif()
+  endwhile()
+endforeach()
+
+weft_add_test(docs SOURCES docs_test.cpp LIBRARIES Weft::compiler vision)
+target_include_directories(docs_test PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(docs_test PRIVATE -Wno-unused-variable -Wno-unused-but-set-variable)
