@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <map>
+#include <random>
 
 #include "dsl/ops/spec.h"
 #include "models/graph.h"
@@ -44,9 +45,14 @@ void compile_completed(Schedule schedule, const Target& target, const Autoschedu
 /// scripts/fuzz makes its seeds from this one.
 Schedule small_product() { return Schedule{ops::pipeline_from_spec("matmul,m=8,n=12,k=20", f32)}; }
 
+/// Compiling takes a hundred times as long as parsing.
+void compile_some(const Pipeline& pipeline, std::string_view data) {
+  if (std::hash<std::string_view>{}(data) % 16 == 0) compile_completed(Schedule{pipeline}, Target{});
+}
+
 template <auto import>
 void read_model(std::string_view data) {
-  models::build_model("model", import(as_file(data), {}), {});
+  compile_some(models::build_model("model", import(as_file(data), {}), {}).pipeline, data);
 }
 
 void read_pipelines(std::string_view data) {
@@ -83,7 +89,7 @@ Parser chosen_parser() {
       {"records", read_records},
       {"pipelines", read_pipelines},
       {"target", [](std::string_view data) { compile_completed(small_product(), Target::from_json(data)); }},
-      {"op", [](std::string_view data) { ops::pipeline_from_spec(data, f32); }},
+      {"op", [](std::string_view data) { compile_some(ops::pipeline_from_spec(data, f32), data); }},
       {"worker", answer_messages},
   };
   const char* name = std::getenv("WEFT_FUZZ_TARGET");
@@ -96,8 +102,33 @@ Parser chosen_parser() {
   return parsers.at(name);
 }
 
+/// Changes one decimal number, which keeps text well formed as most changes of bytes do not. False if there is none.
+bool change_a_number(std::string& text, std::minstd_rand& random) {
+  constexpr const char* digits = "0123456789";
+  constexpr const char* edges[] = {"-1", "65536", "2147483647", "4294967296", "9223372036854775807", "1e308", "0.5"};
+  const std::size_t inside = text.find_first_of(digits, random() % (text.size() + 1));
+  if (inside == text.npos) return false;
+  const std::size_t first = text.find_last_not_of(digits, inside) + 1;
+  text.replace(first, text.find_first_not_of(digits, inside) - first,
+               random() % 3 == 0 ? edges[random() % std::size(edges)] : std::to_string(random() % 20));
+  return true;
+}
+
 }  // namespace
 }  // namespace weft::fuzz
+
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t capacity);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t capacity,
+                                               unsigned seed) {
+  std::minstd_rand random(seed);
+  std::string text(data, data + size);
+  if (random() % 4 == 0 || text.find('\0') != text.npos || !weft::fuzz::change_a_number(text, random) ||
+      text.size() > capacity) {
+    return LLVMFuzzerMutate(data, size, capacity);
+  }
+  return std::ranges::copy(text, data).out - data;
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const weft::fuzz::Parser parse = weft::fuzz::chosen_parser();
