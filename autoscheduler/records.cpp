@@ -18,7 +18,7 @@
 namespace weft::autoscheduler {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = StrictJson;
 
 constexpr int format_version = 1;
 constexpr std::string_view opening = R"({"weft_record":)";

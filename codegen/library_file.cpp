@@ -1,8 +1,7 @@
 #include "codegen/library_file.h"
 
-#include <nlohmann/json.hpp>
-
 #include "dsl/error.h"
+#include "dsl/json.h"
 
 namespace weft::runtime {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Quantization, scale, zero_point)
@@ -36,7 +35,9 @@ std::vector<LibraryEntry> library_from_json(std::string_view text) {
     LibraryEntry& entry = entries.emplace_back(LibraryEntry{pipeline});
     if (stored.contains("schedule")) entry.schedule = Schedule::from_json(pipeline, stored["schedule"].dump());
     try {
-      entry.quantization = stored.value("quantization", Quantizations{});
+      const StrictJson quantization = stored.value("quantization", json::object());
+      for (const auto& [name, fields] : quantization.items())
+        entry.quantization[name] = {fields.at("scale"), fields.at("zero_point")};
       entry.target = stored.value("target", "");
     } catch (const json::exception& error) {
       fail("bad-file", {},

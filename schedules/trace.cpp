@@ -15,7 +15,7 @@ constexpr int trace_version = 1;
 
 std::vector<ir::Step> parse_steps(std::string_view text) {
   try {
-    const auto json = parse_json(text);
+    const auto json = parse_json<StrictJson>(text);
     if (json.at("version") != trace_version) {
       bad_trace(
           fmt::format("has version {}, and this release reads version {}", json.at("version").dump(), trace_version));

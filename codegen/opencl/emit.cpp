@@ -21,6 +21,17 @@ namespace {
 // Local buffers are aligned to this, and so is the widest load that a GPU has.
 constexpr int local_alignment = 16;
 
+bool has_barrier(const Block& block) {
+  bool found = false;
+  visit(block, [&](const Stmt& stmt) { found |= stmt->kind == StmtKind::barrier; });
+  return found;
+}
+
+bool ends_in_guard(const Block& block) {
+  if (block.empty() || has_barrier({block.back()})) return false;
+  return block.back()->kind == StmtKind::guard || ends_in_guard(block.back()->body);
+}
+
 class Emitter {
  public:
   Emitter(const FlatKernel& flat, const Target& target)
@@ -174,6 +185,8 @@ class Emitter {
         scopes_.push_back({.unrolled = stmt->loop_kind == LoopKind::unrolled});
         const std::string name = enter(var.node());
         emit(stmt->body);
+        // PoCL 3's compiler can abort on a loop with barriers whose threads part ways just before the next iteration.
+        if (has_barrier(stmt->body) && ends_in_guard(stmt->body)) emit({make_barrier()});
         const std::string body = close_scope();
         if (stmt->loop_kind == LoopKind::unrolled) line("#pragma unroll");
         emit_braces(fmt::format("for ({1} {0} = 0; {0} < {2}; ++{0})", name, held_type(var.node()->type), var.extent()),

@@ -6,6 +6,8 @@ set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 add_test(NAME property_proofs COMMAND property_test --count 2000 --compile-only --min-uses 20)
 add_test(NAME property_autoschedule COMMAND property_test --autoschedule --scale 100 --count 200 --compile-only)
 add_test(NAME property_device COMMAND property_test --count 30)
+# A loop with barriers that ends in a guard, on which PoCL 3 aborts unless a barrier follows.
+add_test(NAME property_guard_ends_loop COMMAND property_test --first 1915 --count 1)
 if(WEFT_WITH_LLVM)
   add_test(NAME property_cpu COMMAND property_test --target cpu --count 250 --min-uses 1)
   add_test(NAME property_cpu_autoschedule COMMAND property_test --target cpu --autoschedule --scale 30 --count 60)

@@ -86,6 +86,10 @@ TEST_F(Primitives, ADamagedTraceIsExplained) {
   EXPECT_TRUE(says(replay(R"({"version": 1, "steps": [{"do": "melt", "stage": 3}]})"), "bad-trace", {"'melt'"}));
   EXPECT_TRUE(says(replay(R"({"version": 1, "steps": [{"do": "unroll", "stage": 9}]})"), "bad-trace",
                    {"does not fit this pipeline"}));
+  for (const std::string stage : {"1e308", "3.5", "4294967299", "18446744073709551615"}) {
+    EXPECT_TRUE(says(replay(R"({"version": 1, "steps": [{"do": "compute_root", "stage": )" + stage + "}]}"),
+                     "bad-trace", {"not an integer in range"}));
+  }
 }
 
 /// The statement is refused with this code and these phrases, is blamed on its own line, and changes nothing.
