@@ -103,7 +103,6 @@ DeviceInfo describe_device(cl_device_id device) {
   }
   info.max_threads = max_threads(device);
   info.address_bits = ask<cl_uint>(device, CL_DEVICE_ADDRESS_BITS);
-  info.sub_buffer_alignment = ask<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8;
   info.max_argument_bytes = ask<size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE);
   info.max_constant_arguments = ask<cl_uint>(device, CL_DEVICE_MAX_CONSTANT_ARGS);
   info.local_bytes = ask<cl_ulong>(device, CL_DEVICE_LOCAL_MEM_SIZE);

@@ -27,7 +27,6 @@ struct DeviceInfo {
   uint32_t wave_size = 0;    // 0 if the driver does not say
   uint32_t max_threads = 0;  // in a one-dimensional group
   uint32_t address_bits = 0;
-  uint32_t sub_buffer_alignment = 0;  // in bytes
   uint32_t max_argument_bytes = 0;
   uint32_t max_constant_arguments = 0;
   uint64_t local_bytes = 0;

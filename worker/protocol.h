@@ -19,11 +19,11 @@ namespace weft::runtime {
 void fields(auto& archive, DeviceInfo& device) {
   archive(device.index, device.kind, device.name, device.vendor, device.platform, device.version, device.driver_version,
           device.opencl_version, device.opencl_c_version, device.extensions, device.compute_units, device.clock_mhz,
-          device.wave_size, device.max_threads, device.address_bits, device.sub_buffer_alignment,
-          device.max_argument_bytes, device.max_constant_arguments, device.local_bytes, device.dedicated_local_memory,
-          device.constant_bytes, device.global_bytes, device.max_buffer_bytes, device.cache_bytes,
-          device.unified_memory, device.max_image_width, device.max_image_height, device.can_replay,
-          device.rounds_half_to_even, device.compute_capability);
+          device.wave_size, device.max_threads, device.address_bits, device.max_argument_bytes,
+          device.max_constant_arguments, device.local_bytes, device.dedicated_local_memory, device.constant_bytes,
+          device.global_bytes, device.max_buffer_bytes, device.cache_bytes, device.unified_memory,
+          device.max_image_width, device.max_image_height, device.can_replay, device.rounds_half_to_even,
+          device.compute_capability);
 }
 void fields(auto& archive, RunTiming& timing) { archive(timing.warmups, timing.runs, timing.budget_seconds); }
 void fields(auto& archive, LaunchTiming& timing) { archive(timing.repeats, timing.samples, timing.budget_us); }
