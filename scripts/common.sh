@@ -58,6 +58,7 @@ use_sanitizers() {
   install_packages build test fuzz
   # Protobuf's library is not instrumented, so its containers' annotations would be false.
   export ASAN_OPTIONS=detect_container_overflow=0 UBSAN_OPTIONS=print_stacktrace=1
+  export LSAN_OPTIONS=suppressions=$root/scripts/driver-leaks.txt:print_suppressions=0
   configure -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DWEFT_BUILD_TESTS=ON \
     -DCMAKE_BUILD_TYPE=Check -DCMAKE_CXX_FLAGS_CHECK=-O1 -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld-19 \
     -DCMAKE_CXX_FLAGS="-gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
