@@ -9,6 +9,13 @@
 
 #include "runtime/host_cpu.h"
 
+// Clang's UBSan would look for a signature just before the kernel, where nothing may be mapped.
+#ifdef __clang__
+#define WEFT_CALLS_KERNEL __attribute__((no_sanitize("function")))
+#else
+#define WEFT_CALLS_KERNEL
+#endif
+
 namespace weft::runtime {
 namespace {
 
@@ -175,7 +182,7 @@ void CpuExecutable::launch(size_t index) {
     uint64_t scratch_bytes;
   };
   const Call whole{launches_[index], scratch_, scratch_bytes_};
-  const auto run_part = [](const void* data, uint32_t thread, uint64_t first, uint64_t end) {
+  const auto run_part = [](const void* data, uint32_t thread, uint64_t first, uint64_t end) WEFT_CALLS_KERNEL {
     const Call& call = *static_cast<const Call*>(data);
     call.launch.kernel(call.launch.arguments.data(), math_functions, call.scratch + thread * call.scratch_bytes, first,
                        end);

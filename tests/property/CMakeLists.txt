@@ -22,3 +22,6 @@ add_test(NAME property_oclgrind
 add_test(NAME property_notices_races
   COMMAND ${simulate} --build-options "-Dbarrier=(void)" $<TARGET_FILE:property_test> --first 1 --count 12 --max-stores 30000)
 set_tests_properties(property_notices_races PROPERTIES PASS_REGULAR_EXPRESSION "FAILED seed.*data race.*int main")
+# Oclgrind deletes an image as if it were a buffer.
+set_tests_properties(property_oclgrind property_notices_races PROPERTIES
+  ENVIRONMENT_MODIFICATION ASAN_OPTIONS=string_append::new_delete_type_mismatch=0)
