@@ -15,11 +15,7 @@ class RowSpace : public Space {
  public:
   RowSpace(Task task, Target target, Structure structure)
       : task_(std::move(task)), target_(std::move(target)), structure_(std::move(structure)) {
-    size_t leading = varying(task_.row_totals[0].axes()).size();
-    for (const Axis& axis : structure_.axes) {
-      (leading > 0 ? outer_ : inner_).push_back(axis);
-      leading -= leading > 0 && axis.extent() > 1;
-    }
+    std::tie(outer_, inner_) = axes_across_and_along_rows(task_, structure_);
     rows_ = element_count(ir::extents_of(outer_));
     length_ = element_count(ir::extents_of(inner_));
     // Either a group shares one row, or each of its threads has a row to itself.

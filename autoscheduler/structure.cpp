@@ -125,4 +125,15 @@ Structure::Structure(const Task& task)
   contraction = find_contraction(*this, stage.body);
 }
 
+std::pair<Loops, Loops> axes_across_and_along_rows(const Task& task, const Structure& structure) {
+  Loops across;
+  Loops along;
+  size_t leading = varying(task.row_totals[0].axes()).size();
+  for (const Axis& axis : structure.axes) {
+    (leading > 0 ? across : along).push_back(axis);
+    leading -= leading > 0 && axis.extent() > 1;
+  }
+  return {across, along};
+}
+
 }  // namespace weft::autoscheduler

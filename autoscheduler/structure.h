@@ -55,4 +55,7 @@ struct Structure {
   std::int64_t terms() const { return element_count(ir::extents_of(reduced)); }
 };
 
+/// For a task with row totals: the output's axes that pick a row, and those that run along it.
+std::pair<Loops, Loops> axes_across_and_along_rows(const Task& task, const Structure& structure);
+
 }  // namespace weft::autoscheduler

@@ -40,18 +40,6 @@ Expr converted_load(const Expr& e) {
   return e->op == Op::load ? e : Expr();
 }
 
-std::optional<int64_t> stride_along(const Expr& index, const Axis& var) {
-  int64_t stride = 0;
-  for (const auto& [atom, coefficient] : Linear::of(index).terms) {
-    if (atom->var == var.node()) {
-      stride = coefficient;
-    } else if (uses(atom, var)) {
-      return std::nullopt;
-    }
-  }
-  return stride;
-}
-
 void convert_tiles(Kernel& kernel) {
   for (KernelBuffer& buffer : kernel.buffers) {
     const Tensor tile = buffer.tensor;

@@ -18,7 +18,4 @@ Block specialize_interiors(const Block& body);
 
 /// If `e` is a load, perhaps cast and offset by constants, that load. Else nothing.
 Expr converted_load(const Expr& e);
-/// How much `index` grows with each step of `var`, if that is constant.
-std::optional<std::int64_t> stride_along(const Expr& index, const Axis& var);
-
 }  // namespace weft::ir

@@ -40,4 +40,7 @@ Block drop_idle_roundings(const Block& body);
 /// Applies `values`, simplifies, and drops the guards that this decides.
 Block substitute_and_simplify(const Block& body, const Substitution& values);
 
+/// How far `index` moves with each step of `var`, if that is a constant.
+std::optional<std::int64_t> stride_along(const Expr& index, const Axis& var);
+
 }  // namespace weft::ir

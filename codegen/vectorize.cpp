@@ -39,17 +39,7 @@ class Vectorizer {
     return simplify(substitute(e, {{lane_.node().get(), make_int(i32, lane)}}));
   }
 
-  std::optional<int64_t> stride_of(const Expr& index) const {
-    int64_t stride = 0;
-    for (const auto& [atom, coefficient] : Linear::of(index).terms) {
-      if (atom->var == lane_.node()) {
-        stride = coefficient;
-      } else if (uses(atom, lane_)) {
-        return std::nullopt;
-      }
-    }
-    return stride;
-  }
+  std::optional<int64_t> stride_of(const Expr& index) const { return stride_along(index, lane_); }
   bool is_dense(const std::vector<Expr>& indices) const {
     return stride_of(indices[0]) == 1 && (indices.size() == 1 || !uses(indices[1], lane_));
   }
@@ -151,6 +141,18 @@ Block vectorize_loops(const Block& body) {
         lane.extent() >= 2 && lane.extent() <= 16 && std::has_single_bit(static_cast<uint64_t>(lane.extent()));
     return has_vector_type ? Vectorizer(lane).run(stmt->body) : Block{make_loop(lane, LoopKind::unrolled, stmt->body)};
   });
+}
+
+std::optional<int64_t> stride_along(const Expr& index, const Axis& var) {
+  int64_t stride = 0;
+  for (const auto& [atom, coefficient] : Linear::of(index).terms) {
+    if (atom->var == var.node()) {
+      stride = coefficient;
+    } else if (uses(atom, var)) {
+      return std::nullopt;
+    }
+  }
+  return stride;
 }
 
 }  // namespace weft::ir
