@@ -37,7 +37,8 @@ std::vector<ScheduledKernel> complete_from_records(Schedule& schedule, const Tar
   auto kernels = complete_schedule(completed, target, [&](const std::string& key) -> std::optional<Tuned> {
     const auto found = best.find(key);
     if (found == best.end()) return std::nullopt;
-    return Tuned{found->second->trace, found->second->microseconds};
+    const Record& record = *found->second;
+    return Tuned{record.usable() ? record.trace : "", record.cost()};
   });
   if (strict) require_records(kernels, target, records);
   schedule = completed;

@@ -32,6 +32,7 @@ class Judge {
   }
 
   const Workload::Alternative& fastest(const std::vector<Workload::Alternative>& choice) const {
+    if (std::ranges::any_of(choice[0], [&](int kernel) { return standings_[kernel].trials == 0; })) return choice[0];
     return *std::ranges::min_element(
         choice, {}, [&](const auto& kernels) { return std::pair(!is_measured(kernels), time_of(kernels)); });
   }

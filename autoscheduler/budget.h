@@ -13,7 +13,7 @@ struct Workload {
   using Alternative = std::vector<int>;  // indices into `tasks`
 
   std::vector<Task> tasks;
-  std::vector<std::vector<Alternative>> choices;
+  std::vector<std::vector<Alternative>> choices;  // with no records, a build takes the first of each
 };
 
 Workload find_workload(const std::vector<Schedule>& schedules, const Target& target);

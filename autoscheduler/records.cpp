@@ -92,9 +92,9 @@ int open_locked(const std::string& path, int flags, int lock) {
 std::map<std::string, const Record*> Records::best(const std::string& target) const {
   std::map<std::string, const Record*> result;
   for (const Record& record : trials) {
-    if (record.target != target || !record.usable()) continue;
+    if (record.target != target || !record.checked || record.failure == "disconnect") continue;
     const Record*& best = result[record.key];
-    if (!best || record.microseconds < best->microseconds) best = &record;
+    if (!best || record.cost() < best->cost()) best = &record;
   }
   return result;
 }

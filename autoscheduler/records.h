@@ -3,6 +3,7 @@
 // Tuning records: one line of JSON for each trial. Files only grow, and merge by concatenation.
 
 #include <cstddef>
+#include <limits>
 #include <map>
 #include <string>
 #include <utility>
@@ -28,13 +29,15 @@ struct Record {
   std::string trace;  // what is replayed; the config is only a memory for the search
 
   bool usable() const { return failure.empty() && checked; }
+  double cost() const { return usable() ? microseconds : std::numeric_limits<double>::infinity(); }
 };
 
 struct Records {
   std::vector<Record> trials;  // in the order of the file
   int damaged_lines = 0;
 
-  /// By key, the fastest usable trial on that target. The result points into `trials`.
+  /// By key, the fastest usable trial on that target, or else the first that failed there. The result points into
+  /// `trials`.
   std::map<std::string, const Record*> best(const std::string& target) const;
 };
 

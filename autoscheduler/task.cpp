@@ -305,6 +305,10 @@ class DefaultSchedules {
     return total;
   }
 
+  const std::vector<Task>& favourite(const Choice& choice) {
+    return *std::ranges::min_element(choice.alternatives, {}, [&](const auto& tasks) { return cycles(tasks); });
+  }
+
  private:
   const Target& target_;
   std::map<std::string, Entry> entries_;
@@ -334,14 +338,16 @@ double price_of_a_launch(const std::vector<Choice>& choices, const TunedLookup& 
 const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& lookup, double price,
                                   DefaultSchedules& defaults) {
   if (choice.alternatives.size() == 1) return choice.alternatives[0];
-  const auto is_tuned = [&](const std::vector<Task>& tasks) { return !recorded_times(tasks, lookup).empty(); };
-  const bool any_tuned = std::ranges::any_of(choice.alternatives, is_tuned);
-  return *std::ranges::min_element(choice.alternatives, {}, [&](const std::vector<Task>& tasks) {
-    if (!any_tuned) return defaults.cycles(tasks);
+  const auto microseconds = [&](const std::vector<Task>& tasks) {
     const std::vector<double> times = recorded_times(tasks, lookup);
     if (times.empty()) return std::numeric_limits<double>::infinity();
     return std::accumulate(times.begin(), times.end(), price * static_cast<double>(times.size()));
-  });
+  };
+  // Otherwise a search that was cut short would leave a build slower than no search does.
+  const std::vector<Task>& favourite = defaults.favourite(choice);
+  const std::vector<Task>& fastest = *std::ranges::min_element(choice.alternatives, {}, microseconds);
+  const bool is_beaten = !recorded_times(favourite, lookup).empty() && microseconds(fastest) < microseconds(favourite);
+  return is_beaten ? fastest : favourite;
 }
 
 // Merged siblings are slices of one stage, and need no kernels of their own.
@@ -387,8 +393,10 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
     return std::ranges::any_of(tasks, [](const Task& task) { return task.rewrite != nullptr; });
   };
   for (Choice& choice : choices) {
-    if (std::ranges::none_of(choice.alternatives, is_rewritten)) continue;
-    const double limit = hopeless_ratio * defaults.cycles(cheapest(choice, {}, 0, defaults));
+    if (choice.alternatives.size() == 1) continue;
+    const auto favourite = choice.alternatives.begin() + (&defaults.favourite(choice) - choice.alternatives.data());
+    std::rotate(choice.alternatives.begin(), favourite, favourite + 1);
+    const double limit = hopeless_ratio * defaults.cycles(choice.alternatives[0]);
     std::erase_if(choice.alternatives, [&](const std::vector<Task>& tasks) {
       return is_rewritten(tasks) && defaults.cycles(tasks) > limit;
     });
@@ -409,7 +417,8 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
   for (const Choice& choice : choices) {
     for (const Task& task : cheapest(choice, lookup, price, defaults)) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
-      kernels.push_back({task, tuned ? tuned->trace : defaults.of(task).trace, tuned.has_value()});
+      const bool has_trace = tuned && !tuned->trace.empty();
+      kernels.push_back({task, has_trace ? tuned->trace : defaults.of(task).trace, has_trace});
     }
   }
   apply_rewrites(kernels, schedule);

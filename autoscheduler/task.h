@@ -59,10 +59,11 @@ struct Choice {
 /// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times.
 std::vector<Choice> find_choices(const Schedule& schedule, const Target& target);
 
-/// The same, less the rewrites that the analytic model puts too far behind to be worth measuring.
+/// The same, with the analytic model's favourite first, less the rewrites that it puts too far behind to be worth
+/// measuring.
 std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target);
 
-/// The best that is known for a key.
+/// The best that is known for a key. If every trial failed, the trace is empty and the time infinite.
 struct Tuned {
   std::string trace;  // `Schedule::to_json` of a schedule of the task's pipeline
   double microseconds = 0;
@@ -76,7 +77,7 @@ struct ScheduledKernel {
 };
 
 /// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. A
-/// choice goes by measured times among the alternatives that have them all, else by the analytic model.
+/// choice takes the analytic model's favourite, unless it was measured and another was faster.
 std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup);
 
 }  // namespace weft::autoscheduler

@@ -234,14 +234,16 @@ class Tuner {
       const std::vector<Standing> now = standings();
       const std::vector<double> gains = expected_gains(workload_, now);
       const std::vector<double> chances = chances_of_use(workload_, now);
+      const std::vector<int> launches = count_launches(workload_, now);
       const bool drops = options_.trials == 0 && options_.search == Search::guided;
       Kernel* choice = nullptr;
-      std::tuple<int, double, std::int64_t> highest;
+      std::tuple<bool, int, double, std::int64_t> highest;
       for (std::size_t i = 0; i < kernels_.size(); ++i) {
         Kernel& kernel = kernels_[i];
         if (drops && now[i].measured && chances[i] < no_chance) continue;
         const int owed = (chances[i] < fair_chance ? 1 : least_trials) - now[i].trials;
-        const std::tuple claim{std::max(owed, 0), gains[i] * (&kernel == last ? 1.2 : 1), kernel.tuning.flops};
+        const std::tuple claim{launches[i] > 0 && now[i].trials == 0, std::max(owed, 0),
+                               gains[i] * (&kernel == last ? 1.2 : 1), kernel.tuning.flops};
         if (!is_open(kernel) || (choice && claim <= highest)) continue;
         choice = &kernel;
         highest = claim;

@@ -164,7 +164,7 @@ bool has_winners(const std::vector<Schedule>& schedules, const Target& target, c
   const autoscheduler::Records records = autoscheduler::read_records(path);
   const auto best = records.best(target.name);
   return std::ranges::any_of(autoscheduler::find_workload(schedules, target).tasks,
-                             [&](const autoscheduler::Task& task) { return best.contains(task.key); });
+                             [&](const auto& task) { return best.contains(task.key) && best.at(task.key)->usable(); });
 }
 
 void print_cpp(std::vector<Schedule> schedules, const Target& target, const std::string& path) {

@@ -8,6 +8,7 @@
 
 #include "autoscheduler/budget.h"
 #include "autoscheduler/launch_price.h"
+#include "autoscheduler/records.h"
 #include "autoscheduler/space.h"
 #include "dsl/evaluate.h"
 #include "dsl/ops/window.h"
@@ -236,6 +237,38 @@ TEST(Choice, WithNoRecordsWinogradIsTakenOnlyForALargeLayer) {
   EXPECT_EQ(launches(1), 1);
   EXPECT_EQ(launches(128), 3);
   EXPECT_EQ(launches(8192), 1) << "its tensors would take 2.4 GB each";
+}
+
+TEST(Choice, TheDefaultWayStaysUntilItIsMeasuredAndBeaten) {
+  const Pipeline pipeline = of({128, 14, 14, 128}, [](const Tensor& x) { return layer("out", x, 3, 128); });
+  const Choice choice = find_promising_choices(Schedule(pipeline), target()).at(0);
+  const std::vector<Task>& winograd = choice.alternatives[0];
+  ASSERT_THAT(winograd, SizeIs(3));
+  Records records;
+  const auto record = [&](const Task& task, double microseconds, const char* failure = "") {
+    const auto space = make_space(task, target());
+    records.trials.push_back({.key = task.key,
+                              .target = target().name,
+                              .microseconds = microseconds,
+                              .failure = failure,
+                              .trace = space->schedule(best_configs(*space, 1)[0]).to_json()});
+  };
+  const auto launches = [&] {
+    Schedule schedule(pipeline);
+    return complete_from_records(schedule, target(), records, false).size();
+  };
+  record(find_choices(Schedule(pipeline), target()).at(0).alternatives[0].at(0), 100);
+  record(winograd[0], 10);
+  record(winograd[1], 10);
+  EXPECT_EQ(launches(), 3);
+  record(winograd[2], 0, "disconnect");
+  EXPECT_EQ(launches(), 3);
+  record(winograd[2], 0, "build");
+  EXPECT_EQ(launches(), 1);
+  record(winograd[2], 200);
+  EXPECT_EQ(launches(), 1);
+  record(winograd[2], 10);
+  EXPECT_EQ(launches(), 3);
 }
 
 TEST(Choice, ALaunchCountsOnlyWhereTheDeviceWaitsForIt) {

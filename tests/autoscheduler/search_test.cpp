@@ -149,14 +149,15 @@ TEST_F(RecordsTest, TheBestIsCheckedAndOfTheSameTargetAndSurvivesCompaction) {
     log.append(failed);
     EXPECT_THAT([&] { compact_records(path); }, ThrowsMessage<Error>(HasSubstr("in use")));
   }
-  for (const std::size_t count : {6, 2}) {
+  for (const std::size_t count : {6, 3}) {
     const Records records = read_records(path);
     EXPECT_EQ(records.trials.size(), count);
     const auto best = records.best("phone");
-    ASSERT_EQ(best.size(), 1);
+    ASSERT_EQ(best.size(), 2);
+    EXPECT_EQ(best.at("pool")->failure, "wrong") << "which lets a build take another way";
     EXPECT_EQ(best.at("conv")->microseconds, 7);
     EXPECT_EQ(best.at("conv")->config, trial("", "", 0).config);
-    EXPECT_EQ(compact_records(path), 2);
+    EXPECT_EQ(compact_records(path), 3);
   }
 }
 
