@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <random>
 
@@ -18,8 +19,11 @@ namespace {
 std::vector<std::int64_t> pick_positions(const Buffer& actual, std::int64_t count) {
   std::int64_t largest = 0, first_nan = 0, last_nan = 0;
   double magnitude = 0;
-  for (std::int64_t i = 0; i < actual.size(); ++i) {
-    const double value = std::abs(actual.get(i));
+  const std::byte* const floats = actual.type() == f32 ? actual.bytes().data() : nullptr;
+  for (std::int64_t i = 0, size = actual.size(); i < size; ++i) {
+    float stored = 0;
+    if (floats) std::memcpy(&stored, floats + i * sizeof stored, sizeof stored);
+    const double value = std::abs(floats ? stored : actual.get(i));
     if (std::isnan(value)) {
       first_nan = first_nan ? first_nan : i;
       last_nan = i;

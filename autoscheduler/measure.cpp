@@ -52,7 +52,8 @@ std::string Reference::check(worker::Client& client, worker::PlanId id, const ru
   const runtime::Blob output = client.outputs(id, timeout_seconds).at(0);
   std::vector<Buffer> inputs;
   for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
-    inputs.push_back(to_buffer(plan.inputs[i], worker::seeded_data(plan.inputs[i], job_.inputs[i].seed)));
+    Buffer& input = inputs.emplace_back(pipeline_.inputs()[i].type(), pipeline_.inputs()[i].shape());
+    worker::fill_seeded(plan.inputs[i].type, job_.inputs[i].seed, input.bytes());
   }
   const Sampling sampling = is_default ? Sampling{} : Sampling{.points = 1 << 16, .seconds = 1};
   const std::string fault =

@@ -1,7 +1,9 @@
 #include "tools/flags.h"
+#include "worker/allocator.h"
 
 int main(int argc, char** argv) {
   using namespace weft::tools;
+  weft::worker::reuse_freed_memory();
   CLI::App app("Measures schedules for each kernel, and records them for --schedules. Run it again to resume.",
                "autosched");
   std::string source;

@@ -7,6 +7,7 @@
 #include <string>
 #include <thread>
 
+#include "worker/allocator.h"
 #include "worker/client.h"
 #include "worker/farm.h"
 #include "worker/protocol.h"
@@ -74,6 +75,7 @@ int refuse(const std::string& fault) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  weft::worker::reuse_freed_memory();
   std::string device;
   weft::worker::FarmAddress farm;
   for (int i = 1; i < argc; ++i) {

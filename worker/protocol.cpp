@@ -24,7 +24,11 @@ std::optional<runtime::Bytes> MessageStream::take_message() {
   constexpr size_t header = runtime::Format::header_bytes;
   if (pending_.size() < header) return std::nullopt;
   const uint64_t payload = runtime::Format::payload_bytes(pending_);
-  if (pending_.size() - header < payload) return std::nullopt;
+  if (pending_.size() - header < payload) {
+    // Within reason, as the size may be damaged.
+    pending_.reserve(header + std::min<uint64_t>(payload, 1 << 29));
+    return std::nullopt;
+  }
   runtime::Bytes message(pending_.begin() + static_cast<ptrdiff_t>(header + payload), pending_.end());
   message.swap(pending_);
   message.resize(header + payload);

@@ -1,5 +1,6 @@
 #include "worker/tensor_data.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -45,15 +46,23 @@ double value_at(DLDataType type, const std::byte* from) {
 
 }  // namespace
 
-runtime::Bytes seeded_data(const runtime::TensorInfo& tensor, uint64_t seed) {
+void fill_seeded(DLDataType type, uint64_t seed, std::span<std::byte> data) {
+  // Copying is faster than drawing. With a prime period, a wrong stride still reads other values.
+  constexpr size_t period = 1'000'003;
   // The standard fixes this engine's output, though not that of its distributions.
   std::mt19937_64 engine(seed);
-  runtime::Bytes data(runtime::dense_bytes(tensor));
-  const size_t width = tensor.type.bits / 8;
-  for (size_t at = 0; at < data.size(); at += width) {
-    const uint64_t element = random_element(tensor.type, engine());
+  const size_t width = type.bits / 8, drawn = std::min(data.size(), period * width);
+  for (size_t at = 0; at < drawn; at += width) {
+    const uint64_t element = random_element(type, engine());
     std::memcpy(&data[at], &element, width);
   }
+  for (size_t at = drawn; at < data.size(); at += drawn)
+    std::memcpy(&data[at], data.data(), std::min(drawn, data.size() - at));
+}
+
+runtime::Bytes seeded_data(const runtime::TensorInfo& tensor, uint64_t seed) {
+  runtime::Bytes data(runtime::dense_bytes(tensor));
+  fill_seeded(tensor.type, seed, data);
   return data;
 }
 

@@ -12,6 +12,7 @@ namespace weft::worker {
 /// Uniform values: floats in [-1, 1), 8-bit integers and bools over their whole range, wider integers in [-128, 128)
 /// or, if unsigned, [0, 256).
 runtime::Bytes seeded_data(const runtime::TensorInfo& tensor, uint64_t seed);
+void fill_seeded(DLDataType type, uint64_t seed, std::span<std::byte> data);
 
 /// How far a tensor is from what was expected. Equal infinities, and NaN for NaN, count as equal; any other pair that
 /// is not finite, as in a poisoned output, makes both errors infinite.
