@@ -200,8 +200,12 @@ void import_resize(Call& call) {
     const std::vector<double> roi = call.input_reals(1);
     if (roi.size() != 2 * axes.size()) unsupported("its roi has {} entries for {} axes", roi.size(), axes.size());
     for (std::size_t i = 0; i < axes.size(); ++i) {
-      stretches[axes[i]].roi_start = static_cast<float>(roi[i]);
-      stretches[axes[i]].roi_end = static_cast<float>(roi[axes.size() + i]);
+      Stretch& s = stretches[axes[i]];
+      s.roi_start = static_cast<float>(roi[i]);
+      s.roi_end = static_cast<float>(roi[axes.size() + i]);
+      // The specification scales the cropped extent, and runtimes the whole one.
+      if (sizes.empty() && s.roi_end - s.roi_start != 1)
+        unsupported("tf_crop_and_resize is ambiguous with scales; export it with sizes");
     }
   }
   yield_resized(call, method, stretches);

@@ -61,6 +61,8 @@ class Importer {
   models::Graph run() {
     for (int index : items(file_.graph().inputs())) {
       const schema::Tensor& tensor = file_.tensor(index);
+      if (tensor.type() == schema::TensorType::INT4)
+        file_.reject(fmt::format("its input '{}' has the type INT4, which only constants may have", file_.name(index)));
       const Shape signature = numbers(tensor.shape_signature());
       const Shape shape = signature.empty() ? numbers(tensor.shape()) : signature;
       bind(index,
@@ -167,7 +169,10 @@ Call::Call(const ModelFile& file, int op_index, std::string name, models::Graph&
       graph_(graph),
       inputs_(std::move(inputs)),
       resized_(resized) {
-  for (int index : items(op_.outputs())) results_.push_back({file.name(index), file.quantization(index)});
+  for (int index : items(op_.outputs())) {
+    if (file.tensor(index).type() == schema::TensorType::INT4) unsupported("only constants may have the type INT4");
+    results_.push_back({file.name(index), file.quantization(index)});
+  }
 }
 
 ValueId Call::id(int i) const {
@@ -234,7 +239,17 @@ void Call::define_constant(const Buffer& values) {
 void Call::dequantize_weights(int i) {
   const models::Value weights = input(i);
   if (!is_float(out().type) || !is_integer(weights.type)) return;
-  inputs_[i] = graph_.add(name_, op_index_, models::Dequantize{weights.quantization, out().type}, {id(i)},
+  ValueId stored = id(i);
+  Quantization quantization = weights.quantization;
+  // Early converters wrote signed weights under this type, and TFLite still reads them so.
+  if (weights.type == u8) {
+    const models::Definition as_signed = [](const std::string& name, const Inputs& in) {
+      return ops::convert(name, in[0], i8);
+    };
+    stored = graph_.add(name_, op_index_, as_signed, {stored}, {{weights.name + ".signed", {}, true}})[0];
+    std::ranges::fill(quantization.zero_points, 0);
+  }
+  inputs_[i] = graph_.add(name_, op_index_, models::Dequantize{quantization, out().type}, {stored},
                           {{weights.name + ".real", {}, true}})[0];
   const std::string note =
       "the model has integer weights for float activations; Weft computes those layers in floats, where TFLite also "

@@ -36,6 +36,7 @@ Tensor activated(const std::string& name, const Tensor& x, const Encoding& out, 
 }
 
 // What follows the bias of a product of input `data` and input `weights`, whose filters lie along `filter_axis`.
+// Any bias is the input after both.
 Epilogue epilogue_of(Call& call, int data, int weights, int filter_axis, Activation activation) {
   const Encoding in = call.in(data), out = call.out();
   call.dequantize_weights(weights);
@@ -54,7 +55,12 @@ Epilogue epilogue_of(Call& call, int data, int weights, int filter_axis, Activat
   for (float scale : q.scales) {
     how.scales.push_back((rounds_product ? in.scale * scale : static_cast<double>(in.scale) * scale) / out.scale);
   }
-  return [how](const std::string& name, const Tensor& sums) { return requantize(name, sums, how); };
+  // Sums of int16 products take the width of the bias, and each width rounds in its own way.
+  const int bias = std::max(data, weights) + 1;
+  const bool narrows = in.type == i16 && call.has_input(bias) && call.input(bias).type == i32;
+  return [=](const std::string& name, const Tensor& sums) {
+    return requantize(name, narrows ? ops::convert(name + ".narrow", sums, i32) : sums, how);
+  };
 }
 
 std::vector<int> with_bias(const Call& call, std::vector<int> positions, int bias) {

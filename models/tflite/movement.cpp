@@ -200,7 +200,7 @@ Padding padding_of(Call& call, int i, int first, int count) {
       std::ranges::any_of(pairs, [](std::int64_t n) { return n < 0 || n > INT32_MAX; })) {
     unsupported("its padding is negative or does not fit its input");
   }
-  Padding padding{Shape(call.rank(0)), Shape(call.rank(0)), static_cast<double>(call.in(0).zero_point)};
+  Padding padding{Shape(call.rank(0)), Shape(call.rank(0)), static_cast<double>(call.out().zero_point)};
   for (int d = 0; d < count; ++d) {
     padding.before[first + d] = pairs[2 * d];
     padding.after[first + d] = pairs[2 * d + 1];

@@ -11,6 +11,7 @@ set_target_properties(onnx_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 find_path(WEFT_ONNX_TESTDATA node/test_abs/model.onnx PATHS /usr/share/libonnx-testdata/data REQUIRED)
 add_test(NAME onnx_node COMMAND onnx_cases --compile --at-least 550 ${WEFT_ONNX_TESTDATA}/node)
 add_test(NAME onnx_pytorch COMMAND onnx_cases --compile ${WEFT_ONNX_TESTDATA}/pytorch-converted)
-# scripts/test has sweep.py write this folder.
+# scripts/test has sweep.py and standard_cases.py write these folders.
 add_test(NAME onnx_sweep COMMAND onnx_cases --compile ${PROJECT_BINARY_DIR}/onnx-sweep)
-set_tests_properties(onnx_sweep PROPERTIES SKIP_REGULAR_EXPRESSION "there is no folder")
+add_test(NAME onnx_standard COMMAND onnx_cases --compile --at-least 850 ${PROJECT_BINARY_DIR}/onnx-standard)
+set_tests_properties(onnx_sweep onnx_standard PROPERTIES SKIP_REGULAR_EXPRESSION "there is no folder")

@@ -175,6 +175,18 @@ TEST(OnnxRefusals, NameTheAttributeInputTypeOrVersion) {
   EXPECT_THAT(error_of(13, "Relu", {"x"}, "domain: 'org.example'"), HasSubstr("org.example.Relu"));
 }
 
+TEST(OnnxRefusals, AResizeThatBothCropsAndScales) {
+  EXPECT_THAT(
+      ModelText(13)
+          .input("x", f32, {4})
+          .constant("roi", Buffer(f32, {2}, {0, 0.5}))
+          .constant("scales", Buffer(f32, {1}, {2}))
+          .node("Resize", {"x", "roi", "scales"}, {"y"}, text("coordinate_transformation_mode", "tf_crop_and_resize"))
+          .output("y")
+          .error(),
+      HasSubstr("export it with sizes"));
+}
+
 TEST(OnnxRefusals, MalformedGraphs) {
   EXPECT_THAT(error_of(13, "Relu", {"ghost"}), HasSubstr("'ghost'"));
   EXPECT_THAT(error_of(13, "Relu", {"y"}), HasSubstr("cycle"));

@@ -128,6 +128,16 @@ TEST(Tflite, IntegerWeightsOfAFloatLayerAreDequantised) {
   EXPECT_THAT(model.notes, ElementsAre(HasSubstr("integer weights")));
 }
 
+TEST(Tflite, OnlyAConstantMayHaveFourBits) {
+  File packing, unpacking;
+  const int real = packing.real("real", {4}), packed = unpacking.tensor("packed", TensorType::INT4, {4}, {{1}, {0}});
+  for (const std::string& path :
+       {packing.save({real}, {packing.op(QUANTIZE, {real}, packing.tensor("out", TensorType::INT4, {4}, {{1}, {0}}))}),
+        unpacking.save({packed}, {unpacking.op(DEQUANTIZE, {packed}, unpacking.real("out"))})}) {
+    EXPECT_THAT([&] { load_model(path); }, ThrowsMessage<Error>(HasSubstr("INT4")));
+  }
+}
+
 TEST(Tflite, ABatchOfThreeEqualsThreeBatchesOfOne) {
   for (const int batch : {-1, 1}) {
     File file;

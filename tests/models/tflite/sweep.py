@@ -87,6 +87,29 @@ def products() -> Iterator[Case]:
         yield Case("BATCH_MATMUL", [a, b], [output(t, 80)], "BatchMatMul", {"adjX": adj_x, "adjY": adj_y})
 
 
+def mixed_layers() -> Iterator[Case]:
+    """Integer weights for float activations, and 32-bit sums for 16-bit ones."""
+    window = {"strideH": 1, "strideW": 1}
+    layers: list[tuple[str, str, tuple[int, ...], dict[str, int]]] = [
+        ("CONV_2D", "Conv2D", (6, 3, 2, 16), window),
+        ("FULLY_CONNECTED", "FullyConnected", (30, 16), {}),
+    ]
+    for (op, options, shape, fields), stored in product(layers, ("i8", "u8")):
+        # LiteRT rounds these activations to 8 bits, which leaves whole numbers up to 127 as they are.
+        x = Tensor("f32", rng.integers(-127, 128, (2, 5, 4, 16)).astype("float32"))
+        x.data[..., 0] = 127
+        weights = Tensor(stored, rng.integers(-127, 128, shape, "int8"), [2**-9], constant=True)
+        yield Case(op, [x, weights, constant(rng.uniform(-1, 1, shape[0]), "f32")], [output("f32")], options, fields)
+    layers.append(("TRANSPOSE_CONV", "TransposeConv", (6, 3, 2, 16), window))
+    for op, options, shape, fields in layers:
+        x = tensor("i16", (2, 5, 4, 16))
+        weights, bias = weights_and_bias(x, shape, 0, True)
+        bias = replace(bias, type="i32", data=bias.data.astype("int32"))
+        inputs = [constant([2, 5, 4, 6]), weights, x, bias] if op == "TRANSPOSE_CONV" else [x, weights, bias]
+        fields = fields | {"quantizedBiasType": schema.TensorType.INT32}
+        yield Case(op, inputs, [output("i16", 60)], options, fields, steps=int(op == "FULLY_CONNECTED"))
+
+
 def pools_and_resizes() -> Iterator[Case]:
     ops = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D")
     for op, t, padding, (sh, sw, kh, kw) in product(
@@ -293,6 +316,8 @@ def movement(x: Tensor) -> Iterator[Case]:
         yield case("PACK", [x, x.another(x.data.shape)], "Pack", valuesCount=2, axis=axis)
         yield case("CONCATENATION", [x, x.another(x.data.shape), x], "Concatenation", axis=axis)
         yield case("GATHER", [x, Tensor("i32", rng.integers(0, 4, (2, 3), "int32"))], "Gather", axis=axis)
+    if x.type in ("u8", "i8"):
+        yield Case("PAD", [x, constant(pads)], [output(x.type)])
     if x.type == "u8":
         yield case("CONCATENATION", [x, tensor("u8", x.data.shape, 5)], "Concatenation", axis=1)
 
@@ -330,6 +355,7 @@ def main() -> None:
     shutil.rmtree(folder, ignore_errors=True)
     families = [convolutions(), products(), pools_and_resizes(), unary(), conversions(), sparse(), binary()]
     families += [reductions(), norms(), strided_slices(), shapes(), *(movement(tensor(t, (4, 1, 6, 8))) for t in EVERY)]
+    families.append(mixed_layers())
     written = refused = 0
     for number, case in enumerate(case for family in families for case in family):
         types = dict.fromkeys(t.type for t in (*case.inputs, *case.outputs) if t is not None and not t.constant)
