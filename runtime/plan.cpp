@@ -56,7 +56,8 @@ void validate_tensor(const TensorInfo& tensor, const char* kind) {
   require(is_known(tensor.type), kind, tensor.name, "has an unknown type");
   int64_t bytes = tensor.type.bits / 8;
   for (const int64_t extent : tensor.shape) {
-    require(extent >= 0 && !__builtin_mul_overflow(bytes, extent, &bytes), kind, tensor.name,
+    // Without the zeros, so that no product of some of the extents overflows either.
+    require(extent >= 0 && !__builtin_mul_overflow(bytes, std::max<int64_t>(extent, 1), &bytes), kind, tensor.name,
             "has an impossible shape");
   }
   if (!tensor.pitch) return;

@@ -67,6 +67,7 @@ TEST(Plan, NonsenseIsRefused) {
       {[](Plan& plan) { plan.inputs[0].pitch.reset(); }, "launch 'scale' has an argument"},
       {[](Plan& plan) { plan.inputs[0].pitch->max = 31; }, "input 'image' has a largest pitch below"},
       {[](Plan& plan) { plan.outputs[0].shape = {int64_t{1} << 40, int64_t{1} << 40}; }, "impossible shape"},
+      {[](Plan& plan) { plan.outputs[0].shape = {0, int64_t{1} << 40, int64_t{1} << 40}; }, "impossible shape"},
       {[](Plan& plan) { plan.outputs[0].type.bits = 24; }, "output 'result' has an unknown type"},
       {[](Plan& plan) { plan.scalars[0].min = int64_t{0}; }, "scalar 'gain' has a range of another type"},
       {[](Plan& plan) { plan.kernels[0].threads = 0; }, "kernel 'scale'"},
