@@ -185,7 +185,7 @@ class ContractionSpace : public Space {
     const Tiling t(config);
     const Tensor a = product_.a.access->tensor;
     const Tensor b = product_.b.access->tensor;
-    Schedule s = t.feed == Feed::whole ? Structure::merged(task_, a) : structure_.schedule;
+    Schedule s = t.feed == Feed::whole ? Structure::merged(task_, {a}) : structure_.schedule;
     if (t.feed == Feed::whole) compute_whole(s[a]);
     Stage out = s[structure_.output];
     // A product of a vector and a matrix has no rows, so their loops are lists of one or none.

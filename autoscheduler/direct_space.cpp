@@ -124,7 +124,7 @@ class DirectSpace : public Space {
   Schedule schedule(const Config& config) const override {
     const Tiling t(config);
     const bool holds = held_.defined() && t.slices == 1 && t.width * t.height > 1;
-    Schedule s = holds ? Structure::merged(task_, held_) : structure_.schedule;
+    Schedule s = holds ? Structure::merged(task_, {held_}) : structure_.schedule;
     Stage out = s[structure_.output];
     std::vector<Axis> outer = structure_.axes;
     std::vector<Axis> inner;

@@ -1,6 +1,7 @@
 #include "autoscheduler/fusion.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "dsl/simplify.h"
 
@@ -11,6 +12,7 @@ using namespace ir;
 namespace {
 
 constexpr int max_fused_stages = 48;
+constexpr size_t max_branch_stages = 16;
 constexpr int max_skipped_reductions = 4;
 // An elementwise stage is inlined if that computes its elements no more than this many times over.
 constexpr double max_recomputation = 1.25;
@@ -98,7 +100,7 @@ class RoleAssigner {
     std::vector<int> readers;
     bool pinned = false;    // must stay in global memory
     bool carries = false;   // is a reduction, or an elementwise chain that can take one over
-    bool absorbed = false;  // its one reader takes over its reduction
+    bool absorbed = false;  // a later stage takes over its reduction
     bool decided = false;
     int reductions_before = 0;  // in the order of the stages
     double evaluations = 0;
@@ -116,9 +118,45 @@ class RoleAssigner {
     for (auto producer = node.producers.rbegin(); producer != node.producers.rend() && !node.carries; ++producer) {
       const Tensor& source = stage(*producer).tensor;
       if (!is_movable(*producer) || !nodes_[*producer].carries || nodes_[*producer].readers.size() != 1) continue;
-      if (points(source->axes) != points(stage(index).axes) || !always_loads(stage(index).body, source)) continue;
-      node.carries = nodes_[*producer].absorbed = reads_at(stage(index).body, source, varying(stage(index).axes));
+      node.carries = nodes_[*producer].absorbed =
+          reads_each_once(index, *producer) && always_loads(stage(index).body, source);
     }
+    if (!node.carries) absorb_through_branches(index);
+  }
+
+  bool reads_each_once(int reader, int producer) const {
+    const StageState &source = stage(producer), &state = stage(reader);
+    return points(source.axes) == points(state.axes) && reads_at(state.body, source.tensor, varying(state.axes));
+  }
+
+  // As in x * sigmoid(x): every elementwise path from a reduction meets again at `join`.
+  void absorb_through_branches(int join) {
+    std::vector<int> region{join};  // each stage after all of its readers
+    const auto is_inside = [&](int index) { return std::ranges::count(region, index) > 0; };
+    for (size_t i = 0; i < region.size() && region.size() < max_branch_stages; ++i) {
+      for (const int producer : nodes_[region[i]].producers) {
+        const auto follows = [&](int reader) { return is_inside(reader) && reads_each_once(reader, producer); };
+        if (is_inside(producer) || !is_movable(producer) || !std::ranges::all_of(nodes_[producer].readers, follows))
+          continue;
+        if (!nodes_[producer].carries) {
+          region.push_back(producer);
+        } else if (nodes_[producer].readers.size() > 1 && is_always_read(producer, join)) {
+          return absorb(producer, join);
+        }
+      }
+    }
+  }
+
+  bool is_always_read(int index, int join) const {
+    return index == join || std::ranges::any_of(nodes_[index].readers, [&](int reader) {
+             return always_loads(stage(reader).body, stage(index).tensor) && is_always_read(reader, join);
+           });
+  }
+
+  void absorb(int index, int join) {
+    nodes_[index].carries = true;
+    if (index == join || std::exchange(nodes_[index].absorbed, true)) return;
+    for (const int reader : nodes_[index].readers) absorb(reader, join);
   }
 
   void decide(int index) {
@@ -134,7 +172,7 @@ class RoleAssigner {
     if (!node.carries && try_in_place(index)) return;
     if (!node.pinned && (node.absorbed || only_moves || is_cheap)) {
       roles_[index] = Role::inlined;
-      node.evaluations = if_inlined;
+      if (!node.absorbed) node.evaluations = if_inlined;
     } else if (!state.body->has_reduce) {
       try_rows(index);
     }

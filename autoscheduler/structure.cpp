@@ -87,13 +87,22 @@ bool Access::is_contiguous_along(const Axis& axis) const {
   return contiguous && uses(access, axis);
 }
 
-Schedule Structure::merged(const Task& task, const Tensor& kept) {
+Schedule Structure::merged(const Task& task, const std::vector<Tensor>& kept) {
   Schedule schedule(task.pipeline);
+  // A reduction with several readers waits until they are one stage, so that they share it.
+  std::vector<Tensor> waiting;
   for (const Tensor& stage : task.pipeline.stages()) {
-    const bool stays = stage == task.pipeline.outputs()[0] || stage == kept ||
-                       std::find(task.row_totals.begin(), task.row_totals.end(), stage) != task.row_totals.end();
-    if (!stays) schedule[stage].compute_inline();
+    if (stage == task.pipeline.outputs()[0] || std::ranges::count(kept, stage) > 0 ||
+        std::ranges::count(task.row_totals, stage) > 0) {
+      continue;
+    }
+    if (schedule.state()[stage].body->has_reduce && schedule.state().readers_of(stage).size() > 1) {
+      waiting.insert(waiting.begin(), stage);
+    } else {
+      schedule[stage].compute_inline();
+    }
   }
+  for (const Tensor& stage : waiting) schedule[stage].compute_inline();
   return schedule;
 }
 

@@ -39,7 +39,7 @@ struct Structure {
   explicit Structure(const Task& task);
 
   /// The task's stages merged into its output, but for its row totals and `kept`.
-  static Schedule merged(const Task& task, const Tensor& kept = {});
+  static Schedule merged(const Task& task, const std::vector<Tensor>& kept = {});
 
   Schedule schedule;  // `merged`, whose loops the rest refers to
   Tensor output;

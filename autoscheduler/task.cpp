@@ -100,8 +100,7 @@ class Cutter {
  private:
   static bool is_small_stencil(const Task& task) {
     const Structure structure(task);
-    return task.row_totals.empty() && !structure.contraction && !structure.reduced.empty() &&
-           structure.terms() <= max_fused_terms;
+    return task.row_totals.empty() && !structure.contraction && structure.terms() <= max_fused_terms;
   }
 
   // The kernel whose result a contraction alone reads, once for each of its rows and terms.
@@ -111,7 +110,8 @@ class Cutter {
     const Contraction& contraction = *structure.contraction;
     const std::vector<Tensor> reads = tensors_read(contraction.a.access);
     if (reads.size() != 1 || !is_placeholder(reads[0]) || contraction.a.access->has_reduce) return {};
-    if (element_count(extents_of(contraction.rows)) * structure.terms() != element_count(reads[0]->shape)) return {};
+    const int64_t rows = element_count(extents_of(contraction.batch + contraction.rows));
+    if (rows * structure.terms() != element_count(reads[0]->shape)) return {};
     const std::vector<Tensor> tensors = tensors_of(task.pipeline);
     const Tensor& producer = task.originals[std::find(tensors.begin(), tensors.end(), reads[0]) - tensors.begin()];
     const StageState& state = schedule_[producer];

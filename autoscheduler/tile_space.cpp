@@ -99,10 +99,7 @@ bool TileTransform::allows(int lanes) const {
 }
 
 Schedule TileTransform::schedule(int lanes, const std::function<Axis(Stage&, const Loops&)>& place) const {
-  Schedule s(task.pipeline);
-  for (const Tensor& stage : task.pipeline.stages()) {
-    if (stage != output && std::ranges::count(task.held, stage) == 0) s[stage].compute_inline();
-  }
+  Schedule s = Structure::merged(task, task.held);
   Stage out = s[output];
   std::vector<Axis> outer = output.axes();
   std::vector<Axis> unrolled;

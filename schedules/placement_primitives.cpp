@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dsl/error.h"
+#include "dsl/simplify.h"
 #include "dsl/traverse.h"
 #include "schedules/state.h"
 
@@ -77,6 +78,12 @@ bool spans_axes(const StageState& stage, const std::vector<Axis>& loops) {
          std::all_of(cut.begin(), cut.end(), [&](const Axis& axis) { return ir::contains(loops, axis); });
 }
 
+Expr with_simple_indices(const Expr& load) {
+  std::vector<Expr> indices;
+  for (const Expr& index : load->args) indices.push_back(ir::simplify(index));
+  return ir::make_load(load->tensor, indices, load->where);
+}
+
 }  // namespace
 
 Stage Stage::compute_inline(Location where) {
@@ -89,7 +96,7 @@ Stage Stage::compute_inline(Location where) {
     ir::ExprMap<Expr> copies;
     bodies.emplace_back(reader, ir::rewrite((*state_)[reader].body, [&](const Expr& e) {
                           if (e->op != Op::load || e->tensor != stage.tensor) return e;
-                          Expr& copy = copies[e];
+                          Expr& copy = copies[stage.body->has_reduce ? with_simple_indices(e) : e];
                           if (!copy.defined()) {
                             std::vector<Expr> args{ir::instantiate(stage.body, stage.axes, e->args)};
                             args.insert(args.end(), e->args.begin(), e->args.end());

@@ -6,7 +6,10 @@
 
 #include <random>
 
+#include "autoscheduler/structure.h"
 #include "schedules/lower.h"
+#include "schedules/reductions.h"
+#include "schedules/state.h"
 #include "weft/autoschedule.h"
 #include "weft/compile.h"
 #include "weft/ops.h"
@@ -92,6 +95,16 @@ TEST(Space, DepthwiseFusedIntoPointwise) {
   check_spaces(pipeline);
 }
 
+TEST(Space, ChannelScalesFusedIntoPointwise) {
+  const Tensor x = placeholder("x", f32, {2, 5, 5, 16}), scales = placeholder("scales", f32, {2, 1, 1, 16});
+  const Pipeline pipeline{
+      "test", {x, scales}, {conv2d_nhwc("out", multiply("scaled", x, scales), weights({1, 1, 16, 24}))}};
+  const std::vector<Choice> choices = find_choices(Schedule(pipeline), Target::named("nvidia-h100"));
+  ASSERT_EQ(choices.size(), 1);
+  EXPECT_THAT(choices[0].alternatives, ::testing::ElementsAre(::testing::SizeIs(2), ::testing::SizeIs(1)));
+  check_spaces(pipeline);
+}
+
 TEST(Space, ResidualOfAPointwiseInputIsStillAContraction) {
   const Pipeline pipeline =
       of({1, 5, 5, 8}, [](const Tensor& x) { return add("out", conv2d_nhwc("conv", x, weights({1, 1, 8, 8})), x); });
@@ -112,6 +125,28 @@ TEST(Fusion, ResidualAddJoinsTheConvolution) {
     return relu("out", add("sum", conv2d_nhwc("conv", x, weights({3, 3, 4, 4}), same), x));
   };
   EXPECT_EQ(kernels_when_autoscheduled(Schedule(of({1, 5, 5, 4}, block))), 1);
+}
+
+TEST(Fusion, AnActivationThatReadsASumTwiceJoinsItAndSumsOnce) {
+  const auto swish = [](const std::string& name, const Tensor& x) {
+    return multiply(name, x, sigmoid(name + ".s", x));
+  };
+  const auto once = [&](const Tensor& x) { return swish("out", conv2d_nhwc("conv", x, weights({3, 3, 4, 8}), same)); };
+  const auto twice = [&](const Tensor& x) { return swish("again", add("shifted", once(x), weights({8}))); };
+  for (const Pipeline& pipeline : {of({1, 5, 5, 4}, once), of({2, 5, 1, 4}, twice)}) {
+    EXPECT_EQ(kernels_when_autoscheduled(Schedule(pipeline)), 1);
+    const Structure structure(find_choices(Schedule(pipeline), {})[0].alternatives[0][0]);
+    EXPECT_EQ(ir::Tuple(ir::outer_reductions(structure.schedule.state()[structure.output].body)).values().size(), 1);
+    check_spaces(pipeline);
+  }
+}
+
+TEST(Fusion, ASumStaysAKernelIfOneOfItsBranchesLeaves) {
+  const Tensor x = placeholder("x", f32, {1, 5, 5, 4});
+  const Tensor conv = conv2d_nhwc("conv", x, weights({3, 3, 4, 8}), same), gate = sigmoid("gate", conv);
+  const Pipeline pipeline{"test", {x}, {multiply("out", conv, gate), mean("mean", gate, {1, 2})}};
+  EXPECT_EQ(find_choices(Schedule(pipeline), {})[0].alternatives[0][0].label, "conv");
+  kernels_when_autoscheduled(Schedule(pipeline));
 }
 
 TEST(Fusion, ConcatAndReshapeCostNoKernel) {
