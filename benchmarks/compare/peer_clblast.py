@@ -1,19 +1,15 @@
-"""CLBlast's f32 matrix product, on the first OpenCL GPU, or else the first device."""
+"""CLBlast's f32 matrix product."""
 
 from collections.abc import Callable
-from ctypes import CDLL, byref, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import CDLL, byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 import numpy as np
 from cases import Case, Files, Timing, median_microseconds
+from opencl import check, find_device
 
-DEVICE_TYPE_GPU, DEVICE_TYPE_ALL, MEM_COPY_HOST_PTR = 4, 0xFFFFFFFF, 32
+MEM_COPY_HOST_PTR = 32
 ROW_MAJOR, NOT_TRANSPOSED = 101, 111
-
-
-def check(status: int) -> None:
-    if status != 0:
-        raise RuntimeError(f"OpenCL or CLBlast gave the error {status}")
 
 
 def create(function: Any, *arguments: object) -> c_void_p:
@@ -22,16 +18,6 @@ def create(function: Any, *arguments: object) -> c_void_p:
     handle = c_void_p(function(*arguments, byref(status)))
     check(status.value)
     return handle
-
-
-def find_device(cl: CDLL) -> c_void_p:
-    platforms, count, device = (c_void_p * 16)(), c_uint(), c_void_p()
-    check(cl.clGetPlatformIDs(len(platforms), platforms, byref(count)))
-    for kind in (DEVICE_TYPE_GPU, DEVICE_TYPE_ALL):
-        for platform in platforms[: count.value]:
-            if cl.clGetDeviceIDs(c_void_p(platform), c_uint64(kind), 1, byref(device), None) == 0:
-                return device
-    raise RuntimeError("there is no OpenCL device")
 
 
 def measure(_case: Case, files: Files, _peers: list[str], take_turn: Callable[[], None]) -> dict[str, Timing | str]:

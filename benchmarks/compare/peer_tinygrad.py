@@ -1,11 +1,14 @@
 """tinygrad on OpenCL, with its JIT and without its search."""
 
 from collections.abc import Callable
+from ctypes import CDLL, cast
 
 import networks
 import tinygrad
 from cases import Array, Case, Files, Timing, median_microseconds
 from networks import Tensor
+from opencl import find_device
+from tinygrad.runtime import ops_cl
 
 DEVICE = "CL"
 
@@ -40,6 +43,8 @@ class Layers:
 
 
 def measure(case: Case, files: Files, _peers: list[str], take_turn: Callable[[], None]) -> dict[str, Timing | str]:
+    # On its own it takes the first platform, which may be a CPU's.
+    ops_cl.CLDevice.device_ids = [cast(find_device(CDLL("libOpenCL.so.1")), ops_cl.cl.cl_device_id)]
     weights, array = networks.channels_first(case.name, files.weights(), files.inputs()[0])
     layers, image = Layers(weights), tinygrad.Tensor(array, device=DEVICE).realize()
     run = tinygrad.TinyJit(lambda x: networks.NETWORKS[case.name](layers, x).realize())
