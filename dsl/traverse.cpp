@@ -88,7 +88,9 @@ Expr substitute(const Expr& e, const Substitution& values) {
   if (values.empty()) return e;
   return replace(e, [&](const Expr& node) {
     const auto found = node->op == Op::var ? values.find(node->var.get()) : values.end();
-    return found == values.end() ? Expr() : make_cast(node.type(), found->second);
+    if (found == values.end()) return Expr();
+    // A cast from f16 to f16 would round.
+    return found->second.type() == node.type() ? found->second : make_cast(node.type(), found->second);
   });
 }
 

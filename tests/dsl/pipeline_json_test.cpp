@@ -45,6 +45,14 @@ TEST(PipelineJson, GivesBackTheSamePipelines) {
   EXPECT_TRUE(evaluate(read[1], inputs, {2}) == evaluate(original, inputs, {2}));
 }
 
+TEST(PipelineJson, ASumOfHalvesStillRoundsOnce) {
+  const Axis k{"k", 4096};
+  const Tensor halves = placeholder("halves", f16, {4096});
+  const Pipeline read =
+      pipelines_from_json(to_json({{"total", {halves}, {compute("out", {}, sum({k}, halves(k)))}}}))[0];
+  EXPECT_EQ(evaluate(read, {Buffer(f16, {4096}, std::vector<double>(4096, 1))})[0].get(0), 4096);
+}
+
 TEST(PipelineJson, KeepsSharingAndTakesLongChains) {
   const Axis i{"i", 2};
   const Tensor input = placeholder("input", i32, {2});

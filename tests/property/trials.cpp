@@ -140,9 +140,13 @@ class Runner {
         trial.target = ir::fitted_to(trial.target, context_->device());
       }
       trial.module = compile(trial.schedule, trial.target);
-      const Schedule replayed = Schedule::from_json(trial.drawn.pipeline, trial.schedule.to_json());
-      if (replayed.to_cpp() == trial.schedule.to_cpp() && to_string(replayed) == to_string(trial.schedule)) return true;
-      report(trial, "its trace replays to another schedule");
+      const Schedule replayed =
+          Schedule::from_json(pipelines_from_json(to_json({trial.drawn.pipeline})).at(0), trial.schedule.to_json());
+      if (replayed.to_cpp() == trial.schedule.to_cpp() &&
+          compile(replayed, trial.target).source() == trial.module->source()) {
+        return true;
+      }
+      report(trial, "through JSON, it becomes another schedule or other code");
     } catch (const Error& error) {
       const Diagnostic& diagnostic = error.diagnostic();
       if (trial.module || !trial.may_be_refused || std::ranges::count(impossible_codes, diagnostic.code) > 0) {

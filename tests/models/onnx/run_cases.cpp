@@ -13,6 +13,7 @@
 #include "dsl/error.h"
 #include "dsl/types.h"
 #include "models/onnx/model_file.h"
+#include "tests/support/through_json.h"
 #include "weft/autoschedule.h"
 #include "weft/compile.h"
 #include "weft/model.h"
@@ -115,6 +116,7 @@ Outcome run_case(const fs::path& folder, Mode mode) {
   } catch (const Error& error) {
     return {names_a_culprit(error.what(), graph) ? refused : failed, error.what()};
   }
+  if (!testing::survives_json(model->pipeline)) return {failed, "its pipeline changes on the way through JSON"};
   std::vector<Buffer> inputs;
   for (const Tensor& input : model->pipeline.inputs()) inputs.push_back(given.at(input.name()));
   const std::vector<Buffer> outputs = run(model->pipeline, inputs, mode);

@@ -7,6 +7,7 @@
 #include "models/graph.h"
 #include "tests/models/reference_files.h"
 #include "tests/support/system.h"
+#include "tests/support/through_json.h"
 
 namespace weft::testing {
 namespace {
@@ -23,6 +24,7 @@ TEST(TfliteSweep, EveryOperatorMatchesTheReferenceKernels) {
     try {
       const Model model = load_model(folder + "/model.tflite");
       expect_outputs(folder, model, evaluate(model.pipeline, read_inputs(folder, model.pipeline)), 2e-6, steps);
+      EXPECT_TRUE(survives_json(load_model(folder + "/model.tflite", {.precision = f16}).pipeline)) << folder;
     } catch (const std::exception& error) {
       ADD_FAILURE() << folder << ": " << error.what();
     }
