@@ -1,6 +1,7 @@
 // Contractions as tiled matrix products: rows M, columns N and terms K, each the fusion of some axes.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "autoscheduler/cost.h"
@@ -10,13 +11,28 @@
 namespace weft::autoscheduler {
 namespace {
 
-// Fitted, with the constants of cost.cpp. Waits are shares of that for a tile; the rest are cycles for each wave.
-constexpr double prefetched_wait = 0.27;
+// Fitted, with the constants of cost.cpp. Waits are shares of that for a tile, and cycles are for each wave.
+constexpr double plain_wait = 0.67;
+constexpr double prefetched_wait = 0.37;
 constexpr double batched_wait = 0.4;
-constexpr double local_read_cycles = 2;
-constexpr double global_read_cycles = 1.5;
-constexpr double line_cycles = 0.52;
-constexpr double combining_cycles = 0.3;
+constexpr double local_read_cycles = 1.8;
+constexpr double global_read_cycles = 2.2;
+constexpr double line_cycles = 0.34;
+constexpr double combining_cycles = 0.2;
+constexpr double gather_instructions = 5.4;  // for the coordinates and the guard of one load
+constexpr double awkward_instructions = 7.1;
+constexpr double awkward_load_instructions = 3.8;
+constexpr double wandering_instructions = 55;  // for a fill whose place in its row changes from round to round
+constexpr double ragged_instructions = 8.2;    // for the guard of a load from a tile that overhangs
+constexpr double combining_weight = 0.45;
+constexpr double traffic_weight = 0.52;
+constexpr double operand_registers = 0.77;  // a share of what a step loads
+constexpr double loads_in_flight = 13;
+constexpr double straddling_stall = 0.04;  // where a wave's threads do not make whole rows
+constexpr double narrow_stall = 0.25;      // over the threads in a row
+constexpr double uneven_fill_stall = 0.038;
+constexpr double unprefetched_stall = 0.2;
+constexpr double untransposed_stall = 0.047;
 
 constexpr int row_lanes = 4;
 
@@ -109,11 +125,12 @@ class ContractionSpace : public Space {
     const double a_reads = t.rows * t.steps;
     const double b_reads = t.vectors * t.steps * kv_;
     const double a_fills = std::ceil(static_cast<double>(tile_m * tile_k) / kv_ / threads);
+    const double b_fills = std::ceil(static_cast<double>(tile_n * tile_k) / nv_ / threads);
     const Supply a = supply(product_.a, a_is_dense_, t.stage_a, t.prefetch, a_reads, a_fills,
-                            access_cycles(a_bytes, wave_m * wave_k, t.stage_a ? 1 : wave_m), a_is_gathered_ ? 8 : 1);
+                            access_cycles(a_bytes, wave_m * wave_k, t.stage_a ? 1 : wave_m),
+                            a_is_gathered_ ? gather_instructions : 1);
     const Supply b =
-        supply(product_.b, b_is_dense_, t.stage_b, t.prefetch, b_reads,
-               std::ceil(static_cast<double>(tile_n * tile_k) / nv_ / threads),
+        supply(product_.b, b_is_dense_, t.stage_b, t.prefetch, b_reads, b_fills,
                access_cycles(b_bytes, wave_n * wave_k, t.stage_b ? 1 : wave_k), product_.b.constant ? 0 : 3);
 
     const double outputs = t.rows * t.vectors * nv_;
@@ -122,7 +139,7 @@ class ContractionSpace : public Space {
     const double waves = std::ceil(threads / wave);
     const double owned = std::ceil(outputs / nv_ / t.slices);
     const double combining = t.slices == 1 ? 0 : outputs / nv_ + owned * std::min(t.slices, 32) * (nv_ + 1);
-    const double finishing = combining + owned * (nv_ * (structure_.epilogue_operations + 1) + 12) +
+    const double finishing = combining_weight * combining + owned * (nv_ * (structure_.epilogue_operations + 1) + 12) +
                              (a_is_gathered_ ? 25 * a.registers / 4 / (t.prefetch + 1) : 0) + 40;
     const double staged_bytes =
         t.stage_a *
@@ -131,20 +148,25 @@ class ContractionSpace : public Space {
 
     Work work{.groups = static_cast<double>(batch_ * ceil_div(m_, tile_m) * ceil_div(n_, tile_n)),
               .threads = static_cast<double>(threads)};
-    work.registers = outputs * structure_.accumulators + 0.6 * (t.rows + t.vectors * nv_) * (t.transposes ? 2 : kv_) +
-                     a.registers + b.registers + 18;
+    work.registers = outputs * structure_.accumulators +
+                     operand_registers * (t.rows + t.vectors * nv_) * (t.transposes ? 2 : kv_) + a.registers +
+                     b.registers + 18;
     work.local_bytes = std::max(
         staged_bytes, combining_bytes(t.slices, 4.0 * structure_.accumulators * static_cast<double>(tile_m * tile_n)));
-    work.instructions = tiles * per_tile + finishing;
-    work.arithmetic = tiles * outputs * t.steps * kv_ * structure_.term_operations;
-    // A tile that straddles the runs of the last term needs divisions for each load, and one past the end guards too.
-    if (a_is_gathered_ && last_varying(structure_.reduced).extent() % tile_k != 0) {
-      const double awkward = tiles * (t.stage_a ? a_fills : a_reads) * (16 + 8 * product_.a.loads);
-      work.arithmetic += awkward;
-      work.instructions += awkward;
-    }
+    double indexing =
+        wandering_instructions * (t.stage_a * a_fills * (threads * kv_ % tile_k != 0) +
+                                  t.stage_b * b_fills * (!product_.b.constant && threads * nv_ % tile_n != 0));
+    const double a_loads = t.stage_a ? a_fills : a_reads;
+    if (!product_.a.constant && (m_ % tile_m != 0 || k_ % tile_k != 0)) indexing += a_loads * ragged_instructions;
+    if (!product_.b.constant && (n_ % tile_n != 0 || k_ % tile_k != 0))
+      indexing += (t.stage_b ? b_fills : b_reads) * ragged_instructions;
+    // A tile that straddles the runs of the last term needs divisions for each load.
+    if (a_is_gathered_ && last_varying(structure_.reduced).extent() % tile_k != 0)
+      indexing += a_loads * (awkward_instructions + awkward_load_instructions * product_.a.loads);
+    work.instructions = tiles * (per_tile + indexing) + finishing;
+    work.arithmetic = tiles * (outputs * t.steps * kv_ * structure_.term_operations + indexing);
     work.tile_waits =
-        (tiles - 1) * (t.prefetch == 0 ? 1 : prefetched_wait) + tiles * (a.round_trips - 1) * batched_wait;
+        (tiles - 1) * (t.prefetch == 0 ? plain_wait : prefetched_wait) + tiles * (a.round_trips - 1) * batched_wait;
     const double a_lines =
         t.stage_a ? a_fills * std::max(4.0, 128.0 / static_cast<double>(tile_k)) : a_reads * wave_m * 2;
     work.request_cycles =
@@ -161,6 +183,12 @@ class ContractionSpace : public Space {
                             (static_cast<double>(tile_m) * product_.a.element_bytes * std::min(product_.a.loads, 3.0) +
                              static_cast<double>(tile_n) * product_.b.element_bytes) +
                         static_cast<double>(tile_m * std::max<int64_t>(tile_n, 8) * size_of(structure_.output.type()));
+    work.global_bytes *= traffic_weight;
+    const int uneven_fills =
+        (t.stage_a && tile_m * tile_k / kv_ % threads != 0) + (t.stage_b && tile_n * tile_k / nv_ % threads != 0);
+    work.stall = straddling_stall * !std::has_single_bit<unsigned>(t.threads_n) + narrow_stall / t.threads_n +
+                 uneven_fill_stall * uneven_fills + untransposed_stall * !t.transposes +
+                 unprefetched_stall * (t.prefetch == 0 && tiles > 1 && t.stage_a && t.stage_b);
     work.useful_operations = static_cast<double>(flops_);
     work.least_bytes = static_cast<double>(bytes_);
     const auto d = [](auto value) { return static_cast<double>(value); };
@@ -254,7 +282,7 @@ class ContractionSpace : public Space {
                       loads * (1 + addressing * (dense ? 1 : 2)) + fetched * 4 * operand.operations / 2 + converting};
     supply.load_cycles = loads * (staged || !dense ? operand.element_bytes : read_cycles);
     supply.registers = fetched * 4 * (prefetch > 0 ? prefetch + !staged * 0.5 : 0.25) + (addressing > 1 ? fetched : 0);
-    supply.round_trips = std::ceil(loads / 20);
+    supply.round_trips = std::ceil(loads / loads_in_flight);
     if (staged) {
       supply.instructions += fills + reads;
       supply.load_cycles += fills * operand.element_bytes + reads * read_cycles;

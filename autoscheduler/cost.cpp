@@ -7,25 +7,27 @@ namespace weft::autoscheduler {
 namespace {
 
 // Fitted to measured trials, as docs/autoscheduler.md describes. In cycles, unless they are shares.
-constexpr double trip_latency = 170;
+constexpr double trip_latency = 98;
 constexpr double tile_latency = 710;
-constexpr double barrier_latency = 22;
-constexpr double slow_barrier_latency = 400;     // a guess, for where local memory is not dedicated
-constexpr double cycles_per_instruction = 0.56;  // of a wave that runs alone
-constexpr double fetch_cycles = 0.52;            // for each instruction, the first time that it runs
-constexpr double group_start = 28;
-constexpr double arithmetic_share = 0.85;  // of each count, how much turns out to take time
-constexpr double overhead_share = 0.31;
-constexpr double load_share = 0.22;
-constexpr double cache_share = 0.07;
-constexpr double memory_share = 0.58;
-constexpr double exposed_share = 0.43;  // of the waiting, which nothing overlaps
-constexpr double lone_wave_stall = 0.7;
-constexpr double lone_group_stall = 0.06;
-constexpr double spill_stall = 0.6;  // grows once a thread has this share of its registers in use:
-constexpr double spill_onset = 0.75;
+constexpr double barrier_latency = 25;
+constexpr double slow_barrier_latency = 400;    // a guess, for where local memory is not dedicated
+constexpr double cycles_per_instruction = 0.8;  // of a wave that runs alone
+constexpr double fetch_cycles = 0.26;           // for each instruction, the first time that it runs
+constexpr double group_start = 58;
+constexpr double arithmetic_share = 0.65;  // of each count, how much turns out to take time
+constexpr double overhead_share = 0.29;
+constexpr double load_share = 0.29;
+constexpr double cache_share = 0.057;
+constexpr double memory_share = 0.5;
+constexpr double exposed_share = 0.35;  // of the waiting, which nothing overlaps
+constexpr double lone_wave_stall = 0.57;
+constexpr double lone_group_stall = 0.059;
+constexpr double uneven_stall = 1.9;  // of the share of a unit's schedulers that a last turn of waves leaves idle,
+constexpr double tail_stall = 0.73;   // and of its room that a last round of groups does
+constexpr double spill_stall = 0.6;   // grows once a thread has this share of its registers in use:
+constexpr double spill_onset = 0.92;
 constexpr double registers_per_resident_thread = 32;
-constexpr double local_memories_per_unit = 4.5;
+constexpr double local_memories_per_unit = 3.7;
 constexpr double max_resident_groups = 32;
 constexpr double max_code_size = 6000;
 
@@ -35,6 +37,8 @@ double caution(const Work& work, const Target& target) {
   if (target.fast_local_memory) return 1;
   return (work.local_bytes > 0 ? 1.6 : 1) * std::sqrt(std::max(1.0, work.threads / 128));
 }
+
+double idle_share(double turns) { return 1 - turns / std::ceil(turns); }
 
 // Costs that overlap, but not perfectly.
 double soft_max(std::initializer_list<double> costs) {
@@ -71,8 +75,10 @@ std::optional<Estimate> estimate_time(const Work& work, const Target& target, st
   const double rounds = std::max(1.0, per_unit / resident);
   const double active = std::min(resident, per_unit);
   const double issued = arithmetic_share * work.arithmetic + overhead_share * (work.instructions - work.arithmetic);
-  const double issue = per_unit * (issued * padded_threads / target.lanes_per_unit + group_start) *
-                       (1 + lone_wave_stall / (active * waves) + (work.barriers > 0 ? lone_group_stall / active : 0));
+  const double schedulers = std::max(1, target.lanes_per_unit / target.wave_size);
+  const double stall = lone_wave_stall / (active * waves) + (work.barriers > 0 ? lone_group_stall / active : 0) +
+                       uneven_stall * idle_share(active * waves / schedulers) + tail_stall * idle_share(rounds);
+  const double issue = per_unit * (issued * padded_threads / target.lanes_per_unit + group_start) * (1 + stall);
   const double loads = per_unit * (load_share * work.load_cycles + work.request_cycles) * 128 / target.lanes_per_unit;
   const double cache = cache_share * work.global_bytes *
                        std::max<double>(work.groups, per_unit * target.compute_units / 2) /

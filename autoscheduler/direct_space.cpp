@@ -15,6 +15,13 @@ namespace {
 
 constexpr int64_t max_unrolled_terms = 49;
 constexpr int long_unroll = 8;
+// Fitted, with the constants of cost.cpp.
+constexpr double ragged_weight = 3.1;    // of the instructions, where tiles overhang
+constexpr double held_registers = 0.53;  // a share of the window
+constexpr double loads_in_flight = 34;
+constexpr double guarded_trips = 0.076;  // for each load of a window that is not held
+constexpr double wide_stall = 0.31;      // for a vector that takes several stores
+constexpr double group_stall = 0.21;     // for each 256 threads that start and end together
 
 struct Tiling {
   explicit Tiling(const Config& c) : lanes(c[0]), width(c[1]), height(c[2]), threads(c[3]), slices(c[4]) {}
@@ -101,16 +108,18 @@ class DirectSpace : public Space {
     const bool is_simplest = outputs == 1 && t.slices == 1;
 
     Work work{.groups = std::ceil(tiles / t.threads), .threads = static_cast<double>(t.threads * t.slices)};
-    work.registers = outputs * structure_.accumulators + 0.7 * held + 20;
+    work.registers = outputs * structure_.accumulators + held_registers * held + 20;
     work.local_bytes = combining_bytes(t.slices, 4.0 * structure_.accumulators * outputs * t.threads);
-    work.instructions = instructions * (ragged ? 1.3 : 1) + finishing;
-    work.arithmetic = 0.3 * work.instructions;
-    work.round_trips = 1 + std::ceil(loads / (unrolled < 1 ? long_unroll : 20));
+    work.instructions = instructions * (ragged ? ragged_weight : 1) + finishing;
+    work.arithmetic = work.instructions;
+    work.round_trips = 1 + std::ceil(loads / (unrolled < 1 ? long_unroll : loads_in_flight)) +
+                       guarded_trips * loads * (held_.defined() && t.width * t.height == 1);
     work.barriers = t.slices > 32 ? 3 : t.slices > 1 ? 2 : 0;
     // However large the body is, one copy of it must be allowed.
     work.code_size = std::min(instructions * unrolled + finishing, is_simplest ? 1000 : 1e9);
     if (is_simplest) work.registers = std::min<double>(work.registers, target_.registers_per_thread);
     work.load_cycles = std::ceil(work.threads / wave) * (load_cycles + outputs);
+    work.stall = wide_stall * (t.lanes * size_of(structure_.output.type()) > 16) + group_stall * work.threads / 256;
     work.global_bytes =
         work.threads * (bytes / 2 + outputs * static_cast<double>(size_of(structure_.output.type())) / t.slices);
     work.useful_operations = static_cast<double>(task_.flops);

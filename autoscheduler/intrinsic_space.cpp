@@ -15,26 +15,26 @@ namespace {
 
 constexpr int widest_load = 16;  // bytes
 // Fitted, with the constants of cost.cpp.
-constexpr double matrix_instructions = 5.8;  // that could issue in the time of one matrix instruction
+constexpr double matrix_instructions = 6.3;  // that could issue in the time of one matrix instruction
 constexpr double gather_instructions = 8.5;  // for the coordinates and the guard of one load
-constexpr double awkward_instructions = 16;
+constexpr double awkward_instructions = 4.7;
 constexpr double scalar_instructions = 3;
 constexpr double computed_weight = 2.5;  // of the instructions of an operand that is computed, or of the epilogue
 constexpr double epilogue_weight = 1.7;
-constexpr double staged_wait = 0.76;  // Waits are shares of that for a tile.
-constexpr double prefetched_wait = 0.27;
-constexpr double direct_wait = 0.33;
-constexpr double fill_wait = 0.12;
-constexpr double loads_in_flight = 12;
-constexpr double local_cycles = 1.04;   // for each 128 bytes that a wave reads or writes
-constexpr double packed_cycles = 0.85;  // the same for packed weights
-constexpr double row_cycles = 0.62;     // for each row that a load touches
+constexpr double staged_wait = 1.3;  // Waits are shares of that for a tile.
+constexpr double prefetched_wait = 0.5;
+constexpr double direct_wait = 0.31;
+constexpr double fill_wait = 0.18;
+constexpr double loads_in_flight = 7.4;
+constexpr double local_cycles = 0.85;   // for each 128 bytes that a wave reads or writes
+constexpr double packed_cycles = 0.31;  // the same for packed weights
+constexpr double row_cycles = 0.48;     // for each row that a load touches
 constexpr double store_cycles = 1.1;
-constexpr double combining_cycles = 1.9;
-constexpr double traffic_weight = 1.4;
-constexpr double operand_registers = 0.82;  // shares of what a step loads
-constexpr double total_registers = 0.91;
-constexpr double group_stall = 0.07;  // for each 256 threads that start, wait and end together
+constexpr double combining_cycles = 2.6;
+constexpr double traffic_weight = 1.1;
+constexpr double operand_registers = 1.2;  // shares of what a step loads
+constexpr double total_registers = 0.98;
+constexpr double group_stall = 0.031;  // for each 256 threads that start, wait and end together
 constexpr double tile_instructions = 10;
 constexpr double shared_line_share = 0.42;  // more traffic, where teams each load the same operand
 
