@@ -16,6 +16,7 @@
 #include "autoscheduler/measure.h"
 #include "autoscheduler/search.h"
 #include "codegen/module.h"
+#include "codegen/runtime_errors.h"
 #include "dsl/error.h"
 #include "runtime/host_cpu.h"
 
@@ -429,9 +430,11 @@ TuneReport tune_with(const std::vector<Schedule>& schedules, const Target& targe
 }  // namespace autoscheduler
 
 TuneReport tune(const std::vector<Schedule>& schedules, const Target& target, const TuneOptions& options) {
-  return autoscheduler::tune_with(schedules, target, options,
-                                  {[&](const Schedule& schedule) { return compile(schedule, target).state().plan; },
-                                   autoscheduler::connector_for(options.address)});
+  const auto plan_of = [&](const Schedule& schedule) { return compile(schedule, target).state().plan; };
+  return with_weft_errors([&] {
+    return autoscheduler::tune_with(schedules, target, options,
+                                    {plan_of, autoscheduler::connector_for(options.address)});
+  });
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "codegen/module.h"
+#include "codegen/runtime_errors.h"
 #include "dsl/error.h"
 #include "dsl/ir.h"
 #include "runtime/argument_checks.h"
@@ -14,15 +15,6 @@
 
 namespace weft {
 namespace {
-
-template <class Body>
-auto with_weft_errors(const Body& body) {
-  try {
-    return body();
-  } catch (const runtime::Error& error) {
-    fail(error.is_device_failure() ? "device" : "bad-argument", {}, error.what());
-  }
-}
 
 /// One for each device, kept until the process ends: making a context takes seconds on some drivers.
 std::shared_ptr<runtime::Context> shared_context(std::string_view selector) {

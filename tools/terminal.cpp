@@ -33,7 +33,7 @@ int exit_status_of(const char* program, const std::function<int()>& command) {
   } catch (const Error& error) {
     const std::string text = printable(error.what());
     fmt::print(stderr, "{}: {}{}", program, text, text.ends_with('\n') ? "" : "\n");
-    return bad_input;
+    return error.diagnostic().code == "device" ? device_failed : bad_input;
   } catch (const runtime::Error& error) {
     return report(error.what(), error.is_device_failure() ? device_failed : bad_input);
   } catch (const std::bad_alloc&) {

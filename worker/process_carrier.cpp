@@ -67,8 +67,11 @@ class ProcessCarrier : public Carrier {
     posix_spawn_file_actions_adddup2(&actions, errors_.theirs(), STDERR_FILENO);
     const int reason = posix_spawnp(&pid_, arguments.at(0).c_str(), &actions, nullptr, pointers.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
-    if (reason != 0)
-      throw WorkerLost(WorkerLost::Cause::disconnect, "cannot start " + name_ + ": " + std::strerror(reason));
+    if (reason != 0) {
+      const std::string why =
+          reason == ENOENT ? "it is neither beside this program nor on PATH" : std::strerror(reason);
+      throw WorkerLost(WorkerLost::Cause::disconnect, "cannot start " + name_ + ": " + why);
+    }
     for (SocketPair* pair : {&input_, &output_, &errors_}) pair->close_theirs();
   }
 

@@ -253,8 +253,7 @@ TEST_F(TunerTest, MeasuresEachAlternativeAndABuildTakesTheOneThatItReports) {
 TEST_F(TunerTest, FailsIfNoWorkerStarts) {
   options.address.remote = "echo no route to the board >&2";
   options.jobs = 2;
-  EXPECT_THAT([&] { tune({schedule}, target, options); },
-              ThrowsMessage<runtime::Error>(HasSubstr("no route to the board")));
+  EXPECT_THAT([&] { tune({schedule}, target, options); }, ThrowsMessage<Error>(HasSubstr("no route to the board")));
 }
 
 TEST(Check, FindsOneWrongElementAndAllowsOnlyRounding) {
