@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "autoscheduler/completion.h"
 #include "autoscheduler/launch_price.h"
 
 namespace weft::autoscheduler {

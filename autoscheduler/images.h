@@ -4,6 +4,7 @@
 
 #include <string_view>
 
+#include "autoscheduler/completion.h"
 #include "autoscheduler/fusion.h"
 #include "autoscheduler/space.h"
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "autoscheduler/task.h"
+#include "autoscheduler/completion.h"
 
 namespace weft::autoscheduler {
 

@@ -3,9 +3,7 @@
 // Cuts a pipeline into kernels, and presents each as a small pipeline that can be scheduled and timed alone.
 
 #include <cstdint>
-#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,6 +42,9 @@ struct Task {
   std::shared_ptr<const ir::Replacement> rewrite;
 };
 
+/// The stages that the outputs need as `schedule` now stands, each after those that it reads.
+std::vector<Tensor> scheduled_stages(const ir::ScheduleState& schedule);
+
 /// The task, fit to be run.
 Task with_weights(Task task);
 
@@ -58,26 +59,5 @@ struct Choice {
 
 /// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times.
 std::vector<Choice> find_choices(const Schedule& schedule, const Target& target);
-
-/// The same, with the analytic model's favourite first, less the rewrites that it puts too far behind to be worth
-/// measuring.
-std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target);
-
-/// The best that is known for a key. If every trial failed, the trace is empty and the time infinite.
-struct Tuned {
-  std::string trace;  // `Schedule::to_json` of a schedule of the task's pipeline
-  double microseconds = 0;
-};
-using TunedLookup = std::function<std::optional<Tuned>(const std::string& key)>;
-
-struct ScheduledKernel {
-  Task task;
-  std::string trace;
-  bool tuned = false;
-};
-
-/// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. A
-/// choice takes the analytic model's favourite, unless it was measured and another was faster.
-std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup);
 
 }  // namespace weft::autoscheduler
