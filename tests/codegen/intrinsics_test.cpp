@@ -71,6 +71,13 @@ TEST(Matrix, ThreeChannels) { check_space(convolution(f16, 3, 8), "ptx.mma", "m1
 TEST(Matrix, DepthwiseFusedIntoPointwise) { check_space(convolution(f16, 40, 16, true), "ptx.mma", "m16n8k16", 2); }
 TEST(Matrix, ByteConvolution) { check_space(convolution(i8, 8, 12), "ptx.mma", "s32.s8.s8.s32", 2); }
 
+TEST(Matrix, BetweenChannelScalesAndASwish) {
+  const Tensor x = placeholder("x", f16, {2, 5, 4, 40}), scales = placeholder("scales", f16, {2, 1, 1, 40});
+  const Tensor conv =
+      conv2d_nhwc("conv", multiply("scaled", x, scales), constant("weights", Buffer::random(f16, {1, 1, 40, 24})));
+  check_space({"block", {x, scales}, {multiply("out", conv, sigmoid("gate", conv))}}, "ptx.mma", "m16n8k16", 4);
+}
+
 TEST(Matrix, ZeroPointsWithATailOfTerms) {
   check_space(product(u8, 3, u8, 150, {17, 9, 72}), "ptx.mma", "s32.u8.u8.s32", 2);
   check_space(product(u8, 200, i8, 0, {5, 8, 37}), "ptx.mma", "s32.u8.s8.s32", 2);
