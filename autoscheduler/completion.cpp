@@ -88,8 +88,9 @@ class DefaultSchedules {
     return total;
   }
 
-  const std::vector<Task>& favourite(const Choice& choice) {
-    return *std::ranges::min_element(choice.alternatives, {}, [&](const auto& tasks) { return cycles(tasks); });
+  // An iterator into `alternatives`.
+  auto favourite(auto& alternatives) {
+    return std::ranges::min_element(alternatives, {}, [&](const auto& tasks) { return cycles(tasks); });
   }
 
  private:
@@ -127,7 +128,7 @@ const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& looku
     return std::accumulate(times.begin(), times.end(), price * static_cast<double>(times.size()));
   };
   // Otherwise a search that was cut short would leave a build slower than no search does.
-  const std::vector<Task>& favourite = defaults.favourite(choice);
+  const std::vector<Task>& favourite = *defaults.favourite(choice.alternatives);
   const std::vector<Task>& fastest = *std::ranges::min_element(choice.alternatives, {}, microseconds);
   const bool is_beaten = !recorded_times(favourite, lookup).empty() && microseconds(fastest) < microseconds(favourite);
   return is_beaten ? fastest : favourite;
@@ -157,7 +158,7 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
   };
   for (Choice& choice : choices) {
     if (choice.alternatives.size() == 1) continue;
-    const auto favourite = choice.alternatives.begin() + (&defaults.favourite(choice) - choice.alternatives.data());
+    const auto favourite = defaults.favourite(choice.alternatives);
     std::rotate(choice.alternatives.begin(), favourite, favourite + 1);
     const double limit = hopeless_ratio * defaults.cycles(choice.alternatives[0]);
     std::erase_if(choice.alternatives, [&](const std::vector<Task>& tasks) {
@@ -168,9 +169,9 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
 }
 
 std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup) {
-  const std::vector<Choice> choices = find_choices(schedule, target);
-  const std::vector<Tensor> order = scheduled_stages(schedule.state());
   const std::vector<Role> roles = assign_roles(schedule.state(), target);
+  const std::vector<Choice> choices = find_choices(schedule, target, roles);
+  const std::vector<Tensor> order = scheduled_stages(schedule.state());
   const auto role = [&](const Tensor& stage) { return roles[schedule.state().number_of(stage)]; };
   DefaultSchedules defaults(target);
   const double price = price_of_a_launch(choices, lookup);

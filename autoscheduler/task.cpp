@@ -48,8 +48,8 @@ std::string key_of(const Task& task) {
 
 class Cutter {
  public:
-  Cutter(const ScheduleState& schedule, const Target& target)
-      : schedule_(schedule), target_(target), roles_(assign_roles(schedule, target)) {}
+  Cutter(const ScheduleState& schedule, const Target& target, const std::vector<Role>& roles)
+      : schedule_(schedule), target_(target), roles_(roles) {}
 
   std::vector<Choice> choices() {
     std::vector<Choice> choices;
@@ -60,7 +60,7 @@ class Cutter {
       if (const Tensor producer = fusable_producer(choice.alternatives[0][0]); alone.contains(producer.node())) {
         Choice& earlier = choices[alone.at(producer.node())];
         Task fused = make_task(root, producer);
-        if (is_small_stencil(earlier.alternatives[0][0]) && Structure(fused).contraction) {
+        if (is_cheap_to_repeat(earlier.alternatives[0][0]) && Structure(fused).contraction) {
           choice.alternatives[0].insert(choice.alternatives[0].begin(), std::move(earlier.alternatives[0][0]));
           choice.alternatives.push_back({std::move(fused)});
           earlier.alternatives.clear();
@@ -83,7 +83,7 @@ class Cutter {
  private:
   Role role(const Tensor& tensor) const { return roles_[schedule_.number_of(tensor)]; }
 
-  static bool is_small_stencil(const Task& task) {
+  static bool is_cheap_to_repeat(const Task& task) {
     const Structure structure(task);
     return task.row_totals.empty() && !structure.contraction && structure.terms() <= max_fused_terms;
   }
@@ -222,7 +222,7 @@ class Cutter {
 
   const ScheduleState& schedule_;
   const Target& target_;
-  std::vector<Role> roles_;
+  const std::vector<Role>& roles_;
   std::unordered_map<const TensorNode*, Tensor> weights_;
   std::map<std::pair<Type, Shape>, std::shared_ptr<const Buffer>> zeros_;
 };
@@ -256,7 +256,11 @@ Task with_weights(Task task) {
 }
 
 std::vector<Choice> find_choices(const Schedule& schedule, const Target& target) {
-  return Cutter(schedule.state(), target).choices();
+  return find_choices(schedule, target, assign_roles(schedule.state(), target));
+}
+
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const std::vector<Role>& roles) {
+  return Cutter(schedule.state(), target, roles).choices();
 }
 
 Tensor original_of(const Task& task, const Tensor& tensor) {

@@ -16,6 +16,8 @@ struct Replacement;
 
 namespace weft::autoscheduler {
 
+enum class Role : std::uint8_t;
+
 /// The stages of one kernel.
 struct Task {
   /// Of the structure: shapes, types and expressions, but no names and no weights. Equal keys take equal schedules.
@@ -59,5 +61,7 @@ struct Choice {
 
 /// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times.
 std::vector<Choice> find_choices(const Schedule& schedule, const Target& target);
+/// The same, for a caller that already has the result of `assign_roles`.
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const std::vector<Role>& roles);
 
 }  // namespace weft::autoscheduler
