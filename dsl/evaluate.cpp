@@ -19,18 +19,22 @@ constexpr size_t batch = 64;
 // Of one stage that is computed while compiling. A few bytes of a file can ask for any number.
 constexpr double max_folded_points = 0x1p32;
 
-// Both sides of a select are computed, so a read out of bounds only marks its lane. It is an error if the mark
-// reaches the result.
+// Both sides of a select are computed, so a read out of bounds or a failed check only marks its lane. It is an error if
+// the mark reaches the result.
 struct Register {
   std::array<Scalar, batch> lanes{};
   uint64_t poisoned = 0;
-  const ExprNode* culprit = nullptr;
+  std::array<const ExprNode*, batch> culprits{};
   uint64_t levels = 1;  // a bit for each enclosing reduction loop that the value depends on; bit 0 is the point itself
 
   void inherit(const Register& other, uint64_t mask = ~uint64_t{0}) {
-    if ((other.poisoned & mask) == 0) return;
-    poisoned |= other.poisoned & mask;
-    culprit = other.culprit;
+    for (uint64_t rest = other.poisoned & mask; rest != 0; rest &= rest - 1)
+      poison(std::countr_zero(rest), other.culprits[std::countr_zero(rest)]);
+  }
+  // The first fault is the cause of any later one.
+  void poison(size_t lane, const ExprNode* culprit) {
+    if ((poisoned >> lane & 1) == 0) culprits[lane] = culprit;
+    poisoned |= uint64_t{1} << lane;
   }
 };
 
@@ -169,8 +173,11 @@ class Evaluator {
         continue;
       }
       for (const Register* arg : step.args) out.inherit(*arg);
+      if (node.check) check(step);
       if (node.op == Op::load) {
         load(step);
+      } else if (node.op == Op::require) {
+        out.lanes = step.args[1]->lanes;
       } else if (node.op != Op::cast) {
         apply(node.op, node.args[0]->type, step.args[0]->lanes.data(), step.args.back()->lanes.data(), lanes);
         if (step.narrows) narrow(node.type, lanes);
@@ -194,6 +201,14 @@ class Evaluator {
     step.out->inherit(*step.args[2], ~taken);
   }
 
+  void check(const Step& step) const {
+    for (size_t i = 0; i < count_; ++i) {
+      const Scalar tested = step.args[0]->lanes[i];
+      if (step.node->op == Op::require ? tested.integer == 0 : overflows_half(tested.real))
+        step.out->poison(i, step.node);
+    }
+  }
+
   void load(const Step& step) const {
     const TensorNode& tensor = *step.node->tensor.node();
     std::array<uint64_t, batch> positions{};
@@ -211,9 +226,7 @@ class Evaluator {
       step.out->lanes[i] =
           read_element(tensor.type, step.data, (outside >> i & 1) != 0 ? 0 : static_cast<int64_t>(positions[i]));
     }
-    if (outside == 0) return;
-    step.out->poisoned |= outside;
-    step.out->culprit = step.node;
+    for (; outside != 0; outside &= outside - 1) step.out->poison(std::countr_zero(outside), step.node);
   }
 
   void reduce(const Step& step) {
@@ -242,8 +255,13 @@ class Evaluator {
     std::vector<std::string> point;
     for (size_t d = 0; d < axes_.size(); ++d)
       point.push_back(fmt::format("{} = {}", axes_[d].name(), point_[d]->lanes[lane].integer));
-    const Tensor& read = result_->culprit->tensor;
-    fail("out-of-bounds", result_->culprit->where,
+    const ExprNode& culprit = *result_->culprits[lane];
+    if (culprit.check) {
+      fail("failed-check", {}, *culprit.check,
+           {fmt::format("for example in stage '{}' at ({})", stage_.name(), join(point))});
+    }
+    const Tensor& read = culprit.tensor;
+    fail("out-of-bounds", culprit.where,
          fmt::format("stage '{}' reads outside '{}' ({})", stage_.name(), read.name(), shape_text(read.shape())),
          {fmt::format("for example at ({})", join(point)), "guard the read with select(), or clamp() its index"});
   }
@@ -351,7 +369,7 @@ Buffer evaluate_at(const Pipeline& pipeline, int output, const std::vector<int64
   const Tensor& stage = pipeline.outputs().at(output);
   const BufferOf input = [&](const Tensor& t) -> const Buffer& { return input_of(pipeline, inputs, t); };
   Buffer out(stage.type(), {std::ssize(positions)});
-  Evaluator(stage, stage->axes, inline_stages(stage->body), input, params_of(pipeline, params))
+  Evaluator(stage, stage->axes, without_checks(inline_stages(stage->body)), input, params_of(pipeline, params))
       .run(out, [&](int64_t i) { return positions[i]; });
   return out;
 }

@@ -20,7 +20,8 @@ Buffer evaluate_body(const Tensor& stage, const std::vector<Axis>& axes, const E
 Buffer evaluate_constant(const Tensor& tensor);
 
 /// Some elements of one output, by row-major position, as a vector. Computes only what they depend on, afresh for each:
-/// right for the few stages of a kernel, and far too slow for a network.
+/// right for the few stages of a kernel, and far too slow for a network. It makes no checks, which random data would
+/// fail.
 Buffer evaluate_at(const Pipeline& pipeline, int output, const std::vector<std::int64_t>& positions,
                    const std::vector<Buffer>& inputs, const std::vector<double>& params = {});
 

@@ -60,7 +60,7 @@ constexpr Domain integers{"integers", is_integer};
 constexpr Domain bits{"integers or booleans", [](Type t) { return !is_float(t); }};
 constexpr Domain booleans{"booleans", [](Type t) { return t == boolean; }};
 
-const Expr& require(std::string_view operation, const Domain& domain, const Expr& e, const Location& where) {
+const Expr& in_domain(std::string_view operation, const Domain& domain, const Expr& e, const Location& where) {
   if (domain.holds(e.type())) return e;
   fail("type-mismatch", where,
        fmt::format("'{}' takes {}, but {} has type {}", operation, domain.name, to_string(e), to_string(e.type())),
@@ -69,17 +69,17 @@ const Expr& require(std::string_view operation, const Domain& domain, const Expr
 
 Expr binary(Op op, std::string_view operation, const Domain& domain, const Operand& a, const Operand& b) {
   std::vector<Expr> args = unify(operation, a, b);
-  require(operation, domain, args[0], a.where);
+  in_domain(operation, domain, args[0], a.where);
   return ir::make(op, std::move(args));
 }
 
 Expr unary(Op op, std::string_view operation, const Domain& domain, const Operand& a) {
-  return ir::make(op, {require(operation, domain, checked(a), a.where)});
+  return ir::make(op, {in_domain(operation, domain, checked(a), a.where)});
 }
 
 Expr math(Op op, const Operand& x) {
   const Expr& value = checked(x);
-  return ir::make(op, {value->literal ? ir::make_cast(f32, value) : require(name_of(op), floats, value, x.where)});
+  return ir::make(op, {value->literal ? ir::make_cast(f32, value) : in_domain(name_of(op), floats, value, x.where)});
 }
 
 Expr extreme(Type type, bool largest) {
@@ -184,7 +184,11 @@ Expr operator>>(const Operand& a, const Operand& b) { return binary(Op::shr, ">>
 
 Expr select(const Operand& condition, const Operand& if_true, const Operand& if_false) {
   const std::vector<Expr> sides = unify("select", if_true, if_false);
-  return ir::make(Op::select, {require("select", booleans, checked(condition), condition.where), sides[0], sides[1]});
+  return ir::make(Op::select, {in_domain("select", booleans, checked(condition), condition.where), sides[0], sides[1]});
+}
+Expr require(const Operand& condition, const Operand& value, std::string message) {
+  return ir::make_require(in_domain("require", booleans, checked(condition), condition.where), checked(value),
+                          std::move(message));
 }
 Expr min(const Operand& a, const Operand& b) { return binary(Op::min, "min", anything, a, b); }
 Expr max(const Operand& a, const Operand& b) { return binary(Op::max, "max", anything, a, b); }
@@ -219,11 +223,11 @@ Expr fmod(const Operand& x, const Operand& y) { return binary(Op::fmod, "fmod", 
 
 Expr sum(const std::vector<Axis>& axes, const Operand& value) {
   return reduce_with(Op::add, axes, value,
-                     ir::make_int(require("sum", numbers, checked(value), value.where).type(), 0));
+                     ir::make_int(in_domain("sum", numbers, checked(value), value.where).type(), 0));
 }
 Expr product(const std::vector<Axis>& axes, const Operand& value) {
   return reduce_with(Op::mul, axes, value,
-                     ir::make_int(require("product", numbers, checked(value), value.where).type(), 1));
+                     ir::make_int(in_domain("product", numbers, checked(value), value.where).type(), 1));
 }
 Expr max_over(const std::vector<Axis>& axes, const Operand& value) {
   return reduce_with(Op::max, axes, value, extreme(checked(value).type(), false));

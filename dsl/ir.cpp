@@ -12,13 +12,13 @@ namespace weft::ir {
 namespace {
 
 constexpr auto op_names = std::to_array<std::string_view>(
-    {"constant", "var",       "load",    "reduce",  "inlined", "cast",  "select", "add",   "sub",   "mul",
-     "div",      "mod",       "min",     "max",     "neg",     "abs",   "lt",     "le",    "eq",    "ne",
-     "bit_and",  "bit_or",    "bit_xor", "bit_not", "shl",     "shr",   "floor",  "ceil",  "round", "trunc",
-     "sqrt",     "exp",       "expm1",   "log",     "log1p",   "erf",   "sin",    "cos",   "tan",   "asin",
-     "acos",     "atan",      "sinh",    "cosh",    "tanh",    "asinh", "acosh",  "atanh", "pow",   "atan2",
-     "fmod",     "broadcast", "lanes",   "pack",    "dot",     "matrix"});
-static_assert(op_names.size() == static_cast<size_t>(Op::matrix) + 1);
+    {"constant", "var",       "load",    "reduce",  "inlined", "cast",   "select", "add",   "sub",   "mul",
+     "div",      "mod",       "min",     "max",     "neg",     "abs",    "lt",     "le",    "eq",    "ne",
+     "bit_and",  "bit_or",    "bit_xor", "bit_not", "shl",     "shr",    "floor",  "ceil",  "round", "trunc",
+     "sqrt",     "exp",       "expm1",   "log",     "log1p",   "erf",    "sin",    "cos",   "tan",   "asin",
+     "acos",     "atan",      "sinh",    "cosh",    "tanh",    "asinh",  "acosh",  "atanh", "pow",   "atan2",
+     "fmod",     "broadcast", "lanes",   "pack",    "dot",     "matrix", "require"});
+static_assert(op_names.size() == static_cast<size_t>(Op::require) + 1);
 
 // Passes recurse over expressions, so this bounds their stack.
 constexpr int max_depth = 2000;
@@ -36,7 +36,7 @@ std::optional<WideRange> exact_range(const ExprNode& node) {
   if (node.op == Op::constant) return WideRange{node.value.integer, node.value.integer};
   if (node.op == Op::var) return WideRange{node.var->range.min, node.var->range.max};
   if (node.op == Op::load || node.op == Op::reduce) return std::nullopt;
-  const Type operand = node.args[node.op == Op::select].type();
+  const Type operand = node.args[node.op == Op::select || node.op == Op::require].type();
   if (is_float(operand) || operand == u64 || node.type == u64 || node.type == boolean) return std::nullopt;
   const Range a = node.args[0]->range;
   const Range b = node.args[node.args.size() > 1]->range;
@@ -46,6 +46,7 @@ std::optional<WideRange> exact_range(const ExprNode& node) {
     case Op::cast:
     case Op::inlined:
     case Op::broadcast: return WideRange{a0, a1};
+    case Op::require: return WideRange{b.min, b.max};
     case Op::select: return hull({b.min, b.max, node.args[2]->range.min, node.args[2]->range.max});
     case Op::add: return WideRange{a0 + b.min, a1 + b.max};
     case Op::sub: return WideRange{a0 - b.max, a1 - b.min};
@@ -87,11 +88,26 @@ bool equal_nodes(const Expr& a, const Expr& b, std::set<std::pair<const ExprNode
       std::bit_cast<int64_t>(a->value) != std::bit_cast<int64_t>(b->value)) {
     return false;
   }
+  if (a->check != b->check && (!a->check || !b->check || *a->check != *b->check)) return false;
   if (a->depth > 8 && !proved.emplace(a.node(), b.node()).second) return true;
   for (size_t i = 0; i < a->args.size(); ++i) {
     if (!equal_nodes(a->args[i], b->args[i], proved)) return false;
   }
   return true;
+}
+
+// `args` under a check, unless they cannot fail it.
+Expr checked(Op op, std::vector<Expr> args, std::shared_ptr<const std::string> check) {
+  const Expr value = args.back();
+  if (op == Op::require && as_int(args[0]) == 1) return value;
+  const bool is_half = value.type() == f16 && (value->op == Op::load || value->op == Op::cast);
+  if (op == Op::cast && (is_half || (is_number(value) && !overflows_half(value->value.real))))
+    return make_cast(f16, value);
+  return finish({.op = op,
+                 .type = op == Op::cast ? f16 : value.type(),
+                 .lanes = value->lanes,
+                 .args = std::move(args),
+                 .check = std::move(check)});
 }
 
 }  // namespace
@@ -111,7 +127,8 @@ Range range_of(Type type) {
 }
 
 Expr finish(ExprNode node) {
-  node.has_load = node.op == Op::load;
+  node.has_check = node.check != nullptr;
+  node.has_load = node.op == Op::load || node.has_check;
   node.has_reduce = node.op == Op::reduce;
   node.depth = 1;
   node.hash = mix(static_cast<uint64_t>(node.op) << 16 | static_cast<uint64_t>(node.type) << 8 | node.lanes,
@@ -120,6 +137,7 @@ Expr finish(ExprNode node) {
   if (node.tensor.defined()) node.hash = mix(node.hash, node.tensor->name);
   for (const Expr& arg : node.args) {
     node.has_load |= arg->has_load;
+    node.has_check |= arg->has_check;
     node.has_reduce |= arg->has_reduce;
     node.depth = std::max(node.depth, arg->depth + 1);
     node.hash = mix(node.hash, arg->hash);
@@ -170,6 +188,15 @@ Expr make_cast(Type type, const Expr& value) {
   return finish({.op = Op::cast, .type = type, .lanes = value->lanes, .args = {value}});
 }
 
+Expr make_narrowing(const Expr& value, std::string message) {
+  return checked(Op::cast, {is_float(value.type()) ? value : make_cast(f32, value)},
+                 std::make_shared<const std::string>(std::move(message)));
+}
+
+Expr make_require(const Expr& condition, const Expr& value, std::string message) {
+  return checked(Op::require, {condition, value}, std::make_shared<const std::string>(std::move(message)));
+}
+
 Expr make(Op op, std::vector<Expr> args) {
   if (op == Op::select && is_number(args[0])) return args[args[0]->value.integer != 0 ? 1 : 2];
   const Type operand = args.back().type();
@@ -187,6 +214,7 @@ Expr make(Op op, std::vector<Expr> args) {
 Expr with_args(const Expr& e, std::vector<Expr> args) {
   const auto identical = [](const Expr& a, const Expr& b) { return same(a, b); };
   if (std::equal(args.begin(), args.end(), e->args.begin(), e->args.end(), identical)) return e;
+  if (e->check) return checked(e->op, std::move(args), e->check);
   if (e->op == Op::cast) return make_cast(e.type(), args[0]);
   if (e->op > Op::cast && e->op < Op::broadcast) return make(e->op, std::move(args));
   ExprNode node = *e.node();

@@ -29,6 +29,7 @@ enum class Op : std::uint8_t {
   // Instructions. args: the totals so far, the row factors, the column factor. In `value`, 2 says that the row factors
   // are signed bytes, and 1 that the column factor is.
   dot, matrix,
+  require,  // args: a condition, and the value.
 };
 // clang-format on
 
@@ -88,11 +89,14 @@ struct ExprNode {
   Tensor tensor;  // load, inlined
   std::shared_ptr<const Reduction> reduction;
   Location where;  // of a load
+  /// Of a require, or a cast to f16 that must not overflow: what the run says if the check fails.
+  std::shared_ptr<const std::string> check;
 
   // Derived by `finish`.
-  Range range;         // assuming that each variable is in its own range
-  bool wraps = false;  // whether this operation itself may overflow its type
-  bool has_load = false;
+  Range range;            // assuming that each variable is in its own range
+  bool wraps = false;     // whether this operation itself may overflow its type
+  bool has_load = false;  // or a check, which likewise must not be moved out of its guard
+  bool has_check = false;
   bool has_reduce = false;
   int depth = 1;
   std::uint64_t hash = 0;  // of the structure and the names
@@ -130,6 +134,10 @@ Axis make_axis(std::string name, std::int64_t extent, bool wide = false);
 Var make_value_var(std::string name, Type type, Range range);
 Expr make_load(Tensor tensor, std::vector<Expr> indices, const Location& where = {});
 Expr make_cast(Type type, const Expr& value);
+/// A cast to f16 that fails the run with `message` if it turns a finite value into an infinity.
+Expr make_narrowing(const Expr& value, std::string message);
+/// `value`, but the run fails with `message` unless `condition` holds.
+Expr make_require(const Expr& condition, const Expr& value, std::string message);
 /// An operation whose type follows from its operands.
 Expr make(Op op, std::vector<Expr> args);
 /// `e` with other operands. Returns `e` itself if they are the same nodes.
@@ -141,6 +149,8 @@ Expr all_of(const std::vector<Expr>& conditions);
 
 inline bool same(const Expr& a, const Expr& b) { return a.node() == b.node(); }
 inline bool same(const Axis& a, const Axis& b) { return a.node() == b.node(); }
+/// Whether `e` is what `make_narrowing` gives.
+inline bool is_narrowing(const Expr& e) { return e->op == Op::cast && e->check; }
 /// The position of `axis` in `axes`, or -1.
 int index_of(const std::vector<Axis>& axes, const Axis& axis);
 inline bool contains(const std::vector<Axis>& axes, const Axis& axis) { return index_of(axes, axis) >= 0; }

@@ -17,7 +17,7 @@ namespace {
 using ir::Op;
 using nlohmann::json;
 
-constexpr int format_version = 1;
+constexpr int format_version = 2;  // which only adds to version 1
 constexpr std::string_view base64_digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 [[noreturn]] void refuse(std::string why) { fail("bad-file", {}, std::move(why)); }
@@ -145,6 +145,7 @@ class Writer {
       return node;
     }
     if (e->op == Op::constant || e->op == Op::cast) node["type"] = to_string(e.type());
+    if (e->check) node["check"] = *e->check;
     if (e->op == Op::load) node["tensor"] = id(e->tensor);
     if (e->op == Op::constant) {
       node["value"] = is_float(e.type()) ? from_real(e->value.real) : json(e->value.integer);
@@ -298,6 +299,12 @@ class Reader {
     }
     const std::vector<Expr> args = all<Expr>(node, "args");
     if (op == Op::load) return get<Tensor>(node.at("tensor")).at(args, {});
+    if (op == Op::require && args.size() == 2) return require(args[0], args[1], node.at("check"));
+    if (node.contains("check")) {
+      if (op != Op::cast || args.size() != 1 || type_of(node) != f16)
+        refuse("only a require or a cast to f16 has a check");
+      return ir::make_narrowing(args[0], node.at("check"));
+    }
     return op == Op::cast && args.size() == 1 ? cast(type_of(node), args[0]) : apply(op, args);
   }
 
@@ -334,8 +341,8 @@ std::vector<Pipeline> pipelines_from_json(std::string_view text) {
   try {
     const json file = parse_json(text);
     if (!file.contains("pipelines")) refuse("it has no list of 'pipelines'");
-    if (const int64_t version = to_integer(file.at("version")); version != format_version) {
-      refuse(fmt::format("it has format version {}, and this Weft reads version {}", version, format_version));
+    if (const int64_t version = to_integer(file.at("version")); version < 1 || version > format_version) {
+      refuse(fmt::format("it has format version {}, and this Weft reads versions 1 to {}", version, format_version));
     }
     std::vector<Pipeline> pipelines;
     for (const json& pipeline : list_at(file, "pipelines")) pipelines.push_back(Reader().read(pipeline, place));

@@ -1,6 +1,7 @@
 #include "dsl/print.h"
 
 #include "dsl/error.h"
+#include "dsl/traverse.h"
 
 namespace weft::ir {
 namespace {
@@ -55,6 +56,7 @@ void print(const Expr& e, int context, std::string& out) {
     case Op::load: return print_call(e->tensor->name + "(", e->args, 0, out);
     case Op::inlined: return print_call(e->tensor->name + "(", e->args, 1, out);
     case Op::cast:
+      if (e->check) return print_call("narrow(", e->args, 0, out);
       return print_call(fmt::format("cast({}, ", e.type() == boolean ? "boolean" : to_string(e.type())), e->args, 0,
                         out);
     case Op::reduce:
@@ -141,6 +143,7 @@ void Fingerprint::add(const std::vector<Axis>& axes) {
 }
 
 void Fingerprint::add(const Expr& e, bool values) {
+  if (!values_ && e->has_check) return add(without_checks(e), values);
   if (!e->args.empty()) {
     const auto [entry, fresh] = exprs_.emplace(e, exprs_.size());
     if (!fresh) {
@@ -150,6 +153,7 @@ void Fingerprint::add(const Expr& e, bool values) {
   }
   text_ += fmt::format("{}:{}(", name_of(e->op), to_string(e.type()));
   if (e->op == Op::constant && values) text_ += constant_text(e);
+  if (e->check) text_ += fmt::format("!{} ", checks_.emplace(*e->check, checks_.size()).first->second);
   if (e->var) add(e->var);
   if (e->tensor.defined()) add(e->tensor);
   if (e->op == Op::reduce) {

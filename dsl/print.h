@@ -22,10 +22,11 @@ std::string identifier(const std::string& name);
 /// Whether C++ or OpenCL C keeps `name` for itself.
 bool is_keyword(std::string_view name);
 
-/// Writes structure without names: variables and tensors are numbered in order of first sight.
+/// Writes structure without names: variables, tensors and the messages of checks are numbered in order of first sight.
 class Fingerprint {
  public:
-  /// Without `values`, constants that take no part in an index are left out: they do not change which schedule is best.
+  /// Without `values`, checks and the constants that take no part in an index are left out: they do not change which
+  /// schedule is best.
   explicit Fingerprint(bool values) : values_(values) {}
 
   void add(const Expr& e) { add(e, values_); }
@@ -43,6 +44,7 @@ class Fingerprint {
   bool values_;
   std::string text_;
   std::unordered_map<const void*, std::size_t> numbers_;
+  std::unordered_map<std::string, std::size_t> checks_;
   ExprMap<std::size_t> exprs_;
 };
 

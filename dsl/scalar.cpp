@@ -19,7 +19,7 @@ uint16_t float_to_half(float value) {
   const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000U;
   const float magnitude = std::fabs(value);
   if (std::isnan(value)) return sign | 0x7e00U;
-  if (magnitude >= 65520.0F) return sign | 0x7c00U;
+  if (magnitude >= ir::half_overflow) return sign | 0x7c00U;
   if (magnitude < 0x1p-14F) return sign | static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F));
   const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - (112U << 23);
   return sign | (bits + 0xfffU + ((bits >> 13) & 1U)) >> 13;
@@ -170,6 +170,8 @@ void narrow(Type type, std::span<Scalar> values) {
     }
   }
 }
+
+bool overflows_half(double value) { return std::isfinite(value) && std::abs(value) >= half_overflow; }
 
 Scalar convert(Type from, Type to, Scalar value) {
   if (to == boolean) return {.integer = is_float(from) ? value.real != 0 : value.integer != 0};

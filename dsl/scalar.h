@@ -13,6 +13,10 @@ namespace weft::ir {
 void apply(Op op, Type type, const Scalar* a, const Scalar* b, std::span<Scalar> out);
 /// Wraps or rounds to `type`.
 void narrow(Type type, std::span<Scalar> values);
+/// The least magnitude that rounds to an infinite f16.
+inline constexpr float half_overflow = 65520;
+/// Whether `value` is finite, and its f16 is not.
+bool overflows_half(double value);
 /// What `cast` means.
 Scalar convert(Type from, Type to, Scalar value);
 

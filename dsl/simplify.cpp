@@ -273,7 +273,7 @@ Expr simplify_select(const Expr& e) {
 
 Expr simplify_node(const Expr& e) {
   if (e->op == Op::constant || e->lanes > 1) return e;
-  if (!is_float(e.type()) && e->range.min == e->range.max) return make_int(e.type(), e->range.min);
+  if (!is_float(e.type()) && e->range.min == e->range.max && !e->has_check) return make_int(e.type(), e->range.min);
   switch (e->op) {
     case Op::add:
     case Op::sub:

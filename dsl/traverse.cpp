@@ -158,7 +158,7 @@ double operation_count(const Expr& e) {
       count += std::max(operation_count(node->args[1]), operation_count(node->args[2]));
       return false;
     }
-    count += node->has_load && node->op > Op::select;
+    count += node->has_load && node->op > Op::select && node->op != Op::require;
     return node->has_load && node->op != Op::load;
   });
   return count;
@@ -216,6 +216,14 @@ Expr widen_half(const Expr& e) {
   };
   Memo memo;
   return transform(e, keep_looking, widen, memo);
+}
+
+Expr without_checks(const Expr& e) {
+  if (!e->has_check) return e;
+  return rewrite(e, [](const Expr& node) {
+    if (!node->check) return node;
+    return node->op == Op::require ? node->args[1] : make_cast(f16, node->args[0]);
+  });
 }
 
 std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs,

@@ -44,6 +44,9 @@ Expr instantiate(const Expr& body, const std::vector<Axis>& axes, const std::vec
 /// The result is an f32 if `e` is an f16, and has no inlined markers.
 Expr widen_half(const Expr& e);
 
+/// `e` with the same value, and nothing that can fail a run.
+Expr without_checks(const Expr& e);
+
 /// The stages that `outputs` depend on, each after those that it reads.
 /// `producers_of`, if given, says what a stage reads in place of its definition.
 std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs,

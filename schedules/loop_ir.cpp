@@ -195,6 +195,18 @@ std::vector<Var> Kernel::scalar_arguments() const {
   return scalars;
 }
 
+std::vector<std::string> Kernel::checks() const {
+  std::vector<std::string> messages;
+  visit_exprs(body, [&](const Expr& root) {
+    if (!root->has_check) return;
+    rewrite(root, [&](const Expr& e) {
+      if (e->check && std::ranges::count(messages, *e->check) == 0) messages.push_back(*e->check);
+      return e;
+    });
+  });
+  return messages;
+}
+
 std::string to_string(const Kernel& kernel) {
   std::string text = fmt::format("kernel {}: groups({}) threads({})\n", kernel.root.name(), ranges_text(kernel.groups),
                                  ranges_text(kernel.threads));

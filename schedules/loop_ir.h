@@ -141,6 +141,8 @@ struct Kernel {
   /// arguments.
   std::vector<Tensor> buffer_arguments() const;
   std::vector<Var> scalar_arguments() const;
+  /// The distinct messages of its checks, each after those that its value depends on.
+  std::vector<std::string> checks() const;
 };
 
 /// Readable text, for tests and for debugging.

@@ -125,6 +125,9 @@ Expr operator>>(const Operand& a, const Operand& b);
 
 /// Evaluates only the chosen side, so the other may read out of bounds.
 Expr select(const Operand& condition, const Operand& if_true, const Operand& if_false);
+/// `value`, but a run that computes it where `condition` is false fails with `message`. It guards no load: `value`
+/// is computed either way, so clamp the index that the condition tests.
+Expr require(const Operand& condition, const Operand& value, std::string message);
 /// If one operand is NaN, these give the other.
 Expr min(const Operand& a, const Operand& b);
 Expr max(const Operand& a, const Operand& b);

@@ -66,7 +66,7 @@ TEST(PipelineJson, KeepsSharingAndTakesLongChains) {
 TEST(PipelineJson, SaysWhatIsWrongAndWhere) {
   const std::string good = testing::kept_as_seed(to_json({varied()}));
   const std::array<std::string, 3> cases[] = {
-      {"\"version\":1", "\"version\":2", "format version 2"},
+      {"\"version\":2", "\"version\":3", "format version 3"},
       {"\"pipelines\"", "\"lines\"", "no list of 'pipelines'"},
       {"\"op\":\"tanh\"", "\"op\":\"tang\"", "of pipeline 'varied': there is no operation 'tang'"},
       {"\"op\":\"tanh\"", "\"op\":\"add\"", "'add' cannot take 1 operands"},
