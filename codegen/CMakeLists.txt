@@ -1,5 +1,5 @@
 weft_add_library(codegen
-  arena.cpp compile.cpp device_target.cpp flatten.cpp jit.cpp library_file.cpp prefetch.cpp vectorize.cpp
+  compile.cpp device_target.cpp flatten.cpp jit.cpp library_file.cpp prefetch.cpp vectorize.cpp
   image_pool.cpp texel_stores.cpp opencl/halves.cpp opencl/images.cpp opencl/names.cpp
   roundings.cpp intrinsics.cpp opencl/intrinsics.cpp opencl/words.cpp
   opencl/emit.cpp opencl/operations.cpp)

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <future>
 
-#include "codegen/arena.h"
 #include "codegen/image_pool.h"
 #include "codegen/llvm/cpu_kernel.h"
 #include "codegen/module.h"
@@ -13,6 +12,7 @@
 #include "dsl/error.h"
 #include "dsl/evaluate.h"
 #include "dsl/print.h"
+#include "runtime/arena.h"
 #include "runtime/error.h"
 #include "runtime/host_cpu.h"
 #include "schedules/cpu_target.h"
@@ -141,7 +141,7 @@ class PlanBuilder {
   }
 
   runtime::Plan finish() {
-    plan_.arena_bytes = plan_arena(slots_);
+    plan_.arena_bytes = runtime::plan_arena(slots_);
     plan_.images = share_images(image_slots_);
     for (runtime::Launch& launch : plan_.launches) {
       for (Argument& argument : launch.arguments) {
@@ -222,7 +222,7 @@ class PlanBuilder {
   std::vector<Var> params_;
   std::unordered_map<std::string, uint32_t> kernels_;
   std::unordered_map<const TensorNode*, uint32_t> numbers_;
-  std::vector<ArenaSlot> slots_;
+  std::vector<runtime::ArenaSlot> slots_;
   std::vector<ImageSlot> image_slots_;
   std::vector<Kernel> cpu_kernels_;  // beside the plan's, until `finish` compiles them
 };

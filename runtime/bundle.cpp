@@ -83,7 +83,8 @@ Executable load_bundle(const std::shared_ptr<Context>& context, std::span<const 
   weft_status status = WEFT_UNSUPPORTED_DEVICE;
   for (Choice& choice : choices) {
     const std::string target = "target '" + choice.plan.target + "'";
-    const LoadOptions options{.linked_code = code ? code + choice.code_offset : nullptr};
+    const LoadOptions options{.linked_code = code ? code + choice.code_offset : nullptr,
+                              .try_launches = choices.size() > 1};
     try {
       Executable executable(context, std::move(choice.plan), options);
       context->log(WEFT_LOG_INFO, name + " runs on " + target);

@@ -5,7 +5,9 @@
 #include <map>
 #include <utility>
 
+#include "runtime/arena.h"
 #include "runtime/argument_checks.h"
+#include "runtime/callers_buffer.h"
 #include "runtime/cpu_executable.h"
 #include "runtime/images.h"
 #include "runtime/opencl.h"
@@ -33,6 +35,7 @@ struct TensorSlot {
   void* data = nullptr;
   uint64_t offset = 0;
   Layout layout;
+  Footprint footprint;  // empty unless it is on the device
   bool on_device = false;
   bool in_place = false;
 
@@ -88,29 +91,6 @@ void check_device(const Context& context, const Plan& plan) {
   }
 }
 
-/// Checks a caller's cl_mem, and says whether kernels can use it where it lies.
-bool check_buffer(const Driver& driver, const TensorSlot& slot, bool is_output) {
-  cl_mem buffer = slot.callers_buffer();
-  cl_mem_object_type type = 0;
-  if (opencl().clGetMemObjectInfo(buffer, CL_MEM_TYPE, sizeof type, &type, nullptr) != CL_SUCCESS ||
-      type != CL_MEM_OBJECT_BUFFER) {
-    slot.port.reject("is on kDLOpenCL, but its data is not an OpenCL buffer");
-  }
-  if (WEFT_QUERY(cl_context, clGetMemObjectInfo, buffer, CL_MEM_CONTEXT) != driver.context.get()) {
-    slot.port.reject("is a buffer of another OpenCL context");
-  }
-  const uint64_t size = WEFT_QUERY(size_t, clGetMemObjectInfo, buffer, CL_MEM_SIZE);
-  if (slot.offset > size || slot.layout.bytes > size - slot.offset) {
-    slot.port.reject("needs " + std::to_string(slot.layout.bytes) + " bytes from offset " +
-                     std::to_string(slot.offset) + ", but its buffer holds " + std::to_string(size));
-  }
-  // Kernels may read an output as well as write it, and a driver may use the caller's memory however it is aligned.
-  const auto flags = WEFT_QUERY(cl_mem_flags, clGetMemObjectInfo, buffer, CL_MEM_FLAGS);
-  if (slot.offset != 0 || (flags & CL_MEM_WRITE_ONLY) || (is_output && (flags & CL_MEM_READ_ONLY))) return false;
-  return !(flags & CL_MEM_USE_HOST_PTR) ||
-         WEFT_QUERY(uintptr_t, clGetMemObjectInfo, buffer, CL_MEM_HOST_PTR) % buffer_alignment == 0;
-}
-
 }  // namespace
 
 struct Executable::State {
@@ -122,8 +102,9 @@ struct Executable::State {
 
   std::map<std::vector<uint32_t>, Handle<cl_mem>> constants;  // by those that each holds
   std::vector<Handle<cl_mem>> images;
-  Handle<cl_mem> arena;
-  std::vector<TensorSlot> tensors;  // the inputs, then the outputs
+  std::vector<uint64_t> arena_sizes;
+  std::vector<Handle<cl_mem>> arena;  // one buffer, unless the device allows none so large
+  std::vector<TensorSlot> tensors;    // the inputs, then the outputs
   std::vector<ScalarSlot> scalars;
   std::vector<ReadyLaunch> launches;
   bool is_bound = false;
@@ -145,6 +126,7 @@ struct Executable::State {
         plan.launches.empty() ? nullptr : build_program(*context, plan, options.use_cache);
     for (const Launch& launch : plan.launches) prepare(program.get(), launch);
     plan.constants.clear();
+    if (options.try_launches) try_doubtful_launches();
   }
 
   std::span<TensorSlot> inputs() { return std::span(tensors).first(plan.inputs.size()); }
@@ -159,7 +141,8 @@ struct Executable::State {
       }
       images.push_back(create_image(driver, image, contents ? contents->data() : nullptr));
     }
-    arena = create_buffer(driver, plan.arena_bytes, "the arena");
+    arena_sizes = divide_arena(plan, context->device().max_buffer_bytes);
+    for (const uint64_t size : arena_sizes) arena.push_back(create_buffer(driver, size, "the arena"));
     for (const TensorInfo& input : plan.inputs) tensors.push_back({{plan, "input", input}});
     for (const TensorInfo& output : plan.outputs) tensors.push_back({{plan, "output", output}});
     for (TensorSlot& slot : tensors) resize(slot, dense_bytes(slot.port.info));
@@ -206,7 +189,7 @@ struct Executable::State {
         case Argument::Kind::joined: continue;
         case Argument::Kind::arena:
           // Not a sub-buffer: where those overlap, NVIDIA's driver copies between them and crashes on their release.
-          set_buffer({&use, 1}, arena.get());
+          set_buffer({&use, 1}, arena[argument.index].get());
           ++use.index;
           [[fallthrough]];
         case Argument::Kind::zero: set_value({&use, 1}, sizeof argument.offset, &argument.offset); break;
@@ -241,12 +224,16 @@ struct Executable::State {
       slot.data = tensor.data;
       slot.offset = tensor.byte_offset;
       slot.on_device = tensor.device.device_type == kDLOpenCL;
-      slot.in_place = slot.on_device && slot.layout.bytes > 0 && check_buffer(driver, slot, is_output);
+      const CallersBuffer buffer = slot.on_device && slot.layout.bytes > 0
+                                       ? check_buffer(driver, slot.port, tensor, slot.layout.bytes, is_output)
+                                       : CallersBuffer{};
+      slot.footprint = buffer.footprint;
+      slot.in_place = buffer.suits_kernels;
     }
-    // Kernels assume that an output overlaps nothing, so one that shares its buffer is copied there afterwards.
+    // Kernels assume that an output overlaps nothing, so one that shares memory is copied there afterwards.
     for (TensorSlot& output : outputs()) {
       for (const TensorSlot& other : tensors) {
-        if (&other != &output && other.data == output.data) output.in_place = false;
+        if (&other != &output && other.footprint.overlaps(output.footprint)) output.in_place = false;
       }
     }
     for (size_t i = 0; i < scalars.size(); ++i) {
@@ -307,6 +294,42 @@ struct Executable::State {
     if (status != CL_SUCCESS) throw_launch_error(index, on, status);
   }
 
+  /// What the driver says of a kernel's groups. It is only a hint, as some drivers run more.
+  size_t reported_threads(size_t index) const {
+    size_t limit = kernel_of(index).threads;
+    cl.clGetKernelWorkGroupInfo(launches[index].kernel.get(), driver.device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit,
+                                &limit, nullptr);
+    return limit;
+  }
+
+  /// Runs one group of each kernel that exceeds its hint, on whatever our own buffers hold. The results mean nothing.
+  void try_doubtful_launches() {
+    std::map<uint32_t, size_t> doubtful;  // a launch of each such kernel
+    for (size_t i = 0; i < launches.size(); ++i) {
+      if (reported_threads(i) < kernel_of(i).threads) doubtful.emplace(plan.launches[i].kernel, i);
+    }
+    if (doubtful.empty()) return;
+    for (TensorSlot& slot : tensors) {
+      slot.layout = check_tensor(slot.port, host_tensor(slot.port.info, slot.own.get()));
+      point_kernels_at(slot);
+    }
+    for (size_t i = 0; i < scalars.size(); ++i) {
+      const ScalarBits least = check_scalar(plan, plan.scalars[i], plan.scalars[i].min);
+      set_value(scalars[i].uses, least.size, &least.bits);
+    }
+    // A queue of its own, so as not to wait for the application's work.
+    cl_int status = CL_SUCCESS;
+    const Handle<cl_command_queue> aside(cl.clCreateCommandQueue(driver.context.get(), driver.device, 0, &status));
+    check(status, "clCreateCommandQueue");
+    for (const auto& [kernel, index] : doubtful) {
+      const ReadyLaunch& ready = launches[index];
+      status = cl.clEnqueueNDRangeKernel(aside.get(), ready.kernel.get(), 1, nullptr, &ready.local_size,
+                                         &ready.local_size, 0, nullptr, nullptr);
+      if (status != CL_SUCCESS) throw_launch_error(index, aside.get(), status);
+      check(cl.clFinish(aside.get()), "clFinish", describe(plan.kernels[kernel]));
+    }
+  }
+
   /// Whether the launches were queued. If a driver cannot record them, plain launches serve from then on.
   bool try_replay() {
     if (std::exchange(has_new_arguments, false) || !may_replay) return false;
@@ -326,10 +349,7 @@ struct Executable::State {
 
   [[noreturn]] void throw_launch_error(size_t index, cl_command_queue on, cl_int status) const {
     const Kernel& kernel = kernel_of(index);
-    // A kernel's own limit is only a hint, as drivers run more than it says. It counts once a launch has failed.
-    size_t limit = kernel.threads;
-    cl.clGetKernelWorkGroupInfo(launches[index].kernel.get(), driver.device, CL_KERNEL_WORK_GROUP_SIZE, sizeof limit,
-                                &limit, nullptr);
+    const size_t limit = reported_threads(index);
     // CL_OUT_OF_RESOURCES is also how an earlier kernel's fault shows, but then the queue is dead too.
     const bool refused = status == CL_INVALID_WORK_GROUP_SIZE || status == CL_INVALID_WORK_ITEM_SIZE ||
                          (status == CL_OUT_OF_RESOURCES && limit < kernel.threads && cl.clFinish(on) == CL_SUCCESS);
@@ -425,7 +445,9 @@ void Executable::launch(size_t index, cl_command_queue queue, cl_event* event) {
 void Executable::poison() {
   if (cpu_) return cpu_->poison();
   state_->require_bound();
-  state_->fill(state_->arena.get(), plan().arena_bytes, poison_for_floats);
+  for (size_t i = 0; i < state_->arena.size(); ++i) {
+    state_->fill(state_->arena[i].get(), state_->arena_sizes[i], poison_for_floats);
+  }
   for (size_t i = 0; i < plan().images.size(); ++i) {
     if (!plan().images[i].constant) poison_image(state_->driver, plan().images[i], state_->images[i].get());
   }

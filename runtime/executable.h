@@ -16,6 +16,7 @@ namespace weft::runtime {
 struct LoadOptions {
   bool use_cache = true;                   // false for tuning candidates, which would only fill it
   const std::byte* linked_code = nullptr;  // a CPU plan's code, where it is part of the program and not of the plan
+  bool try_launches = false;  // finds a refused group size now, while another plan can be chosen, and not at a run
 };
 
 /// Bytes for memory that a kernel has yet to write. All ones is a NaN in both float types. As an integer it is -1 or a

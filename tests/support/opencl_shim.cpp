@@ -4,6 +4,7 @@
 #include <CL/cl.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -125,6 +126,9 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info what, size_t size, vo
   if (what == CL_DEVICE_MAX_WORK_GROUP_SIZE && faults.device_threads) {
     return answer(&faults.device_threads, sizeof(size_t), value, value_size);
   }
+  if (const cl_ulong bytes = faults.buffer_bytes; what == CL_DEVICE_MAX_MEM_ALLOC_SIZE && bytes) {
+    return answer(&bytes, sizeof bytes, value, value_size);
+  }
   return FORWARD(clGetDeviceInfo, device, what, size, value, value_size);
 }
 
@@ -143,7 +147,16 @@ cl_int clRetainContext(cl_context context) { return count_retain(FORWARD(clRetai
 cl_int clRetainCommandQueue(cl_command_queue queue) { return count_retain(FORWARD(clRetainCommandQueue, queue)); }
 
 cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void* host, cl_int* status) {
+  if (shim().faults.buffer_bytes && size > shim().faults.buffer_bytes) {
+    *status = CL_INVALID_BUFFER_SIZE;
+    return nullptr;
+  }
   return CREATE(clCreateBuffer, context, flags, size, host);
+}
+
+cl_mem clCreateSubBuffer(cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type, const void* region,
+                         cl_int* status) {
+  return CREATE(clCreateSubBuffer, parent, flags, type, region);
 }
 
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char** texts, const size_t* sizes,
@@ -181,7 +194,8 @@ cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void* 
 
 cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel_work_group_info what, size_t size,
                                 void* value, size_t* value_size) {
-  const size_t limit = shim().faults.launch_threads ? shim().faults.launch_threads : shim().faults.build_threads;
+  const size_t limit =
+      std::max({shim().faults.launch_threads, shim().faults.build_threads, shim().faults.kernel_threads});
   if (what == CL_KERNEL_WORK_GROUP_SIZE && limit) return answer(&limit, sizeof limit, value, value_size);
   return FORWARD(clGetKernelWorkGroupInfo, kernel, device, what, size, value, value_size);
 }

@@ -24,6 +24,8 @@ struct Shim {
     size_t device_threads = 0;  // what the device reports, if not 0
     size_t launch_threads = 0;  // larger groups fail at launch, if not 0
     size_t build_threads = 0;   // larger required groups fail to build, if not 0
+    size_t kernel_threads = 0;  // what kernels report, if not 0, though larger groups run
+    size_t buffer_bytes = 0;    // larger buffers are refused, if not 0
     int launch_status = -54;    // of such a launch: CL_INVALID_WORK_GROUP_SIZE
     const char* failing_call = nullptr;
     long failing_countdown = 0;  // if not 0, the call that many from now fails; releases are not counted

@@ -1,0 +1,26 @@
+// Where the tensors between kernels lie.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/plan.h"
+
+namespace weft::runtime {
+
+/// A tensor between kernels, and the launches from its first write to its last read.
+struct ArenaSlot {
+  uint64_t bytes = 0;
+  int first = 0;
+  int last = 0;
+  uint64_t offset = 0;
+};
+
+/// Sets the offsets so that slots which are live together do not overlap, and returns the arena's size.
+uint64_t plan_arena(std::vector<ArenaSlot>& slots);
+
+/// Lays an arena that is too large for one buffer out over several, and returns their sizes. Each arena argument's
+/// `index` becomes the number of its buffer. A buffer exceeds the limit only if some tensor does.
+std::vector<uint64_t> divide_arena(Plan& plan, uint64_t max_buffer_bytes);
+
+}  // namespace weft::runtime
