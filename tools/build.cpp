@@ -195,7 +195,7 @@ Workbench::Ran Workbench::run(const Source& source, const InputFlags& flags) {
     try {
       id = load(built.plan, inputs);
       client().run(id, patience_seconds);
-      return {std::move(built), std::move(inputs), id};
+      return {std::move(built), std::move(inputs), id, source.unnarrowed};
     } catch (const runtime::GroupSizeError& error) {
       const int limit = static_cast<int>(error.limit);
       if (!has_default_schedule(built, error.kernel) || limit < 1 || limit >= proven_thread_limit_.value_or(INT_MAX))

@@ -47,6 +47,7 @@ class Workbench {
     Build build;
     Inputs inputs;
     worker::PlanId id;
+    std::function<Pipeline()> unnarrowed;  // as in `Source`
   };
   /// Builds, loads and runs once. If the device refuses the group size of a default schedule, tries a smaller one.
   Ran run(const Source& source, const InputFlags& flags);

@@ -24,6 +24,8 @@ struct SourceFlags {
   std::optional<std::int64_t> batch;
   std::vector<std::string> shapes;  // NAME=1x3x224x224
   std::vector<std::string> outputs;
+  std::vector<std::string> keep_f32;
+  std::string signature;
   std::string pipeline;
   std::string target;  // as --target gives it, for a library that defines its pipelines for each of several
   std::map<std::string, CustomOperator> custom_operators;  // from a kernel library's sources

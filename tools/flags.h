@@ -45,12 +45,15 @@ inline void add_common_flags(CLI::App& app, CommonFlags& flags) {
   app.add_option("--precision", flags.source.precision, "How floats are stored between operators")
       ->check(CLI::IsMember({"f32", "f16"}).description(""))
       ->type_name("f32|f16");
+  add_list(app, "--keep-f32", flags.source.keep_f32, "Never round this tensor of a model to f16")->type_name("TENSOR");
   app.add_option_function<int>(
          "--batch", [&flags](int batch) { flags.source.batch = batch; }, "The first extent of each input")
       ->check(positive())
       ->type_name("N");
   add_list(app, "--shape", flags.source.shapes, "The shape of an input")->type_name("NAME=1x3x224x224");
   add_list(app, "--output", flags.source.outputs, "Cut the model at this tensor")->type_name("TENSOR");
+  app.add_option("--signature", flags.source.signature, "Of a TFLite model. Default: serving_default")
+      ->type_name("NAME");
   app.add_option("--pipeline", flags.source.pipeline, "One pipeline of a .json file")->type_name("NAME");
 }
 

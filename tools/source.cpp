@@ -20,11 +20,11 @@ Type precision_of(const SourceFlags& flags) { return flags.precision == "f16" ? 
 
 /// The flags that were given, less those that `accepted` lists.
 std::string other_flags(const SourceFlags& flags, std::string_view accepted) {
-  const std::pair<const char*, bool> given[] = {{"--precision", !flags.precision.empty()},
-                                                {"--batch", flags.batch.has_value()},
-                                                {"--shape", !flags.shapes.empty()},
-                                                {"--output", !flags.outputs.empty()},
-                                                {"--pipeline", !flags.pipeline.empty()}};
+  const std::pair<const char*, bool> given[] = {
+      {"--precision", !flags.precision.empty()}, {"--batch", flags.batch.has_value()},
+      {"--shape", !flags.shapes.empty()},        {"--output", !flags.outputs.empty()},
+      {"--keep-f32", !flags.keep_f32.empty()},   {"--signature", !flags.signature.empty()},
+      {"--pipeline", !flags.pipeline.empty()}};
   std::vector<std::string> names;
   for (const auto& [name, is_given] : given) {
     if (is_given && accepted.find(name) == accepted.npos) names.emplace_back(name);
@@ -65,11 +65,13 @@ void add_quantization(const std::vector<Tensor>& tensors, const std::vector<Tens
 }
 
 Source from_model(const std::string& path, const SourceFlags& flags, bool keep_tensors) {
-  accept_only(flags, "--precision --batch --shape --output", path);
+  accept_only(flags, "--precision --batch --shape --output --keep-f32 --signature", path);
   ModelOptions options{.batch = flags.batch,
                        .outputs = flags.outputs,
                        .keep_tensors = keep_tensors,
-                       .custom_operators = flags.custom_operators};
+                       .custom_operators = flags.custom_operators,
+                       .keep_f32 = flags.keep_f32,
+                       .signature = flags.signature};
   if (!flags.precision.empty()) options.precision = precision_of(flags);
   for (const std::string& word : flags.shapes) {
     if (!options.shapes.insert(parse_shape_flag(word)).second) reject("--shape " + word + " names its input twice");
@@ -80,6 +82,8 @@ Source from_model(const std::string& path, const SourceFlags& flags, bool keep_t
   add_quantization(model.pipeline.inputs(), model.inputs, source);
   add_quantization(model.pipeline.outputs(), model.outputs, source);
   source.model = std::move(model);
+  options.precision = f32;
+  source.unnarrowed = [path, options] { return load_model(path, options).pipeline; };
   return source;
 }
 

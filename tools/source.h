@@ -2,6 +2,7 @@
 
 // What a SOURCE on the command line stands for.
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,8 @@ struct Source {
   std::optional<runtime::Plan> plan;
   codegen::Quantizations quantization;
   std::optional<Model> model;  // if it is from a model file
+  /// Loads the model again with nothing rounded to f16. Empty for a source that is its own definition.
+  std::function<Pipeline()> unnarrowed;
 };
 
 /// Only a .json file gives several. `keep_tensors` is as in `ModelOptions`.

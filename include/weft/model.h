@@ -42,7 +42,7 @@ struct CustomCall {
 using CustomOperator = std::function<std::vector<Tensor>(const CustomCall& call)>;
 
 struct ModelOptions {
-  /// f16 or f32: how to store the floats between operators. Inputs and outputs keep the file's types.
+  /// With f16, floats are halves where that pays and is safe. With f32, none are. Inputs and outputs keep their types.
   std::optional<Type> precision;
   /// The first extent of each input. If not given, a free one is 1.
   std::optional<std::int64_t> batch;
@@ -56,13 +56,18 @@ struct ModelOptions {
   bool keep_tensors = false;
   /// Definitions by operator name. They take precedence over Weft's own.
   std::map<std::string, CustomOperator> custom_operators;
+  /// Tensors that are never rounded to f16, by name.
+  std::vector<std::string> keep_f32;
+  /// The TFLite signature to run. If empty, `serving_default` or the only one.
+  std::string signature;
 };
 
 /// What a model file says of a tensor, beyond its name, type and shape.
 struct TensorInfo {
   Quantization quantization;
-  std::string op;     ///< The file's name for the operator that computes it, or empty.
-  int op_index = -1;  ///< That operator's position in the file.
+  std::string op;                    ///< The file's name for the operator that computes it, or empty.
+  int op_index = -1;                 ///< That operator's position in the file.
+  std::vector<std::string> aliases;  ///< A signature's names for it.
 };
 
 struct Model {
@@ -72,6 +77,7 @@ struct Model {
   std::vector<TensorInfo> outputs;  ///< One for each output of `pipeline`.
   std::size_t own_outputs = 0;      ///< How many outputs come before those that `keep_tensors` adds.
   std::vector<std::string> notes;   ///< Choices that the user should hear of, such as a batch of 1.
+  std::vector<std::string> files;   ///< Every file that was read: the model and its side files.
 };
 
 /// Reads a TFLite or ONNX file. If Weft cannot run it, one `Error` lists every operator that is to blame.
