@@ -46,6 +46,7 @@ struct BatchNorm {
 struct Quantize {
   Type type = i8;
   bool halves_to_even = true;  // or else away from zero
+  Type precision = f32;        // of the division
 };
 /// Integers to the floats of `type`.
 struct Dequantize {

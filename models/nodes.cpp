@@ -112,7 +112,7 @@ struct Definer {
     const Quantization& q = graph[node.outputs[0]].quantization;
     const Tensor& x = input(0);
     return {ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
-      const Expr steps = cast(f32, x.at(index)) / scale_at(name, q, x, index);
+      const Expr steps = steps_of(x.at(index), scale_at(name, q, x, index), how.precision);
       return cast(how.type, (how.halves_to_even ? round(steps) : ops::round_away(steps)) +
                                 cast(f32, zero_point_at(name, q, x, index)));
     })};
@@ -134,6 +134,11 @@ Tensor without_zero_point(const std::string& name, const Tensor& tensor, const Q
   return ops::generate(name, tensor.shape(), [&](const std::vector<Expr>& index) {
     return cast(type, cast(i32, tensor.at(index)) - zero_point_at(name, quantization, tensor, index));
   });
+}
+
+Expr steps_of(const Expr& x, const Expr& scale, Type precision) {
+  const auto rounded = [&](const Expr& value) { return cast(f32, cast(precision, value)); };
+  return rounded(rounded(x) / rounded(scale));
 }
 
 Tensor dequantize(const std::string& name, const Tensor& tensor, const Quantization& quantization, Type type) {

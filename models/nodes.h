@@ -8,6 +8,8 @@ namespace weft::models {
 
 /// Integers minus their zero points, in the narrowest type that holds any such difference.
 Tensor without_zero_point(const std::string& name, const Tensor& tensor, const Quantization& quantization);
+/// `x / scale` as an f32, with the operands and the quotient rounded to `precision`.
+Expr steps_of(const Expr& x, const Expr& scale, Type precision);
 Tensor dequantize(const std::string& name, const Tensor& tensor, const Quantization& quantization, Type type = f32);
 
 /// `x * slope + offset`, with one f32 of each for each channel.

@@ -224,12 +224,23 @@ Tensor tile(const std::string& name, const Tensor& input, const Shape& repeats) 
   });
 }
 
-Expr checked_index(const Expr& index, std::int64_t extent) {
-  const Expr i = cast(bits_of(index.type()) < 32 || index.type() == i32 ? i32 : i64, index);
-  return cast(i32, clamp(select(i < 0, i + extent, i), 0, extent - 1));
+Expr gathered(const std::string& name, const Tensor& input, std::vector<Expr> index, int first, int count,
+              const IndexRule& rule) {
+  Expr inside = true;
+  std::vector<std::string> ranges;
+  for (int d = first; d < first + count; ++d) {
+    const std::int64_t extent = input.shape()[d], least = rule.from_end ? -extent : 0;
+    const Expr i = cast(bits_of(index[d].type()) < 32 || index[d].type() == i32 ? i32 : i64, index[d]);
+    inside = inside && i >= least && i < extent;
+    ranges.push_back(fmt::format("{} to {}", least, extent - 1));
+    index[d] = cast(i32, clamp(rule.from_end ? select(i < 0, i + extent, i) : i, 0, extent - 1));
+  }
+  if (rule.op.empty()) return input.at(index);
+  return require(inside, input.at(index), fmt::format("{} '{}' has an index outside {}", rule.op, name, join(ranges)));
 }
 
-Tensor gather(const std::string& name, const Tensor& input, const Tensor& indices, int axis, int batch_dims) {
+Tensor gather(const std::string& name, const Tensor& input, const Tensor& indices, int axis, int batch_dims,
+              const IndexRule& rule) {
   axis = resolve_axis(name, axis, input.rank());
   require_indices(name, input, indices, batch_dims, axis);
   Shape shape = input.shape();
@@ -238,12 +249,13 @@ Tensor gather(const std::string& name, const Tensor& input, const Tensor& indice
     const auto first = index.begin() + axis, last = first + (indices.rank() - batch_dims);
     std::vector<Expr> place(index.begin(), index.begin() + batch_dims);
     place.insert(place.end(), first, last);
-    index.insert(index.erase(first, last), checked_index(indices.at(place), input.shape()[axis]));
-    return input.at(index);
+    index.insert(index.erase(first, last), indices.at(place));
+    return gathered(name, input, index, axis, 1, rule);
   });
 }
 
-Tensor gather_nd(const std::string& name, const Tensor& input, const Tensor& indices, int batch_dims) {
+Tensor gather_nd(const std::string& name, const Tensor& input, const Tensor& indices, int batch_dims,
+                 const IndexRule& rule) {
   require_indices(name, input, indices, batch_dims, indices.rank() - 1);
   const std::int64_t depth = indices.shape().back();
   if (batch_dims + depth > input.rank()) {
@@ -257,10 +269,10 @@ Tensor gather_nd(const std::string& name, const Tensor& input, const Tensor& ind
     for (int i = 0; i < depth; ++i) {
       std::vector<Expr> place(index.begin(), rest);
       place.emplace_back(i);
-      source.push_back(checked_index(indices.at(place), input.shape()[batch_dims + i]));
+      source.push_back(indices.at(place));
     }
     source.insert(source.end(), rest, index.end());
-    return input.at(source);
+    return gathered(name, input, source, batch_dims, static_cast<int>(depth), rule);
   });
 }
 

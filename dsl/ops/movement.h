@@ -24,14 +24,20 @@ Tensor pad_border(const std::string& name, const Tensor& input, const Shape& bef
 Tensor expand(const std::string& name, const Tensor& input, const Shape& shape);
 Tensor tile(const std::string& name, const Tensor& input, const Shape& repeats);
 
-// A negative index counts from the end, and one that is out of range is clamped.
-
+/// What a format allows of an index that is read from a tensor.
+struct IndexRule {
+  std::string op;        // named when an index out of range fails the run. If empty, such an index is clamped
+  bool from_end = true;  // whether a negative index counts from the end, or is out of range
+};
+/// The element of `input` at `index`, in which the `count` entries from `first` on were read from a tensor.
+Expr gathered(const std::string& name, const Tensor& input, std::vector<Expr> index, int first, int count,
+              const IndexRule& rule);
 /// Replaces `axis` with the dimensions of `indices`, whose first `batch_dims` are shared with `input`.
-Tensor gather(const std::string& name, const Tensor& input, const Tensor& indices, int axis, int batch_dims = 0);
+Tensor gather(const std::string& name, const Tensor& input, const Tensor& indices, int axis, int batch_dims = 0,
+              const IndexRule& rule = {});
 /// The last dimension of `indices` holds coordinates in the dimensions of `input` that follow `batch_dims`.
-Tensor gather_nd(const std::string& name, const Tensor& input, const Tensor& indices, int batch_dims = 0);
-/// An index that was read from a tensor, as an i32 inside `extent`.
-Expr checked_index(const Expr& index, std::int64_t extent);
+Tensor gather_nd(const std::string& name, const Tensor& input, const Tensor& indices, int batch_dims = 0,
+                 const IndexRule& rule = {});
 
 /// On four dimensions, with channels at `channel_axis` (1 or 3). The deep channel is (by, bx, c), or with
 /// `blocks_last` (c, by, bx).

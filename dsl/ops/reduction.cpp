@@ -1,5 +1,8 @@
 #include "dsl/ops/reduction.h"
 
+#include <cmath>
+
+#include "dsl/ir.h"
 #include "dsl/ops/scalar.h"
 #include "dsl/ops/support.h"
 #include "dsl/ops/window.h"
@@ -43,7 +46,23 @@ void require_floats(const std::string& name, const Tensor& input, const Location
   if (!is_float(input.type())) refuse(name, "takes floats, not " + to_string(input.type()), where);
 }
 
+Expr reduce_by(Expr (*f)(const Expr&, const Expr&), const std::vector<Axis>& axes, const Expr& element,
+               const Expr& identity) {
+  const auto combine = [f](const std::vector<Expr>& a, const std::vector<Expr>& b) {
+    return std::vector{f(a[0], b[0])};
+  };
+  return reduce(axes, {element}, {identity}, combine)[0];
+}
+
 }  // namespace
+
+Expr maximum_over(const std::vector<Axis>& axes, const Expr& element) {
+  return reduce_by(maximum, axes, element, lowest(element.type()));
+}
+
+Expr minimum_over(const std::vector<Axis>& axes, const Expr& element) {
+  return reduce_by(minimum, axes, element, highest(element.type()));
+}
 
 Tensor reduce_axes(const std::string& name, const Tensor& input, const std::vector<int>& axes, bool keep_dims,
                    const Reducer& reducer, const Location& where) {
@@ -53,7 +72,12 @@ Tensor reduce_axes(const std::string& name, const Tensor& input, const std::vect
 
 Tensor mean_axes(const std::string& name, const Tensor& input, const std::vector<int>& axes, bool keep_dims,
                  const Location& where) {
-  const Tensor sums = reduce_axes(name + ".sum", input, axes, keep_dims, wide_sum, where);
+  // A mean fits the type of its terms, though their sum may not.
+  const auto add_up = [](const std::vector<Axis>& r, const Expr& x) {
+    const double most = std::ldexp(static_cast<double>(element_count(ir::extents_of(r))), bits_of(x.type()));
+    return is_float(x.type()) || most <= INT32_MAX ? wide_sum(r, x) : sum(r, cast(x.type() == u64 ? u64 : i64, x));
+  };
+  const Tensor sums = reduce_axes(name + ".sum", input, axes, keep_dims, add_up, where);
   const Expr count = scalar(sums.type(), static_cast<double>(reduced_count(input, sums)));
   const auto divide = [&](const Expr& x) {
     return cast(input.type(), is_float(x.type()) ? x / count : truncating_div(x, count));

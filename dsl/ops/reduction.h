@@ -9,6 +9,10 @@ namespace weft::ops {
 /// Reduces an element over axes, as `sum` and `max_over` do.
 using Reducer = std::function<Expr(const std::vector<Axis>& axes, const Expr& element)>;
 
+/// As `max_over` and `min_over`, but NaN if any element is.
+Expr maximum_over(const std::vector<Axis>& axes, const Expr& element);
+Expr minimum_over(const std::vector<Axis>& axes, const Expr& element);
+
 /// One stage that reduces `input` over `axes`, which may repeat. With no axes, each element is reduced alone.
 Tensor reduce_axes(const std::string& name, const Tensor& input, const std::vector<int>& axes, bool keep_dims,
                    const Reducer& reducer, const Location& where = {});

@@ -7,6 +7,18 @@
 
 namespace weft::ops {
 
+Expr at_least(const Expr& x, const Expr& low) { return is_float(x.type()) ? select(x < low, low, x) : max(x, low); }
+
+Expr at_most(const Expr& x, const Expr& high) { return is_float(x.type()) ? select(x > high, high, x) : min(x, high); }
+
+Expr clip(const Expr& x, const Expr& low, const Expr& high) { return at_most(at_least(x, low), high); }
+
+Expr maximum(const Expr& a, const Expr& b) { return is_float(a.type()) ? select(a < b || b != b, b, a) : max(a, b); }
+
+Expr minimum(const Expr& a, const Expr& b) { return is_float(a.type()) ? select(a > b || b != b, b, a) : min(a, b); }
+
+Expr ranks_above(const Expr& a, const Expr& b) { return is_float(a.type()) ? !(a <= b) && b == b : a > b; }
+
 Expr logistic(const Expr& x) { return 1 / (1 + exp(-x)); }
 
 Expr hard_swish(const Expr& x) { return x * clamp(x + 3, 0, 6) * (1.0 / 6); }

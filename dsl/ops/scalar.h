@@ -8,6 +8,18 @@
 
 namespace weft::ops {
 
+// The DSL's min, max and clamp drop a NaN. These keep it, and are those functions for other types than floats.
+
+/// One comparison for each bound. A bound that is NaN is no bound.
+Expr at_least(const Expr& x, const Expr& low);
+Expr at_most(const Expr& x, const Expr& high);
+Expr clip(const Expr& x, const Expr& low, const Expr& high);
+/// NaN if either operand is.
+Expr maximum(const Expr& a, const Expr& b);
+Expr minimum(const Expr& a, const Expr& b);
+/// `a > b`, where NaN is above every number.
+Expr ranks_above(const Expr& a, const Expr& b);
+
 Expr logistic(const Expr& x);
 Expr hard_swish(const Expr& x);
 /// Also PReLU.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dsl/ops/reduction.h"
 #include "dsl/ops/support.h"
 
 namespace weft {
@@ -132,7 +133,10 @@ Window same_padding(const std::string& name, const Window& window, const Shape& 
 Tensor max_pool(const std::string& name, const Tensor& input, const Pool& pool, const Location& where) {
   return reduce_windows(
       name, name + ".padded", input, pool.first_axis, sweeps_of(name, input, pool, where), -INFINITY,
-      [](const std::vector<Axis>& taps, const Expr& x) { return max_over(taps, x); }, where);
+      [&](const std::vector<Axis>& taps, const Expr& x) {
+        return pool.keeps_nan ? maximum_over(taps, x) : max_over(taps, x);
+      },
+      where);
 }
 
 Tensor sum_pool(const std::string& name, const Tensor& input, const Pool& pool,

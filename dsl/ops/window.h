@@ -42,6 +42,7 @@ struct Pool {
   int first_axis = 1;      // of the spatial dimensions: 1 for channels last, 2 for channels first
   bool ceil_mode = false;  // keeps a last window that overhangs the padding, if it starts before the image's end
   bool count_padding = false;
+  bool keeps_nan = false;  // in a maximum
 };
 Tensor max_pool(const std::string& name, const Tensor& input, const Pool& pool, const Location& where = {});
 /// Sums in f32, or i32 for integers narrower than that, and gives `finish(sum, count)`, where the count is an i32.

@@ -213,7 +213,7 @@ void Call::yield(const TensorDef& tensor) {
   if (tensor.values) {
     yield(constant(*tensor.values));
   } else {
-    outputs_.push_back(bind_constant(graph_, name_, tensor));
+    yield_foreign(bind_constant(graph_, name_, tensor));
   }
 }
 

@@ -25,6 +25,7 @@ struct Binding {
   /// In place of a value: the type that Weft lacks, and the tensor if it is a constant.
   std::string foreign_type;
   const TensorDef* foreign_constant = nullptr;
+  ValueId narrow = no_value;  ///< Of a double that was cast from another type: the same numbers, in that type.
 };
 
 /// Adds a tensor of the file to `graph`, unless Weft lacks its type.
@@ -114,6 +115,7 @@ class Call {
   void yield(ValueId value);
   void yield(std::vector<ValueId> inputs, models::Operation operation);
   void yield(const TensorDef& tensor);
+  void yield_foreign(Binding binding) { outputs_.push_back(std::move(binding)); }
 
   /// The outputs that were given. Throws if an input or an attribute was not read.
   std::vector<Binding> finish() const;

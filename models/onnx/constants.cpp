@@ -66,19 +66,33 @@ void shape_of(Call& call) {
   call.yield(call.constant(integer_buffer({end - start}, {shape.begin() + start, shape.begin() + end})));
 }
 
+void integer_range(Call& call) {
+  const std::int64_t start = call.input_integer(0), limit = call.input_integer(1), delta = call.input_integer(2);
+  // Unsigned, as the difference of two i64s may not be one.
+  const auto distance = [](std::int64_t a, std::int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  const bool advances = delta > 0 ? limit > start : delta < 0 && limit < start;
+  const std::uint64_t count = advances ? (distance(start, limit) - 1) / distance(delta, 0) + 1 : 0;
+  if (delta == 0 || count > INT32_MAX) unsupported("a range from {} to {} by {} is out of bounds", start, limit, delta);
+  yield_generated(call, call.type(0), {static_cast<std::int64_t>(count)},
+                  [=, type = call.type(0)](const std::vector<Expr>& index) {
+                    return cast(type, start + cast(i64, index[0]) * delta);
+                  });
+}
+
 void range(Call& call) {
   if (call.integer("stash_type", 1) != 1) unsupported("its attribute 'stash_type' is not float");
   const Type type = call.type(0);
+  if (!is_float(type)) return integer_range(call);
   const double start = call.input_real(0);
   const double delta = call.input_real(2);
   const double count = std::max(0.0, std::ceil((call.input_real(1) - start) / delta));
-  if (delta == 0 || !(count <= INT32_MAX) || std::abs(start) + count * std::abs(delta) > 0x1p53) {
+  if (delta == 0 || !(count <= INT32_MAX)) {
     unsupported("a range from {} to {} by {} is out of bounds", start, call.input_real(1), delta);
   }
-  yield_generated(call, type, {static_cast<std::int64_t>(count)}, [=](const std::vector<Expr>& index) {
-    const Type wide = is_float(type) ? f32 : i64;
-    return cast(type, ops::scalar(wide, start) + cast(wide, index[0]) * ops::scalar(wide, delta));
-  });
+  yield_generated(call, type, {static_cast<std::int64_t>(count)},
+                  [=](const std::vector<Expr>& index) { return cast(type, start + cast(f32, index[0]) * delta); });
 }
 
 void eye_like(Call& call) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "dsl/ops/scalar.h"
+#include "models/onnx/doubles.h"
 #include "models/onnx/operators.h"
 
 namespace weft::onnx {
@@ -68,12 +69,10 @@ void variadic(Call& call, Binary f, bool average = false) {
   });
 }
 
-/// The DSL's min and max drop a NaN; the format's keep it.
 template <Expr (*f)(const Operand&, const Operand&)>
-void extreme(Call& call) {
-  variadic(call, [](const Expr& a, const Expr& b) {
-    return is_float(a.type()) ? select(a != a || b != b, a + b, f(a, b)) : f(a, b);
-  });
+void comparison(Call& call) {
+  if (!is_double(call.binding(0)) && !is_double(call.binding(1))) return binary(call, f);
+  compare_doubles(call, f);
 }
 
 Expr divide(const Expr& a, const Expr& b) { return is_float(a.type()) ? a / b : ops::truncating_div(a, b); }
@@ -89,10 +88,14 @@ void modulo(Call& call) {
 Expr power(const Expr& base, const Expr& exponent) {
   const Type type = base.type();
   Expr real = cast(type, pow(cast(f32, base), cast(f32, exponent)));
+  if (is_integer(exponent.type())) {
+    // A large odd exponent is even as a float.
+    return is_float(type) ? select(base < 0 && (exponent & 1) != 0, -abs(real), real)
+                          : ops::integer_pow(base, exponent);
+  }
   if (is_float(type)) return real;
-  Expr whole = ops::integer_pow(base, cast(type, exponent));
   // A float power may fall just short of a whole number, which the cast would then truncate.
-  return is_float(exponent.type()) ? select(exponent == floor(exponent), whole, real) : whole;
+  return select(exponent == floor(exponent), ops::integer_pow(base, cast(i64, exponent)), real);
 }
 
 void import_pow(Call& call) {
@@ -120,14 +123,17 @@ void prelu(Call& call) {
 void clip(Call& call) {
   if (call.opset() < 11) {
     return float_unary(call, [low = call.real("min", -FLT_MAX), high = call.real("max", FLT_MAX)](const Expr& x) {
-      return min(max(x, low), high);
+      return ops::clip(x, low, high);
     });
   }
   // A constant bound becomes a number in the kernel, unless a double cannot hold it.
   std::vector<ValueId> inputs{call.input(0), no_value, no_value};
   std::vector<std::optional<double>> numbers(3);
   for (const int i : {1, 2}) {
-    if (!call.has_input(i)) continue;
+    if (!call.has_input(i)) {
+      if (call.type(0) == f32) numbers[i] = i == 1 ? -FLT_MAX : FLT_MAX;
+      continue;
+    }
     if (element_count(call.shape(i)) != 1) unsupported("its bounds are not single numbers");
     if (call.is_constant(i) && bits_of(call.type(i)) < 64) {
       numbers[i] = call.input_real(i);
@@ -140,21 +146,35 @@ void clip(Call& call) {
       for (const int i : {1, 2}) {
         if (!numbers[i] && !in[i].defined()) continue;
         const Expr bound = numbers[i] ? ops::scalar(x.type(), *numbers[i]) : cast(x.type(), in[i]());
-        x = i == 1 ? max(x, bound) : min(x, bound);
+        x = i == 1 ? ops::at_least(x, bound) : ops::at_most(x, bound);
       }
       return x;
     });
   });
 }
 
-void cast_to(Call& call, Type type) {
+/// No `type` stands for double.
+void cast_to(Call& call, std::optional<Type> type) {
   call.ignore({"saturate", "round_mode"});  // They concern the 8-bit floats alone.
-  const TensorDef* foreign = call.binding(0).foreign_constant;
-  if (foreign && foreign->numbers) return call.yield(call.constant({type, foreign->shape, *foreign->numbers}));
-  if (call.is_empty(0)) return call.yield(call.constant({type, call.shape(0)}));
-  if (call.type(0) == type) return call.yield(call.input(0));
-  unary(call, [type](const Expr& x) { return type == boolean ? x != 0 : cast(type, x); });
+  if (!type) return cast_to_double(call);
+  const Binding& operand = call.binding(0);
+  const TensorDef* foreign = operand.foreign_constant;
+  if (foreign && foreign->numbers) return call.yield(call.constant({*type, foreign->shape, *foreign->numbers}));
+  const ValueId source = operand.narrow != no_value ? operand.narrow : call.input(0);
+  const models::Value value = call.graph()[source];
+  if (element_count(value.shape) == 0) return call.yield(call.constant({*type, value.shape}));
+  if (value.type == type) return call.yield(source);
+  call.yield({source}, [to = *type](Name name, Tensors in) {
+    return ops::map(name, in[0], [&](const Expr& x) { return to == boolean ? x != 0 : cast(to, x); });
+  });
 }
+
+void import_cast(Call& call) {
+  const bool to_double = call.integer("to") == static_cast<std::int64_t>(DataType::float64);
+  cast_to(call, to_double ? std::nullopt : std::optional{call.type_attribute("to")});
+}
+
+void cast_like(Call& call) { cast_to(call, is_double(call.binding(1)) ? std::nullopt : std::optional{call.type(1)}); }
 
 void dropout(Call& call) {
   call.ignore({"ratio", "seed"});
@@ -183,7 +203,7 @@ void is_infinite(Call& call) {
 
 void hard_sigmoid(Call& call) {
   float_unary(call, [alpha = call.real("alpha", 0.2), beta = call.real("beta", 0.5)](const Expr& x) {
-    return clamp(alpha * x + beta, 0, 1);
+    return ops::clip(alpha * x + beta, 0, 1);
   });
 }
 
@@ -195,8 +215,10 @@ void selu(Call& call) {
 }
 
 void shrink(Call& call) {
-  unary_in_f32(call, [bias = call.real("bias", 0), limit = call.real("lambd", 0.5)](const Expr& x) {
-    return select(x < -limit, x + bias, select(x > limit, x - bias, 0));
+  unary(call, [bias = call.real("bias", 0), limit = call.real("lambd", 0.5)](const Expr& x) {
+    const Type type = is_integer(x.type()) && bias == std::floor(bias) ? i64 : f32;
+    const Expr real = cast(f32, x), value = cast(type, x), step = ops::scalar(type, bias);
+    return cast(x.type(), select(real < -limit, value + step, select(real > limit, value - step, 0)));
   });
 }
 
@@ -210,7 +232,7 @@ void with_alpha(Call& call, double fallback, Expr (*f)(const Expr& x, double alp
   float_unary(call, [f, alpha = call.real("alpha", fallback)](const Expr& x) { return f(x, alpha); });
 }
 
-Expr celu(const Expr& x, double alpha) { return max(x, 0) + min(alpha * expm1(x / alpha), 0); }
+Expr celu(const Expr& x, double alpha) { return ops::at_least(x, 0) + min(alpha * expm1(x / alpha), 0); }
 Expr leaky_relu(const Expr& x, double alpha) { return ops::leaky_relu(x, ops::scalar(f32, alpha)); }
 Expr swish(const Expr& x, double alpha) { return x * ops::logistic(alpha * x); }
 Expr thresholded_relu(const Expr& x, double alpha) { return select(x > alpha, x, 0); }
@@ -218,6 +240,7 @@ Expr thresholded_relu(const Expr& x, double alpha) { return select(x > alpha, x,
 }  // namespace
 
 Operators elementwise_operators() {
+  constexpr const char* casts = "from bfloat16 or 4 bits: constants only; a double may only be compared or cast again";
   return {
       {"Abs", 6, [](Call& c) { unary(c, [](const Expr& x) { return abs(x); }); }},
       {"Neg", 6, [](Call& c) { unary(c, [](const Expr& x) { return -x; }); }},
@@ -249,7 +272,7 @@ Operators elementwise_operators() {
       {"Acosh", 9, math<acosh>},
       {"Atanh", 9, math<atanh>},
 
-      {"Relu", 6, [](Call& c) { unary(c, [](const Expr& x) { return max(x, 0); }); }},
+      {"Relu", 6, [](Call& c) { unary(c, [](const Expr& x) { return ops::at_least(x, 0); }); }},
       {"Sigmoid", 6, [](Call& c) { float_unary(c, ops::logistic); }},
       {"HardSwish", 14, [](Call& c) { float_unary(c, ops::hard_swish); }},
       {"Softplus", 1, [](Call& c) { float_unary(c, ops::softplus); }},
@@ -274,11 +297,11 @@ Operators elementwise_operators() {
       {"Div", 6, [](Call& c) { binary(c, divide); }},
       {"Mod", 10, modulo},
       {"Pow", 1, import_pow},
-      {"Equal", 1, infix<(operator==)>},
-      {"Less", 1, infix<(operator<)>},
-      {"LessOrEqual", 12, infix<(operator<=)>},
-      {"Greater", 1, infix<(operator>)>},
-      {"GreaterOrEqual", 12, infix<(operator>=)>},
+      {"Equal", 1, comparison<(operator==)>},
+      {"Less", 1, comparison<(operator<)>},
+      {"LessOrEqual", 12, comparison<(operator<=)>},
+      {"Greater", 1, comparison<(operator>)>},
+      {"GreaterOrEqual", 12, comparison<(operator>=)>},
       {"And", 1, infix<(operator&&)>},
       {"Or", 1, infix<(operator||)>},
       {"Xor", 1, infix<(operator!=)>},
@@ -286,15 +309,14 @@ Operators elementwise_operators() {
       {"BitwiseOr", 18, infix<(operator|)>},
       {"BitwiseXor", 18, infix<(operator^)>},
       {"BitShift", 11, bit_shift},
-      {"Max", 6, extreme<max>},
-      {"Min", 6, extreme<min>},
+      {"Max", 6, [](Call& c) { variadic(c, ops::maximum); }},
+      {"Min", 6, [](Call& c) { variadic(c, ops::minimum); }},
       {"Sum", 6, [](Call& c) { variadic(c, std::plus<>{}); }},
       {"Mean", 6, [](Call& c) { variadic(c, std::plus<>{}, true); }},
       {"Where", 9, where},
 
-      {"Cast", 6, [](Call& c) { cast_to(c, c.type_attribute("to")); },
-       "from double, bfloat16 or 4 bits: constants only"},
-      {"CastLike", 15, [](Call& c) { cast_to(c, c.type(1)); }, "from double, bfloat16 or 4 bits: constants only"},
+      {"Cast", 6, import_cast, casts},
+      {"CastLike", 15, cast_like, casts},
       {"Identity", 1, [](Call& c) { c.yield(c.input(0)); }},
       {"Dropout", 6, dropout, "inference only"},
   };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "dsl/ops/movement.h"
+#include "dsl/ops/scalar.h"
 #include "models/onnx/operators.h"
 
 namespace weft::onnx {
@@ -23,6 +24,9 @@ Shape constant_indices(Call& call, const Shape& extents) {
   return indices;
 }
 
+/// Constant indices are checked when importing, and cost the run nothing.
+ops::IndexRule index_rule(Call& call, const char* op) { return {call.is_constant(1) ? "" : op}; }
+
 void gather(Call& call) {
   const int axis = call.axis(call.rank(0), 0);
   Shape shape = call.shape(0);
@@ -35,8 +39,9 @@ void gather(Call& call) {
       return reshape(name, ops::slice_axis(name + ".slice", in[0], axis, indices[0], 1), shape);
     });
   }
-  call.yield({call.input(0), call.input(1)},
-             [axis](Name name, Tensors in) { return ops::gather(name, in[0], in[1], axis); });
+  call.yield({call.input(0), call.input(1)}, [axis, rule = index_rule(call, "Gather")](Name name, Tensors in) {
+    return ops::gather(name, in[0], in[1], axis, 0, rule);
+  });
 }
 
 /// The axis of GatherElements or ScatterElements.
@@ -52,10 +57,10 @@ int element_axis(Call& call) {
 void gather_elements(Call& call) {
   const int axis = element_axis(call);
   constant_indices(call, {call.shape(0)[axis]});
-  call.yield({call.input(0), call.input(1)}, [axis](Name name, Tensors in) {
+  call.yield({call.input(0), call.input(1)}, [axis, rule = index_rule(call, "GatherElements")](Name name, Tensors in) {
     return ops::generate(name, in[1].shape(), [&](std::vector<Expr> index) {
-      index[axis] = ops::checked_index(in[1].at(index), in[0].shape()[axis]);
-      return in[0].at(index);
+      index[axis] = in[1].at(index);
+      return ops::gathered(name, in[0], index, axis, 1, rule);
     });
   });
 }
@@ -72,8 +77,8 @@ Shape indexed_extents(Call& call, std::int64_t batch_dims) {
 void gather_nd(Call& call) {
   const std::int64_t batch_dims = call.integer("batch_dims", 0);
   constant_indices(call, indexed_extents(call, batch_dims));
-  call.yield({call.input(0), call.input(1)}, [batch_dims](Name name, Tensors in) {
-    return ops::gather_nd(name, in[0], in[1], static_cast<int>(batch_dims));
+  call.yield({call.input(0), call.input(1)}, [batch_dims, rule = index_rule(call, "GatherND")](Name name, Tensors in) {
+    return ops::gather_nd(name, in[0], in[1], static_cast<int>(batch_dims), rule);
   });
 }
 
@@ -172,10 +177,9 @@ std::vector<Tensor> define_top_k(Name name, const Tensor& input, int axis, std::
     const Expr mine = input.at(index);
     index[axis] = rival;
     const Expr theirs = input.at(index);
-    // A NaN loses to every number and ties with another NaN, so that no two ranks are equal.
-    const Expr wins = (largest ? theirs > mine : theirs < mine) || (mine != mine && theirs == theirs);
-    const Expr ties = theirs == mine || (mine != mine && theirs != theirs);
-    return sum({rival}, cast(i32, wins || (ties && rival < position)));
+    const Expr wins = largest ? ops::ranks_above(theirs, mine) : ops::ranks_above(mine, theirs);
+    const Expr loses = largest ? ops::ranks_above(mine, theirs) : ops::ranks_above(theirs, mine);
+    return sum({rival}, cast(i32, wins || (!loses && rival < position)));
   });
   Shape shape = input.shape();
   shape[axis] = k;
@@ -205,12 +209,11 @@ void top_k(Call& call) {
 }  // namespace
 
 Operators indexing_operators() {
-  constexpr const char* clamps = "an index that is out of range at run time is clamped";
   constexpr const char* scatters = "constant indices; no reduction";
   return {
-      {"Gather", 1, gather, clamps},
-      {"GatherElements", 11, gather_elements, clamps},
-      {"GatherND", 11, gather_nd, clamps},
+      {"Gather", 1, gather},
+      {"GatherElements", 11, gather_elements},
+      {"GatherND", 11, gather_nd},
       {"Scatter", 9, scatter_elements, scatters},
       {"ScatterElements", 11, scatter_elements, scatters},
       {"ScatterND", 11, scatter_nd, scatters},

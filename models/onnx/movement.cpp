@@ -191,7 +191,7 @@ void import_pad(Call& call) {
       return ops::pad_border(name, kept, padding.before, padding.after, border);
     });
   }
-  if (has_value && (!call.is_constant(2) || std::abs(call.input_real(2)) > 0x1p53)) {
+  if (has_value && (!call.is_constant(2) || std::abs(call.input_real(2)) >= 0x1p53)) {
     return call.yield({call.input(0), reshaped(call, call.input(2), {})},
                       [padding](Name name, Tensors in) { return pad_with(name, in[0], padding, in[1]); });
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 #include "models/onnx/operators.h"
 #include "models/onnx/quantization.h"
@@ -44,7 +45,9 @@ void gemm(Call& call) {
   call.yield(terms, [=](Name name, Tensors in) {
     return elementwise(name, in, [&](const std::vector<Expr>& x) {
       const auto scaled = [](const Expr& term, double factor) {
-        return factor == 1 ? term : cast(term.type(), cast(f32, term) * factor);
+        if (factor == 1) return term;
+        const Type type = is_integer(term.type()) && factor == std::floor(factor) ? i64 : f32;
+        return cast(term.type(), cast(type, term) * ops::scalar(type, factor));
       };
       return x.size() == 1 ? scaled(x[0], alpha) : scaled(x[0], alpha) + scaled(x[1], beta);
     });

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/nodes.h"
+
 namespace weft::onnx {
 namespace {
 
@@ -70,17 +72,18 @@ bool commutes_with_quantizing(const models::Node& node) {
   return movers.contains(node.op) && std::holds_alternative<models::Definition>(node.operation);
 }
 
-ValueId quantize_to(Call& call, ValueId real, const Quantization& quantization, Type type) {
+ValueId quantize_to(Call& call, ValueId real, const Quantization& quantization, const models::Quantize& how) {
   const std::optional<Quantized> source = quantized_source(call.graph(), real);
-  if (source && source->quantization == quantization && call.graph()[source->stored].type == type) {
+  if (source && source->quantization == quantization && call.graph()[source->stored].type == how.type) {
     return labelled(call, *source);
   }
-  return call.step("quantized", {real}, models::Quantize{type}, quantization);
+  return call.step("quantized", {real}, how, quantization);
 }
 
 /// Where `real` only moves dequantised values about, moves the integers instead: that saves a pass over floats, and
 /// lets a concatenation be written in place.
-std::optional<ValueId> quantize_before_moving(Call& call, ValueId real, const Quantization& quantization, Type type) {
+std::optional<ValueId> quantize_before_moving(Call& call, ValueId real, const Quantization& quantization,
+                                              const models::Quantize& how) {
   Graph& graph = call.graph();
   if (graph[real].producer < 0 || quantization.scales.size() != 1) return std::nullopt;
   const models::Node mover = graph.nodes[graph[real].producer];
@@ -90,7 +93,7 @@ std::optional<ValueId> quantize_before_moving(Call& call, ValueId real, const Qu
 
   std::vector<ValueId> inputs = mover.inputs;
   for (ValueId& input : inputs) {
-    if (is_real(input)) input = quantize_to(call, input, quantization, type);
+    if (is_real(input)) input = quantize_to(call, input, quantization, how);
   }
   return call.step("moved", inputs, mover.operation, quantization);
 }
@@ -109,13 +112,15 @@ ValueId quantize(Call& call, ValueId real, const Scaling& scaling, Type fallback
   if (!is_integer(type)) unsupported("it cannot quantise to the type {}", to_string(type));
   const std::optional<Quantization> known = constant_scaling(call, real, scaling);
   if (known && is_float(call.graph()[real].type)) {
-    const std::optional<ValueId> moved = quantize_before_moving(call, real, *known, type);
-    return moved ? *moved : quantize_to(call, real, *known, type);
+    const models::Quantize how{.type = type, .precision = scaling.precision};
+    const std::optional<ValueId> moved = quantize_before_moving(call, real, *known, how);
+    return moved ? *moved : quantize_to(call, real, *known, how);
   }
   const int axis = check(call, call.graph()[real].shape, scaling);
   return call.step("quantized", {real, scaling.scale, scaling.zero_point}, [=](Name name, Tensors in) {
     return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
-      const Expr steps = cast(f32, in[0].at(index)) / parameter_at(in[1], index, axis, scaling.block, f32, 1);
+      const Expr steps =
+          models::steps_of(in[0].at(index), parameter_at(in[1], index, axis, scaling.block, f32, 1), scaling.precision);
       return to_stored(type, steps, parameter_at(in[2], index, axis, scaling.block, f32, 0));
     });
   });

@@ -12,6 +12,7 @@ struct Scaling {
   ValueId zero_point = no_value;
   std::int64_t axis = 0;
   std::int64_t block = 0;
+  Type precision = f32;  ///< Of the division that quantises.
 };
 
 /// The scale at input `first`, and the zero point after it.

@@ -21,10 +21,12 @@ Type output_type(Call& call, Type fallback) {
 
 void quantize_linear(Call& call) {
   call.ignore({"saturate"});  // It concerns the 8-bit floats alone.
-  const bool asks_precision = call.integer("precision", 0) != 0;
-  const Type precision = asks_precision ? call.type_attribute("precision") : f32;
-  if (precision != f32) unsupported("its attribute 'precision' is not float");
-  call.yield(quantize(call, call.input(0), linear_scaling(call, call.optional_input(2)), output_type(call, u8)));
+  Scaling scaling = linear_scaling(call, call.optional_input(2));
+  // From opset 23, the division is in the scale's type unless another is asked for.
+  if (call.opset() >= 23 && call.type(1) == f16) scaling.precision = f16;
+  if (call.integer("precision", 0) != 0) scaling.precision = call.type_attribute("precision");
+  if (!is_float(scaling.precision)) unsupported("its attribute 'precision' is not a float");
+  call.yield(quantize(call, call.input(0), scaling, output_type(call, u8)));
 }
 
 /// Input `i`, with a constant of 4-bit integers widened to 8 bits.

@@ -38,11 +38,9 @@ Tensor staged(Name name, const Tensor& input, const std::vector<int>& axes, bool
 
 Expr total(const Axes& r, const Expr& x) { return sum(r, x); }
 Expr product_of(const Axes& r, const Expr& x) { return product(r, x); }
-Expr largest(const Axes& r, const Expr& x) { return max_over(r, x); }
-Expr smallest(const Axes& r, const Expr& x) { return min_over(r, x); }
 Expr l1_norm(const Axes& r, const Expr& x) { return sum(r, abs(x)); }
 Expr sum_of_squares(const Axes& r, const Expr& x) { return sum(r, x * x); }
-Expr l2_norm(const Axes& r, const Expr& x) { return sqrt(sum_of_squares(r, cast(f32, x))); }
+Expr float_norm(const Axes& r, const Expr& x) { return sqrt(sum_of_squares(r, cast(f32, x))); }
 Expr log_sum(const Axes& r, const Expr& x) { return log(sum(r, cast(f32, x))); }
 
 void reduce_product(Call& call) {
@@ -55,23 +53,48 @@ Tensor mean_of(Name name, const Tensor& input, const std::vector<int>& axes, boo
   return ops::mean_axes(name, input, axes, keep_dims);
 }
 
-Tensor log_sum_exp(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
-  const Tensor peak = ops::reduce_axes(name + ".max", input, axes, true, [](const Axes& r, const Expr& x) {
-    // A finite shift, so that infinities do not cancel to NaN.
-    return clamp(max_over(r, cast(f32, x)), -3e38, 3e38);
+/// Of integers, it is exact while the sum of squares fits 64 bits.
+Tensor l2_norm(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
+  if (is_float(input.type())) return staged<float_norm>(name, input, axes, keep_dims);
+  const Tensor estimates = ops::reduce_axes(name + ".estimate", input, axes, keep_dims, float_norm);
+  const Tensor sums = ops::reduce_axes(name + ".squares", input, axes, keep_dims,
+                                       [](const Axes& r, const Expr& x) { return sum_of_squares(r, cast(u64, x)); });
+  return ops::zip(name, estimates, sums, [&](const Expr& estimate, const Expr& squares) {
+    const auto newton = [&](const Expr& root) { return (root + squares / root) >> 1; };
+    const Expr root = newton(newton(cast(u64, estimate)));
+    const Expr exact = root - cast(u64, root * root > squares);
+    return select(estimate < 4e9, cast(input.type(), exact), cast(input.type(), estimate));
   });
-  const Tensor terms =
-      ops::zip(name + ".exp", input, peak, [](const Expr& x, const Expr& shift) { return exp(cast(f32, x) - shift); });
+}
+
+Tensor log_sum_exp(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
+  const bool is_real = is_float(input.type());
+  const Tensor peak = ops::reduce_axes(name + ".max", input, axes, true, [&](const Axes& r, const Expr& x) {
+    // A finite shift, so that infinities do not cancel to NaN.
+    return is_real ? clamp(max_over(r, cast(f32, x)), -3e38, 3e38) : max_over(r, x);
+  });
+  const Tensor terms = ops::zip(name + ".exp", input, peak, [&](const Expr& x, const Expr& shift) {
+    return exp(is_real ? cast(f32, x) - shift : -cast(f32, cast(u64, shift) - cast(u64, x)));
+  });
   const Tensor sums = ops::reduce_axes(name + ".sum", terms, axes, keep_dims, total);
-  return ops::zip(name, sums, reshape(name + ".shift", peak, sums.shape()),
-                  [&](const Expr& sum, const Expr& shift) { return cast(input.type(), log(sum) + shift); });
+  return ops::zip(name, sums, reshape(name + ".shift", peak, sums.shape()), [&](const Expr& sum, const Expr& shift) {
+    return cast(input.type(), cast(shift.type(), log(sum)) + shift);
+  });
 }
 
 template <bool is_max>
 void arg_extreme(Call& call) {
   call.yield({call.input(0)}, [axis = call.axis(call.rank(0), 0), keep_dims = call.flag("keepdims", true),
                                last = call.flag("select_last_index")](Name name, Tensors in) {
-    return ops::arg_extreme(name, in[0], axis, keep_dims, is_max, i64, last);
+    if (!is_float(in[0].type())) return ops::arg_extreme(name, in[0], axis, keep_dims, is_max, i64, last);
+    // As in ONNX Runtime, no number displaces a NaN that comes first, and a later NaN displaces nothing.
+    const Tensor best = ops::arg_extreme(name + ".best", in[0], axis, keep_dims, is_max, i64, last);
+    return ops::generate(name, best.shape(), [&](const std::vector<Expr>& index) {
+      std::vector<Expr> start = index;
+      if (!keep_dims) start.insert(start.begin() + axis, 0);
+      // Unlike a select, a product lets this stage share the kernel of the reduction.
+      return best.at(index) * cast(i64, in[0].at(start) == in[0].at(start));
+    });
   });
 }
 
@@ -119,10 +142,10 @@ Operators reduction_operators() {
       {"ReduceSum", 1, reduce<staged<total>, 13>, axes},
       {"ReduceMean", 1, reduce<mean_of>, axes},
       {"ReduceProd", 1, reduce_product, axes},
-      {"ReduceMax", 1, reduce<staged<largest>>, axes},
-      {"ReduceMin", 1, reduce<staged<smallest>>, axes},
+      {"ReduceMax", 1, reduce<staged<ops::maximum_over>>, axes},
+      {"ReduceMin", 1, reduce<staged<ops::minimum_over>>, axes},
       {"ReduceL1", 1, reduce<staged<l1_norm>>, axes},
-      {"ReduceL2", 1, reduce<staged<l2_norm>>, axes},
+      {"ReduceL2", 1, reduce<l2_norm>, axes},
       {"ReduceSumSquare", 1, reduce<staged<sum_of_squares>>, axes},
       {"ReduceLogSum", 1, reduce<staged<log_sum>>, axes},
       {"ReduceLogSumExp", 1, reduce<log_sum_exp>, axes},

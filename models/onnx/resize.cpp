@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "dsl/ops/movement.h"
+#include "dsl/ops/scalar.h"
 #include "models/onnx/operators.h"
 
 namespace weft::onnx {
@@ -94,7 +95,8 @@ Tensor resize(Name name, const Tensor& input, const Method& method, const std::v
     const Stretch& s = stretches[axis];
     if (s.to != s.from || s.scale != 1 || s.roi_start != 0 || s.roi_end != 1) taps.push_back(taps_of(method, s, axis));
   }
-  if (!crops && (method.mode == "nearest" || is_float(input.type()))) return ops::resample(name, input, taps);
+  if (taps.empty() || (!crops && (method.mode == "nearest" || is_float(input.type()))))
+    return ops::resample(name, input, taps);
 
   const Tensor source = method.mode == "nearest" ? input : ops::convert(name + ".float", input, f32);
   const Tensor resampled = ops::resample(name + ".resampled", source, taps);
@@ -223,7 +225,7 @@ Expr grid_position(const GridMethod& method, const Expr& coordinate, std::int64_
   const double span = static_cast<double>(extent) - 1 - 2 * low;
   Expr offset = (cast(f32, coordinate) + 1) * (span / 2);
   if (method.padding == "reflection" && span > 0) offset = span - abs(fmod(abs(offset), 2 * span) - span);
-  return method.padding == "zeros" ? clamp(offset + low, -2, extent + 1) : clamp(offset + low, 0, extent - 1);
+  return method.padding == "zeros" ? ops::clip(offset + low, -2, extent + 1) : ops::clip(offset + low, 0, extent - 1);
 }
 
 Tensor grid_sample(Name name, const Tensor& input, const Tensor& grid, const GridMethod& method) {
@@ -249,7 +251,7 @@ Tensor grid_sample(Name name, const Tensor& input, const Tensor& grid, const Gri
         inside = inside && tap >= 0 && tap < extent;
         source.push_back(clamp(cast(i32, tap), 0, extent - 1));
       }
-      total = total + select(inside, weight * cast(f32, input.at(source)), 0);
+      total = total + weight * select(inside, cast(f32, input.at(source)), 0);
     }
     return cast(input.type(), total);
   });

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "dsl/ops/reduction.h"
+#include "dsl/ops/scalar.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/quantization.h"
 
@@ -83,11 +84,16 @@ void convolve(Call& call) {
   call.yield({call.input(0), call.input(1), call.optional_input(2)}, convolution);
 }
 
-/// The flat position in `input` of the first element of each window that equals its maximum.
-Tensor max_positions(Name name, const Tensor& input, const Tensor& maxima, const ops::Pool& pool, bool column_major) {
+/// The flat position in `input` of the first element of each window that is its maximum.
+Tensor max_positions(Name name, const Tensor& input, const Shape& windows, const ops::Pool& pool, bool column_major) {
+  const auto first_highest = [](const std::vector<Expr>& a, const std::vector<Expr>& b) {
+    const Expr wins = ops::ranks_above(b[0], a[0]) || (!ops::ranks_above(a[0], b[0]) && b[1] < a[1]);
+    return std::vector{select(wins, b[0], a[0]), select(wins, b[1], a[1])};
+  };
+  const std::vector<Expr> none{ops::lowest(input.type()), ops::highest(i64)};
   const Shape& shape = input.shape();
   const int dimensions = static_cast<int>(pool.size.size());
-  const Tensor taps = ops::generate(name + ".tap", maxima.shape(), [&](const std::vector<Expr>& index) {
+  const Tensor taps = ops::generate(name + ".tap", windows, [&](const std::vector<Expr>& index) {
     std::vector<Axis> reduced;
     std::vector<Expr> source = index;
     Expr inside = true;
@@ -99,9 +105,10 @@ Tensor max_positions(Name name, const Tensor& input, const Tensor& maxima, const
       source[2 + d] = clamp(place, 0, shape[2 + d] - 1);
       position = position * shape[2 + d] + cast(i64, place);
     }
-    return min_over(reduced, select(inside && input.at(source) == maxima.at(index), position, ops::highest(i64)));
+    return reduce(reduced, {select(inside, input.at(source), none[0]), select(inside, position, none[1])}, none,
+                  first_highest)[1];
   });
-  return ops::generate(name, maxima.shape(), [&](const std::vector<Expr>& index) {
+  return ops::generate(name, windows, [&](const std::vector<Expr>& index) {
     Expr position = taps.at(index);
     if (column_major) {
       Expr rest = std::exchange(position, cast(i64, 0));
@@ -116,14 +123,16 @@ Tensor max_positions(Name name, const Tensor& input, const Tensor& maxima, const
 }
 
 void max_pool(Call& call) {
-  const ops::Pool pool = read_pool(call, 2);
+  ops::Pool pool = read_pool(call, 2);
+  pool.keeps_nan = true;
   const bool column_major = call.flag("storage_order");
   const ValueId maxima =
       call.step("", {call.input(0)}, [pool](Name name, Tensors in) { return ops::max_pool(name, in[0], pool); });
   call.yield(maxima);
   if (!call.wants_output(1)) return;
-  call.yield({call.input(0), maxima},
-             [=](Name name, Tensors in) { return max_positions(name, in[0], in[1], pool, column_major); });
+  call.yield({call.input(0)}, [=, windows = call.graph()[maxima].shape](Name name, Tensors in) {
+    return max_positions(name, in[0], windows, pool, column_major);
+  });
 }
 
 void average_pool(Call& call) {
@@ -155,8 +164,7 @@ void global_average_pool(Call& call) {
 
 void global_max_pool(Call& call) {
   call.yield({call.input(0)}, [axes = spatial_axes(call)](Name name, Tensors in) {
-    return ops::reduce_axes(name, in[0], axes, true,
-                            [](const std::vector<Axis>& r, const Expr& x) { return max_over(r, x); });
+    return ops::reduce_axes(name, in[0], axes, true, ops::maximum_over);
   });
 }
 
