@@ -13,6 +13,8 @@ namespace {
 
 constexpr double most_unrolled_terms = 49;
 constexpr double most_instructions = 1500;
+// LLVM's time grows with the square of the branches in a block of unrolled code.
+constexpr double most_branches = 160;
 constexpr double enough_tasks = 14;
 
 /// What a vector's lanes run along.
@@ -44,6 +46,7 @@ class DirectSpace : public Space {
           {.spread = {across(last), across(axes_), reduced_.empty() ? Spread::same : across({reduced_.back()})},
            .step = axes_.size() > 1 ? window_step(access.access, axes_.end()[-2]) : 0,
            .is_guarded = has_select(access.access)});
+      branches_ += 2 * choices_of_load(access.access);
     }
     for (const Pattern& pattern : patterns_) widest_step_ = std::max(widest_step_, pattern.step);
     std::vector<int> alongs{static_cast<int>(Along::last_axis)};
@@ -86,6 +89,7 @@ class DirectSpace : public Space {
         .latency = is_unrolled ? 0 : 4 * terms};
     for (size_t i = 0; i < patterns_.size(); ++i)
       add_access(work, structure_.accesses[i], patterns_[i], t, terms, edges);
+    if (!is_simplest && totals * (is_unrolled ? terms : 1) * branches_ > most_branches) return std::nullopt;
     if (in_terms) work.overhead += 8 * t.lanes;
     if (!is_simplest && (work.arithmetic + work.loads) / (is_unrolled ? 1 : terms) > most_instructions)
       return std::nullopt;
@@ -153,6 +157,16 @@ class DirectSpace : public Space {
     bool found = false;
     ir::visit(access, [&](const Expr& e) { return !(found |= e->op == ir::Op::select); });
     return found;
+  }
+
+  /// Unlike a check for padding, a choice between two loads is not taken out of a tile's interior.
+  static int choices_of_load(const Expr& access) {
+    int count = 0;
+    ir::visit(access, [&](const Expr& e) {
+      count += e->op == ir::Op::select && !e->args[0]->has_load && e->args[1]->has_load && e->args[2]->has_load;
+      return e->has_load;
+    });
+    return count;
   }
 
   static Spread loads_across(const Access& access, const Loops& axes) {
@@ -227,6 +241,7 @@ class DirectSpace : public Space {
   double bytes_;
   bool is_shared_;
   double widest_step_ = 0;
+  double branches_ = 0;            // in one term
   std::vector<Pattern> patterns_;  // beside the accesses
   std::vector<Knob> knobs_;
 };

@@ -12,6 +12,12 @@ using namespace ir;
 namespace {
 
 constexpr int max_fused_stages = 48;
+// A stage that is inlined at several places is compiled once for each.
+constexpr int max_fused_loads = 256;
+// The proof of a read's bounds takes twice as long for each fold of an index that is nested in another.
+constexpr int max_nested_folds = 3;
+// Each load that a stage chooses from is a branch in every reader.
+constexpr int max_free_choices = 2;
 constexpr size_t max_branch_stages = 16;
 constexpr int max_skipped_reductions = 4;
 // An elementwise stage is inlined if that computes its elements no more than this many times over.
@@ -32,6 +38,27 @@ double loads_of(const Expr& e, const Tensor& source) {
     return false;
   });
   return count;
+}
+
+// The different loads in `e`, of `source` or of any tensor.
+int load_sites(const Expr& e, const Tensor& source = {}) {
+  ExprMap<bool> sites;
+  visit(e, [&](const Expr& node) {
+    if (node->op == Op::load && (!source.defined() || node->tensor == source)) sites.emplace(node, true);
+    return node->has_load;
+  });
+  return static_cast<int>(sites.size());
+}
+
+// Whether an index turns back or stops, as at a mirrored or a clamped border.
+bool folds_index(const Expr& body) {
+  bool found = false;
+  visit(body, [&](const Expr& e) {
+    const bool folds = e->op == Op::min || e->op == Op::max || e->op == Op::abs || e->op == Op::select;
+    found |= folds && !e->has_load && is_integer(e.type());
+    return !found;
+  });
+  return found;
 }
 
 bool always_loads(const Expr& e, const Tensor& source) {
@@ -105,6 +132,8 @@ class RoleAssigner {
     int reductions_before = 0;  // in the order of the stages
     double evaluations = 0;
     int fused_stages = 1;
+    int fused_loads = 0;
+    int nested_folds = 0;
     int arguments = 0;
   };
 
@@ -168,9 +197,10 @@ class RoleAssigner {
     node.evaluations = points(state.axes);
     if (roles_[index] == Role::given || node.decided) return;
     const bool only_moves = !node.carries && operation_count(state.body) == 0;
+    const bool is_free = only_moves && load_sites(state.body) <= max_free_choices;
     const bool is_cheap = !node.carries && if_inlined <= max_recomputation * node.evaluations;
     if (!node.carries && try_in_place(index)) return;
-    if (!node.pinned && (node.absorbed || only_moves || is_cheap)) {
+    if (!node.pinned && (node.absorbed || is_free || is_cheap)) {
       roles_[index] = Role::inlined;
       if (!node.absorbed) node.evaluations = if_inlined;
     } else if (!state.body->has_reduce) {
@@ -261,25 +291,46 @@ class RoleAssigner {
     return is_stage(schedule_.tensors[index]) && !stage(index).is_output && !stage(index).is_folded() ? 2 : 1;
   }
 
+  void measure(int index) {
+    Node& node = nodes_[index];
+    node.fused_stages = 1;
+    node.fused_loads = node.nested_folds = node.arguments = 0;
+    for (int producer : node.producers) {
+      const int sites = load_sites(stage(index).body, schedule_.tensors[producer]);
+      const bool merged = roles_[producer] == Role::inlined || roles_[producer] == Role::row_total;
+      const Node& source = nodes_[producer];
+      node.fused_stages += merged ? source.fused_stages : 0;
+      node.fused_loads += sites * (merged ? source.fused_loads : 1);
+      node.nested_folds = std::max(node.nested_folds, merged ? source.nested_folds : 0);
+      node.arguments += merged ? source.arguments : arguments_for(producer);
+    }
+    node.nested_folds += folds_index(stage(index).body);
+  }
+
+  // The inlined producer with the greatest `size`, if that is at least `least`. Otherwise -1.
+  int largest_producer(int index, int Node::* size, int least) const {
+    int largest = -1;
+    for (int producer : nodes_[index].producers) {
+      if (roles_[producer] != Role::inlined || nodes_[producer].decided || nodes_[producer].*size < least) continue;
+      if (largest < 0 || nodes_[producer].*size > nodes_[largest].*size) largest = producer;
+    }
+    return largest;
+  }
+
   // Keeps each kernel within the target's arguments, and its expression within reason.
   void limit_size(int index) {
-    Node& node = nodes_[index];
+    const Node& node = nodes_[index];
+    const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size());
     while (true) {
-      node.fused_stages = 1;
-      node.arguments = 0;
-      int largest = -1;
-      for (int producer : node.producers) {
-        const bool merged = roles_[producer] == Role::inlined || roles_[producer] == Role::row_total;
-        node.fused_stages += merged ? nodes_[producer].fused_stages : 0;
-        node.arguments += merged ? nodes_[producer].arguments : arguments_for(producer);
-        const bool can_split = roles_[producer] == Role::inlined && !nodes_[producer].decided;
-        if (can_split && (largest < 0 || nodes_[producer].fused_stages > nodes_[largest].fused_stages))
-          largest = producer;
-      }
-      const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size());
-      if (largest < 0 || (node.fused_stages <= max_fused_stages && node.arguments + others <= target_.max_arguments))
-        return;
-      roles_[largest] = Role::root;
+      measure(index);
+      int split = -1;
+      if (node.fused_stages > max_fused_stages || node.arguments + others > target_.max_arguments)
+        split = largest_producer(index, &Node::fused_stages, 1);
+      if (split < 0 && node.fused_loads > max_fused_loads) split = largest_producer(index, &Node::fused_loads, 2);
+      if (split < 0 && node.nested_folds > max_nested_folds)
+        split = largest_producer(index, &Node::nested_folds, max_nested_folds);
+      if (split < 0) return;
+      roles_[split] = Role::root;
     }
   }
 
