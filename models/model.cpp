@@ -7,6 +7,7 @@
 
 #include "dsl/ops/support.h"
 #include "models/passes.h"
+#include "models/precision.h"
 
 namespace weft {
 namespace models {
@@ -38,7 +39,7 @@ void check_options(const Graph& graph, const ModelOptions& options) {
   }
 }
 
-ValueId find_cut(const Graph& graph, const std::string& name) {
+ValueId find_tensor(const Graph& graph, const std::string& name, const char* purpose) {
   std::vector<ValueId> similar;
   for (ValueId id = 0; id < std::ssize(graph.values); ++id) {
     if (graph[id].internal) continue;
@@ -46,7 +47,7 @@ ValueId find_cut(const Graph& graph, const std::string& name) {
     if (!graph[id].constant && graph[id].name.find(name) != std::string::npos && similar.size() < 8)
       similar.push_back(id);
   }
-  fail("unknown-tensor", {}, fmt::format("the model has no tensor '{}' to cut at", name),
+  fail("unknown-tensor", {}, fmt::format("the model has no tensor '{}' {}", name, purpose),
        {similar.empty() ? "its outputs are " + join(quoted_names(graph, graph.outputs))
                         : "it has " + join(quoted_names(graph, similar))});
 }
@@ -147,6 +148,16 @@ std::vector<TensorInfo> describe(const Graph& graph, const std::vector<ValueId>&
   return infos;
 }
 
+PrecisionOptions precision_options(const Graph& graph, const ModelOptions& options, std::size_t own_outputs) {
+  PrecisionOptions result{options.precision, own_outputs};
+  for (const Value& value : graph.values) {
+    if (!value.internal) result.tensors.insert(value.name);
+  }
+  for (const std::string& name : options.keep_f32)
+    result.keep_f32.insert(graph[find_tensor(graph, name, "to keep as f32")].name);
+  return result;
+}
+
 bool has_tflite_identifier(const std::string& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   char start[8] = {};
@@ -160,7 +171,7 @@ Model build_model(const std::string& name, Graph graph, const ModelOptions& opti
   check_options(graph, options);
   if (!options.outputs.empty()) {
     std::vector<ValueId> cuts;
-    for (const std::string& cut : options.outputs) cuts.push_back(find_cut(graph, cut));
+    for (const std::string& cut : options.outputs) cuts.push_back(find_tensor(graph, cut, "to cut at"));
     graph.outputs = cuts;
   }
   if (graph.outputs.empty()) fail("bad-model", {}, fmt::format("model '{}' has no outputs", name));
@@ -170,19 +181,11 @@ Model build_model(const std::string& name, Graph graph, const ModelOptions& opti
   fold_batch_norms(graph);
 
   const std::vector<Tensor> tensors = define_values(graph);
-  std::vector<Tensor> outputs = output_stages(graph, tensors);
-  if (options.precision == f16) {
-    TensorSet values;
-    for (const Tensor& tensor : tensors) values.insert(tensor.node());
-    outputs = store_as_f16(outputs, own_outputs, values);
-  }
-  if (options.precision == f32) outputs = store_as_f32(outputs);
-  outputs = assign_layouts(outputs);
-
+  const std::vector<Tensor> outputs = assign_layouts(output_stages(graph, tensors));
   std::vector<Tensor> inputs;
   for (ValueId id : graph.inputs) inputs.push_back(tensors[id]);
-  return {Pipeline(name, inputs, outputs, {}, {}), describe(graph, graph.inputs), describe(graph, graph.outputs),
-          own_outputs, graph.notes};
+  return {assign_precision(Pipeline(name, inputs, outputs, {}, {}), precision_options(graph, options, own_outputs)),
+          describe(graph, graph.inputs), describe(graph, graph.outputs), own_outputs, graph.notes};
 }
 
 }  // namespace models

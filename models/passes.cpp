@@ -1,12 +1,9 @@
-// Batch norm folding, and the changes of precision.
+// Batch norm folding, and what the passes on stages share.
 
 #include "models/passes.h"
 
 #include <algorithm>
-#include <cmath>
-#include <unordered_map>
 
-#include "dsl/evaluate.h"
 #include "dsl/ops/support.h"
 #include "dsl/traverse.h"
 #include "models/nodes.h"
@@ -32,57 +29,6 @@ MultiDefinition scaled_weights(const Convolution& conv, const BatchNorm& norm) {
               return cast(filter.type(), in[1].defined() ? cast(f32, in[1].at(f)) * line.slope.at(f) + offset : offset);
             })};
   };
-}
-
-// Whether `body` only chooses among loads and numbers, as padding, concatenation and reshaping do.
-bool only_moves(const Expr& body) {
-  if (body->op == Op::select) return only_moves(body->args[1]) && only_moves(body->args[2]);
-  return body->op == Op::load || body->op == Op::constant;
-}
-
-// The cast to f16 of a body that only moves, taken down to its leaves so that it still only moves.
-Expr move_halves(const Expr& body) {
-  if (body->op == Op::select) return select(body->args[0], move_halves(body->args[1]), move_halves(body->args[2]));
-  return body->op == Op::cast && body->args[0].type() == f16 ? body->args[0] : cast(f16, body);
-}
-
-// Weights as f16, unless one is too large for that.
-Tensor half_weights(const Tensor& weights) {
-  const Buffer wide = ir::evaluate_constant(weights);
-  Buffer half(f16, wide.shape());
-  for (std::int64_t i = 0; i < wide.size(); ++i) {
-    half.set(i, wide.get(i));
-    if (std::isinf(half.get(i))) return weights;
-  }
-  return constant(weights.name(), std::move(half), {});
-}
-
-// Stages by the stages that they replace.
-class Replacements {
- public:
-  const Tensor& operator()(const Tensor& old) const {
-    const auto found = tensors_.find(old.node());
-    return found == tensors_.end() ? old : found->second;
-  }
-  bool has(const Tensor& old) const { return tensors_.contains(old.node()); }
-  void set(const Tensor& old, Tensor replacement) { tensors_[old.node()] = std::move(replacement); }
-
-  // Each replaced output, cast back to its type.
-  std::vector<Tensor> restore(std::vector<Tensor> outputs) const {
-    for (Tensor& output : outputs) output = ops::convert(output.name(), (*this)(output), output.type());
-    return outputs;
-  }
-
- private:
-  std::unordered_map<const ir::TensorNode*, Tensor> tensors_;
-};
-
-// Adds to `set` whatever its members move, directly or not.
-void add_moved_sources(const std::vector<Tensor>& stages, TensorSet& set) {
-  for (auto stage = stages.rbegin(); stage != stages.rend(); ++stage) {
-    if (!set.contains(stage->node()) || !only_moves((*stage)->body)) continue;
-    for (const Tensor& source : ir::tensors_read((*stage)->body)) set.insert(source.node());
-  }
 }
 
 }  // namespace
@@ -146,51 +92,6 @@ bool is_contraction(const Tensor& stage) {
     return true;
   });
   return found;
-}
-
-std::vector<Tensor> store_as_f16(const std::vector<Tensor>& outputs, std::size_t exact, const TensorSet& values) {
-  const std::vector<Tensor> stages = ir::stages_in_order(outputs);
-  const TensorSet fixed = fixed_tensors(stages);
-  // A cast between a stage and the reshape or concatenation of it would cost a kernel.
-  TensorSet wide, narrow = values;
-  for (std::size_t i = 0; i < exact; ++i) wide.insert(outputs[i].node());
-  add_moved_sources(stages, wide);
-  add_moved_sources(stages, narrow);
-
-  Replacements replaced, weights;
-  for (const Tensor& stage : stages) {
-    if (fixed.contains(stage.node())) continue;
-    const bool contracts = is_contraction(stage);
-    bool reads_only_halves = true;
-    Expr body = ir::rewrite(stage->body, [&](const Expr& e) {
-      if (e->op != Op::load) return e;
-      const bool is_weight = contracts && e.type() == f32 && fixed.contains(e->tensor.node());
-      if (is_weight && !weights.has(e->tensor)) weights.set(e->tensor, half_weights(e->tensor));
-      const Tensor& source = is_weight ? weights(e->tensor) : replaced(e->tensor);
-      reads_only_halves &= source.type() != f32;
-      return ir::make_cast(e.type(), ir::make_load(source, e->args, e->where));
-    });
-    const bool moves = only_moves(stage->body);
-    if (stage.type() == f32 && !wide.contains(stage.node()) &&
-        (narrow.contains(stage.node()) || (moves && reads_only_halves))) {
-      body = moves ? move_halves(body) : cast(f16, body);
-    }
-    replaced.set(stage, compute(stage.name(), stage.axes(), body, stage->where));
-  }
-  return replaced.restore(outputs);
-}
-
-std::vector<Tensor> store_as_f32(const std::vector<Tensor>& outputs) {
-  Replacements replaced;
-  for (const Tensor& stage : ir::stages_in_order(outputs)) {
-    const Expr body = ir::rewrite(ir::widen_half(stage->body), [&](const Expr& e) {
-      const Type type = e.type() == f16 ? f32 : e.type();
-      if (e->op == Op::load) return ir::make_cast(type, ir::make_load(replaced(e->tensor), e->args, e->where));
-      return e->op == Op::cast ? ir::make_cast(type, e->args[0]) : e;
-    });
-    replaced.set(stage, compute(stage.name(), stage.axes(), body, stage->where));
-  }
-  return replaced.restore(outputs);
 }
 
 }  // namespace weft::models

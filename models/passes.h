@@ -21,16 +21,8 @@ TensorSet fixed_tensors(const std::vector<Tensor>& stages);
 /// Whether a stage reduces over two tensors at once, as a convolution and a matrix product do.
 bool is_contraction(const Tensor& stage);
 
-// Each of these returns outputs with the same names, types and shapes.
-
-/// Stores `values`, and the weights of contractions, as f16. Arithmetic and the stages inside an operator stay in f32,
-/// as do the first `exact` outputs.
-std::vector<Tensor> store_as_f16(const std::vector<Tensor>& outputs, std::size_t exact, const TensorSet& values);
-/// Turns every f16 stage into an f32 one.
-std::vector<Tensor> store_as_f32(const std::vector<Tensor>& outputs);
-
 /// Permutes the dimensions of the stages that work in any layout, so that the transpositions that remain move the
-/// fewest bytes. Inputs, contractions and reshapes keep their layouts.
+/// fewest bytes. Inputs, contractions and reshapes keep their layouts. The outputs keep their names, types and shapes.
 std::vector<Tensor> assign_layouts(const std::vector<Tensor>& outputs);
 
 }  // namespace weft::models

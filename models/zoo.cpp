@@ -1,8 +1,10 @@
-// The zoo, written with the public API alone. Batch norms are folded, as they are when a network is deployed.
+// The zoo, whose layers are written with the public API. Batch norms are folded, as they are when a network is
+// deployed.
 
 #include <cmath>
 #include <string>
 
+#include "models/precision.h"
 #include "weft/model.h"
 #include "weft/ops.h"
 
@@ -183,7 +185,7 @@ Pipeline zoo(std::string_view name, std::int64_t batch, Type type) {
     if (network.name == name) {
       Layers layers(type);
       const Tensor image = placeholder("image", type, {batch, network.image_size, network.image_size, 3});
-      return {std::string(name), {image}, {network.build(layers, image)}};
+      return models::assign_precision({std::string(name), {image}, {network.build(layers, image)}}, {.own_outputs = 1});
     }
     names += (names.empty() ? "" : ", ") + std::string(network.name);
   }

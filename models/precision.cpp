@@ -1,0 +1,300 @@
+// Every stage is first made f32. Then halves go where they pay, if `Sensitivity` allows: in the operands of products,
+// and in large tensors that one kernel leaves for another.
+
+#include "models/precision.h"
+
+#include <algorithm>
+#include <functional>
+#include <ranges>
+#include <unordered_map>
+
+#include "autoscheduler/fusion.h"
+#include "dsl/ops/support.h"
+#include "dsl/traverse.h"
+#include "models/sensitivity.h"
+#include "weft/schedule.h"
+
+namespace weft::models {
+namespace {
+
+using autoscheduler::Role;
+using ir::Op;
+
+// A launch takes far longer than moving this many floats.
+constexpr std::int64_t least_large_tensor = 4096;
+
+// Stages by the stages that they replace.
+class Replacements {
+ public:
+  const Tensor& operator()(const Tensor& old) const {
+    const auto found = tensors_.find(old.node());
+    return found == tensors_.end() ? old : found->second;
+  }
+  const Tensor& set(const Tensor& old, const Expr& body) {
+    return tensors_[old.node()] = compute(old.name(), old.axes(), body, old->where);
+  }
+
+  /// `e`, in which every f16 load is widened at once, reading the replacements.
+  Expr reroute(const Expr& e) const {
+    return ir::rewrite(e, [&](const Expr& node) {
+      if (node->op != Op::load) return node;
+      const Expr load = ir::make_load((*this)(node->tensor), node->args, node->where);
+      return node.type() == f16 ? load : ir::make_cast(node.type(), load);
+    });
+  }
+
+ private:
+  std::unordered_map<const ir::TensorNode*, Tensor> tensors_;
+};
+
+// The file's tensor that `tensor` is a step towards, or else its own name.
+std::string owner_of(const Tensor& tensor, const PrecisionOptions& options) {
+  std::string name = tensor.name();
+  while (!options.tensors.contains(name) && name.find('.') != name.npos) name.erase(name.rfind('.'));
+  return options.tensors.contains(name) ? name : tensor.name();
+}
+
+bool is_kept(const Tensor& tensor, const PrecisionOptions& options) {
+  return options.keep_f32.contains(owner_of(tensor, options));
+}
+
+// Whether the file asks for this very rounding, which is then part of what the model means.
+bool is_own_cast(const Tensor& stage, const PrecisionOptions& options) {
+  const Expr& body = stage->body;
+  return body->op == Op::cast && body.type() == f16 && body->args[0]->op == Op::load && body->args[0].type() != f16 &&
+         owner_of(body->args[0]->tensor, options) != owner_of(stage, options) && !is_kept(stage, options);
+}
+
+bool is_widening(const Expr& e) { return e->op == Op::cast && e.type() == f32 && e->args[0].type() == f16; }
+
+// Drops the rounding that only fits an operator's result to its type.
+Expr without_last_rounding(const Expr& e) {
+  if (e->op == Op::select)
+    return ir::with_args(e, {e->args[0], without_last_rounding(e->args[1]), without_last_rounding(e->args[2])});
+  return is_widening(e) && e->args[0]->op == Op::cast ? ir::make_cast(f32, e->args[0]->args[0]) : e;
+}
+
+struct Widened {
+  Pipeline pipeline;
+  TensorSet were_halves;
+};
+
+Widened widen(const Pipeline& model, const PrecisionOptions& options) {
+  Replacements replaced;
+  TensorSet were_halves;
+  for (const Tensor& stage : model.stages()) {
+    const Expr body = replaced.reroute(ir::widen_half(stage->body));
+    if (stage.type() != f16) {
+      replaced.set(stage, body);
+    } else if (is_own_cast(stage, options)) {
+      replaced.set(stage, ir::make_cast(f16, without_last_rounding(body)));
+    } else {
+      were_halves.insert(replaced.set(stage, without_last_rounding(body)).node());
+    }
+  }
+  std::vector<Tensor> outputs;
+  for (const Tensor& output : model.outputs()) outputs.push_back(replaced(output));
+  return {Pipeline(model.name(), model.inputs(), outputs, {}, {}), std::move(were_halves)};
+}
+
+// A body that only chooses among loads and numbers, as padding and concatenation do, with `half_of` each load in its
+// place. Undefined for any other body, or if a number is not a half, or if `half_of` gives nothing.
+Expr move_halves(const Expr& body, const std::function<Expr(const Expr& load)>& half_of) {
+  if (body->op == Op::select) {
+    const Expr first = move_halves(body->args[1], half_of);
+    const Expr second = first.defined() ? move_halves(body->args[2], half_of) : first;
+    return second.defined() ? select(body->args[0], first, second) : second;
+  }
+  if (body->op == Op::constant) {
+    const Expr half = ir::make_cast(f16, body);
+    return half->value.real == body->value.real ? half : Expr();
+  }
+  if (is_widening(body)) return body->args[0];
+  return body->op == Op::load ? half_of(body) : Expr();
+}
+
+std::vector<Product> products_in(const Tensor& stage) {
+  std::vector<Product> products;
+  ir::visit(stage->body, [&](const Expr& e) {
+    if (const std::optional<Product> product = Product::of(e)) products.push_back(*product);
+    return e->has_reduce;
+  });
+  return products;
+}
+
+class Narrower {
+ public:
+  Narrower(const Pipeline& model, const Widened& wide, const PrecisionOptions& options)
+      : options_(options),
+        wide_(wide),
+        stages_(wide.pipeline.stages()),
+        fixed_(fixed_tensors(stages_)),
+        results_(outputs_of_type(model, f32, options.own_outputs)),
+        half_outputs_(outputs_of_type(model, f16, model.outputs().size())),
+        sensitivity_(stages_, results_, kept_tensors()),
+        schedule_(wide.pipeline),
+        roles_(autoscheduler::assign_roles(schedule_.state(), Target::named("opencl"))) {}
+
+  std::vector<Tensor> run() {
+    const TensorSet halves = choose_stored_halves();
+    for (const Tensor& stage : stages_) {
+      if (!fixed_.contains(stage.node())) rebuild(stage, halves.contains(stage.node()));
+    }
+    std::vector<Tensor> outputs;
+    for (const Tensor& output : wide_.pipeline.outputs()) outputs.push_back(replaced_(output));
+    return outputs;
+  }
+
+ private:
+  TensorSet outputs_of_type(const Pipeline& model, Type type, std::size_t count) const {
+    TensorSet outputs;
+    for (std::size_t i = 0; i < count; ++i) {
+      if (model.outputs()[i].type() == type) outputs.insert(wide_.pipeline.outputs()[i].node());
+    }
+    return outputs;
+  }
+
+  TensorSet kept_tensors() const {
+    TensorSet kept;
+    for (const Tensor& stage : stages_) {
+      std::vector<Tensor> tensors = ir::tensors_read(stage->body);
+      tensors.push_back(stage);
+      for (const Tensor& tensor : tensors) {
+        const bool reads_kept_constant = fixed_.contains(stage.node()) && kept.contains(tensor.node());
+        if (is_kept(tensor, options_)) kept.insert(tensor.node());
+        if (reads_kept_constant) kept.insert(stage.node());
+      }
+    }
+    return kept;
+  }
+
+  Role role(const Tensor& tensor) const { return roles_[schedule_.state().number_of(tensor)]; }
+
+  bool may_be_half(const Tensor& tensor) const {
+    return options_.precision == f16 || tensor.type() == f16 || wide_.were_halves.contains(tensor.node());
+  }
+
+  bool rounds_operands(const Tensor& stage, const Product& product) {
+    return may_be_half(product.loads[0]->tensor) && may_be_half(product.loads[1]->tensor) &&
+           sensitivity_.may_round_operands(stage, product);
+  }
+
+  // What a matrix product reads, directly or through stages that get no kernel.
+  TensorSet matrix_operands() {
+    TensorSet operands;
+    for (const Tensor& stage : std::views::reverse(stages_)) {
+      if (fixed_.contains(stage.node())) continue;
+      for (const Product& product : products_in(stage)) {
+        if (!product.is_of_matrices(stage) || !rounds_operands(stage, product)) continue;
+        for (const Expr& load : product.loads) operands.insert(load->tensor.node());
+      }
+      if (!operands.contains(stage.node()) || role(stage) != Role::inlined) continue;
+      for (const Tensor& source : ir::tensors_read(stage->body)) operands.insert(source.node());
+    }
+    return operands;
+  }
+
+  // Stages that are written in place share their memory, and so must share their type, or a cast would cost a kernel.
+  TensorSet choose_stored_halves() {
+    struct Memory {
+      bool pays = false;
+      bool is_safe = true;
+    };
+    const TensorSet operands = matrix_operands();
+    std::unordered_map<const ir::TensorNode*, Memory> memories;
+    std::unordered_map<const ir::TensorNode*, const ir::TensorNode*> hosts;
+    for (const Tensor& stage : std::views::reverse(stages_)) {
+      if (role(stage) != Role::root && role(stage) != Role::in_place) continue;
+      const ir::TensorNode* const host = hosts.emplace(stage.node(), stage.node()).first->second;
+      Memory& memory = memories[host];
+      memory.pays |= element_count(stage.shape()) >= least_large_tensor || operands.contains(stage.node()) ||
+                     half_outputs_.contains(stage.node());
+      memory.is_safe &= may_be_half(stage) && is_float(stage.type()) && sensitivity_.may_store_as_half(stage);
+      if (role(stage) != Role::in_place) continue;
+      for (const Tensor& part : ir::tensors_read(stage->body)) hosts[part.node()] = host;
+    }
+    TensorSet halves;
+    for (const auto& [stage, host] : hosts) {
+      if (memories[host].pays && memories[host].is_safe) halves.insert(stage);
+    }
+    return halves;
+  }
+
+  Expr narrowed(const Expr& value, const Tensor& tensor) const {
+    const std::string name = owner_of(tensor, options_);
+    const std::string flag = options_.tensors.contains(name) ? "--keep-f32 '" + name + "'" : "--precision f32";
+    return ir::make_narrowing(
+        value, fmt::format("overflow: tensor '{}' has a value too large for f16; {} keeps it wide", name, flag));
+  }
+
+  // For a product to read in place of `tensor`. It only moves and casts, so it is inlined and gets no kernel.
+  Tensor half_view(const Tensor& tensor) {
+    if (fixed_.contains(tensor.node())) return sensitivity_.as_halves(tensor);
+    if (replaced_(tensor).type() == f16) return replaced_(tensor);
+    if (const auto known = views_.find(tensor.node()); known != views_.end()) return known->second;
+    // The cast goes under any padding, where the rewrites that look for padding do not meet it.
+    if (role(tensor) == Role::inlined) {
+      const Expr body = move_halves(tensor->body, [&](const Expr& load) { return load_half(load); });
+      if (body.defined())
+        return views_[tensor.node()] = compute(tensor.name(), tensor.axes(), replaced_.reroute(body), tensor->where);
+    }
+    const auto narrow = [&](const Expr& x) { return narrowed(x, tensor); };
+    return views_[tensor.node()] = ops::map(tensor.name() + ".half", replaced_(tensor), narrow);
+  }
+
+  Expr load_half(const Expr& load) { return ir::make_load(half_view(load->tensor), load->args, load->where); }
+
+  // Weights always gain from being halves. Other operands are cast only where matrix instructions could take them.
+  Expr with_half_operands(const Tensor& stage) {
+    return ir::rewrite(stage->body, [&](const Expr& e) {
+      const std::optional<Product> product = Product::of(e);
+      if (!product || !rounds_operands(stage, *product)) return e;
+      std::vector<Expr> factors;
+      for (const Expr& load : product->loads) {
+        const bool pays = fixed_.contains(load->tensor.node()) || product->is_of_matrices(stage);
+        factors.push_back(ir::make_cast(f32, pays ? load_half(load) : load));
+      }
+      return ir::with_args(e, {ir::with_args(e->args[0], factors)});
+    });
+  }
+
+  void rebuild(const Tensor& stage, bool stores_halves) {
+    const Expr body = replaced_.reroute(with_half_operands(stage));
+    // Moving halves as halves loses nothing.
+    const bool is_free = stage.type() == f32 && (stores_halves || role(stage) == Role::inlined);
+    if (const Expr moved = is_free ? move_halves(body, [](const Expr&) { return Expr(); }) : Expr(); moved.defined()) {
+      replaced_.set(stage, moved);
+    } else if (stores_halves && stage.type() == f32) {
+      replaced_.set(stage, half_outputs_.contains(stage.node()) ? ir::make_cast(f16, body) : narrowed(body, stage));
+    } else {
+      replaced_.set(stage, body);
+    }
+  }
+
+  const PrecisionOptions& options_;
+  const Widened& wide_;
+  const std::vector<Tensor>& stages_;
+  const TensorSet fixed_;
+  const TensorSet results_;
+  const TensorSet half_outputs_;
+  Sensitivity sensitivity_;
+  const Schedule schedule_;
+  const std::vector<Role> roles_;  // as the autoscheduler will give them, since casts do not change them
+  std::unordered_map<const ir::TensorNode*, Tensor> views_;
+  Replacements replaced_;
+};
+
+}  // namespace
+
+Pipeline assign_precision(const Pipeline& model, const PrecisionOptions& options) {
+  const auto is_half = [](const Tensor& stage) { return stage.type() == f16; };
+  if (options.precision != f16 && std::ranges::none_of(model.stages(), is_half)) return model;
+  const Widened wide = widen(model, options);
+  std::vector<Tensor> outputs =
+      options.precision == f32 ? wide.pipeline.outputs() : Narrower(model, wide, options).run();
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = ops::convert(outputs[i].name(), outputs[i], model.outputs()[i].type());
+  return {model.name(), model.inputs(), outputs, {}, {}};
+}
+
+}  // namespace weft::models

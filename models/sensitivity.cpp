@@ -1,0 +1,194 @@
+// Two walks. Forwards, a value is fragile if it may not fit in a half: a square, a mask, a large integer. Backwards, a
+// use that magnifies rounding sets a need, which passes up to the products that the value came from.
+
+#include "models/sensitivity.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "dsl/evaluate.h"
+#include "dsl/traverse.h"
+
+namespace weft::models {
+namespace {
+
+using ir::Op;
+
+// Homogeneous coordinates and cubic interpolation have this many.
+constexpr std::int64_t most_terms_of_a_formula = 4;
+// A half holds every whole number up to here.
+constexpr std::int64_t largest_count = 2048;
+// Normal halves are off by half of this at most, so only values that underflow reach it.
+constexpr double most_relative_error = 1e-3;
+
+Expr without_widening(const Expr& e) { return e->op == Op::cast && e->args[0].type() == f16 ? e->args[0] : e; }
+
+bool is_square(const Expr& e) { return e->op == Op::mul && ir::equal(e->args[0], e->args[1]); }
+
+}  // namespace
+
+std::optional<Product> Product::of(const Expr& e) {
+  if (e->op != Op::reduce || e.type() != f32 || e->args.size() != 1 || e->reduction->combined[0]->op != Op::add)
+    return std::nullopt;
+  const Expr& term = e->args[0];
+  const std::vector<Axis>& axes = e->reduction->axes;
+  if (term->op != Op::mul || is_square(term) || element_count(ir::extents_of(axes)) <= most_terms_of_a_formula)
+    return std::nullopt;
+  const Product product{{without_widening(term->args[0]), without_widening(term->args[1])}};
+  const auto is_operand = [&](const Expr& load) {
+    return load->op == Op::load && std::ranges::any_of(axes, [&](const Axis& axis) { return ir::uses(load, axis); });
+  };
+  return std::ranges::all_of(product.loads, is_operand) ? std::optional(product) : std::nullopt;
+}
+
+bool Product::is_of_matrices(const Tensor& stage) const {
+  const auto has_own_axis = [&](const Expr& load, const Expr& other) {
+    return std::ranges::any_of(stage.axes(), [&](const Axis& axis) {
+      return axis.extent() > 1 && ir::uses(load, axis) && !ir::uses(other, axis);
+    });
+  };
+  return has_own_axis(loads[0], loads[1]) && has_own_axis(loads[1], loads[0]);
+}
+
+Sensitivity::Sensitivity(const std::vector<Tensor>& stages, const TensorSet& results, const TensorSet& kept)
+    : fixed_(fixed_tensors(stages)), fragile_(kept) {
+  for (const Tensor& stage : stages) {
+    if (fixed_.contains(stage.node())) continue;
+    if (Answers known; is_fragile(stage->body, known)) fragile_.insert(stage.node());
+  }
+  for (const Tensor& stage : std::views::reverse(stages)) {
+    if (fixed_.contains(stage.node())) continue;
+    Need& need = needs_[stage.node()];
+    // Integers and booleans come from comparing floats or from cutting them.
+    if (results.contains(stage.node()) || kept.contains(stage.node()) || !is_float(stage.type()))
+      need = std::max(need, Need::wide);
+    Needs seen;
+    pass_need(stage, stage->body, need, seen);
+  }
+}
+
+bool Sensitivity::may_store_as_half(const Tensor& stage) const {
+  return need_of(stage) == Need::none && !fragile_.contains(stage.node());
+}
+
+bool Sensitivity::may_round_operands(const Tensor& stage, const Product& product) {
+  return need_of(stage) != Need::exact && std::ranges::all_of(product.loads, [&](const Expr& load) {
+           return !fragile_.contains(load->tensor.node()) && fit_of(load) == Fit::good;
+         });
+}
+
+Sensitivity::Rounded Sensitivity::round_all(const std::string& name, const Buffer& values) {
+  Buffer halves(f16, values.shape());
+  double squares = 0, squared_errors = 0;
+  bool all_whole = true;
+  for (std::int64_t i = 0, size = values.size(); i < size; ++i) {
+    const double value = values.get(i);
+    halves.set(i, value);
+    if (!std::isfinite(value)) continue;
+    const double error = halves.get(i) - value;
+    squares += value * value;
+    squared_errors += error * error;
+    all_whole = all_whole && value == std::floor(value);
+  }
+  // Whole numbers are positions or counts, of which every digit matters.
+  const Fit fit = std::isinf(squared_errors) || (all_whole && squared_errors > 0)        ? Fit::too_large
+                  : std::sqrt(squared_errors) > most_relative_error * std::sqrt(squares) ? Fit::too_small
+                                                                                         : Fit::good;
+  return {constant(name, std::move(halves), {}), fit};
+}
+
+const Sensitivity::Rounded& Sensitivity::rounded(const Tensor& fixed) {
+  if (const auto known = rounded_.find(fixed.node()); known != rounded_.end()) return known->second;
+  return rounded_[fixed.node()] = fixed.type() == f16      ? Rounded{fixed, Fit::good}
+                                  : ir::is_constant(fixed) ? round_all(fixed.name(), *fixed->data)
+                                                           : round_all(fixed.name(), ir::evaluate_constant(fixed));
+}
+
+// Of a number, or of the whole of a fixed tensor. Anything else counts as good.
+Sensitivity::Fit Sensitivity::fit_of(const Expr& e) {
+  if (e.type() != f32) return Fit::good;
+  if (e->op == Op::constant) return round_all("number", Buffer(f32, {1}, {e->value.real})).fit;
+  return e->op == Op::load && fixed_.contains(e->tensor.node()) ? rounded(e->tensor).fit : Fit::good;
+}
+
+bool Sensitivity::is_data(const Expr& e) const {
+  return std::ranges::any_of(ir::tensors_read(e), [&](const Tensor& read) { return !fixed_.contains(read.node()); });
+}
+
+bool Sensitivity::is_fragile(const Expr& e, Answers& known) {
+  if (const auto found = known.find(e.node()); found != known.end()) return found->second;
+  return known[e.node()] = is_float(e.type()) && makes_fragile(e, known);
+}
+
+bool Sensitivity::makes_fragile(const Expr& e, Answers& known) {
+  const auto any_operand = [&] {
+    return std::ranges::any_of(e->args, [&](const Expr& operand) { return is_fragile(operand, known); });
+  };
+  switch (e->op) {
+    case Op::constant: return fit_of(e) == Fit::too_large;
+    case Op::load: return fragile_.contains(e->tensor.node()) || fit_of(e) == Fit::too_large;
+    case Op::cast:
+      if (is_integer(e->args[0].type())) return !e->args[0]->range.within(-largest_count, largest_count);
+      return e.type() == f32 && any_operand();
+    case Op::pow: return true;
+    // A factor or a divisor that is computed from the data is how a network brings values back into range.
+    case Op::mul:
+      if (is_data(e->args[0]) && is_data(e->args[1])) return is_square(e);
+      return any_operand() || fit_of(e->args[0]) == Fit::too_small || fit_of(e->args[1]) == Fit::too_small;
+    case Op::div: return !is_data(e->args[1]) && is_fragile(e->args[0], known);
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::trunc: return any_operand();
+    default: return !ir::is_math(e->op) && !Product::of(e) && any_operand();
+  }
+}
+
+Sensitivity::Need Sensitivity::need_of(const Tensor& tensor) const {
+  const auto found = needs_.find(tensor.node());
+  return found == needs_.end() ? Need::none : found->second;
+}
+
+// What `e`, whose own value has `need`, asks of one of its operands.
+Sensitivity::Need Sensitivity::need_of_operand(const Expr& e, std::size_t operand, Need need) {
+  const Need at_least_wide = std::max(need, Need::wide);
+  switch (e->op) {
+    case Op::load:
+    case Op::fmod: return Need::exact;
+    case Op::cast:
+      if (is_float(e.type()) || !is_float(e->args[0].type())) return need;
+      return bits_of(e.type()) > 8 ? Need::exact : Need::wide;
+    // A logarithm shows the small values of a spectrum, which a product of halves drowns in the errors of large ones.
+    case Op::log: return Need::exact;
+    case Op::exp:
+    case Op::expm1: return Need::wide;
+    case Op::tanh:
+    case Op::erf:
+    case Op::atan: return need;
+    case Op::div: return operand == 1 ? at_least_wide : need;
+    case Op::mul: return is_square(e) ? at_least_wide : need;
+    case Op::sub: return e->args[0]->has_load && e->args[1]->has_load ? at_least_wide : need;
+    case Op::reduce: return e->reduction->combined[0]->op == Op::mul ? at_least_wide : need;
+    default: return ir::is_math(e->op) ? at_least_wide : need;
+  }
+}
+
+void Sensitivity::pass_need(const Tensor& stage, const Expr& e, Need need, Needs& seen) {
+  const auto [earlier, is_new] = seen.emplace(e.node(), need);
+  if (!e->has_load || (!is_new && earlier->second >= need)) return;
+  earlier->second = need;
+  if (const std::optional<Product> product = Product::of(e)) {
+    const bool rounds = may_round_operands(stage, *product);
+    for (const Expr& load : product->loads) {
+      // What a sum of squares needs, the squares need too.
+      const bool passes_on = need == Need::exact && fragile_.contains(load->tensor.node());
+      pass_need(stage, load, rounds ? Need::none : passes_on ? Need::exact : Need::wide, seen);
+    }
+    return;
+  }
+  if (e->op == Op::load) needs_[e->tensor.node()] = std::max(need_of(e->tensor), need);
+  for (std::size_t i = 0; i < e->args.size(); ++i) pass_need(stage, e->args[i], need_of_operand(e, i, need), seen);
+}
+
+}  // namespace weft::models
