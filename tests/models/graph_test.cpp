@@ -206,6 +206,15 @@ TEST(Precision, HalvesAreStoredBetweenOperatorsOnly) {
   net.expect_same_as_written(built, 1e-3);
 }
 
+TEST(Precision, ATensorIsKeptWideByItsNameInTheFile) {
+  Net net;
+  const ValueId hidden = net.relu(net.conv(net.input({1, 3, 6, 6}), 4)), last = net.conv(hidden, 2);
+  const std::string name = net.graph[hidden].name;
+  EXPECT_EQ(net.build({last}, {.precision = f16, .keep_f32 = {name}}).stage(name).type(), f32);
+  const auto misspell = [&] { net.build({last}, {.precision = f16, .keep_f32 = {"hiden"}}); };
+  EXPECT_THAT(misspell, ThrowsMessage<Error>(HasSubstr("no tensor 'hiden' to keep as f32")));
+}
+
 TEST(Precision, AHalfModelWidens) {
   Net net;
   const ValueId hidden = net.relu(net.conv(net.input({1, 3, 6, 6}, f16), 4));
