@@ -320,7 +320,7 @@ class RoleAssigner {
   // Keeps each kernel within the target's arguments, and its expression within reason.
   void limit_size(int index) {
     const Node& node = nodes_[index];
-    const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size());
+    const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size()) + status_arguments_;
     while (true) {
       measure(index);
       int split = -1;
@@ -335,6 +335,10 @@ class RoleAssigner {
   }
 
   const ScheduleState& schedule_;
+  // The status word and a code, which a kernel with checks takes.
+  int status_arguments_ =
+      std::ranges::any_of(schedule_.pipeline.stages(), [](const Tensor& stage) { return stage->body->has_check; }) ? 2
+                                                                                                                   : 0;
   const Target& target_;
   std::vector<Role> roles_;
   std::vector<Node> nodes_;

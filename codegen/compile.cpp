@@ -91,10 +91,11 @@ void add_machine_code(runtime::Plan& plan, const std::vector<Kernel>& kernels, c
 
 class PlanBuilder {
  public:
-  PlanBuilder(const Schedule& schedule, const Target& target)
+  PlanBuilder(const Schedule& schedule, const Target& target, uint8_t offset_bits)
       : schedule_(schedule), pipeline_(schedule.pipeline()), target_(target) {
     plan_.name = pipeline_.name();
     plan_.target = target.name;
+    plan_.offset_bits = offset_bits;
     plan_.may_replay = target.has_extension("cl_khr_command_buffer");
     plan_.launches_per_flush = static_cast<uint32_t>(target.launches_per_flush);
     for (const Tensor& input : pipeline_.inputs()) {
@@ -117,8 +118,10 @@ class PlanBuilder {
 
   void add_launch(const Tensor& root) {
     const Kernel kernel = lower(schedule_, root, target_);
-    runtime::Launch launch{
-        .kernel = kernel_number(kernel), .label = root.name(), .flops = useful_operations(schedule_.state(), root)};
+    runtime::Launch launch{.kernel = kernel_number(kernel),
+                           .label = root.name(),
+                           .flops = useful_operations(schedule_.state(), root),
+                           .checks = kernel.checks()};
     int weights = 0;
     for (const Tensor& owner : kernel.buffer_arguments()) {
       const KernelBuffer& buffer = kernel.buffer_in(owner);
@@ -133,6 +136,10 @@ class PlanBuilder {
     }
     for (const auto& [input, pitch] : kernel.pitches)
       launch.arguments.push_back(Argument::pitch(place_in(pipeline_.inputs(), input)));
+    if (!launch.checks.empty()) {
+      if (target_.is_cpu() || !writes_arena(kernel)) launch.arguments.push_back({Argument::Kind::status});
+      launch.arguments.push_back({Argument::Kind::first_check});
+    }
     for (const KernelBuffer& buffer : kernel.buffers) {
       if (buffer.owner.defined())
         launch.bytes_moved += element_count(buffer.tensor.shape()) * size_of(buffer.tensor.type());
@@ -141,7 +148,7 @@ class PlanBuilder {
   }
 
   runtime::Plan finish() {
-    plan_.arena_bytes = runtime::plan_arena(slots_);
+    plan_.arena_bytes = runtime::plan_arena(slots_, runtime::status_bytes(plan_));
     plan_.images = share_images(image_slots_);
     for (runtime::Launch& launch : plan_.launches) {
       for (Argument& argument : launch.arguments) {
@@ -155,8 +162,15 @@ class PlanBuilder {
   }
 
  private:
+  bool writes_arena(const Kernel& kernel) const {
+    const KernelBuffer& root = kernel.buffer(kernel.root);
+    return root.home == Home::arena && place_in(schedule_.state().as_in_arena, root.owner) < 0;
+  }
+
   uint32_t kernel_number(const Kernel& kernel) {
-    const auto [entry, fresh] = kernels_.emplace(fingerprint(kernel), static_cast<uint32_t>(plan_.kernels.size()));
+    const opencl::Convention convention{plan_.offset_bits, !kernel.checks().empty() && writes_arena(kernel)};
+    const auto [entry, fresh] = kernels_.emplace(fingerprint(kernel) + (convention.writes_arena ? "w" : ""),
+                                                 static_cast<uint32_t>(plan_.kernels.size()));
     if (!fresh) return entry->second;
     verify(kernel, target_);
     const std::string name = fmt::format("k{}_{}", entry->second, identifier(kernel.root.name()));
@@ -165,7 +179,7 @@ class PlanBuilder {
       plan_.kernels.push_back({.name = name, .groups = static_cast<uint64_t>(kernel.group_count())});
       return entry->second;
     }
-    opencl::Source source = opencl::emit(kernel, name, target_);
+    opencl::Source source = opencl::emit(kernel, name, target_, convention);
     for (const std::string& extension : source.extensions) {
       if (place_in(plan_.requirements.extensions, extension) < 0) plan_.requirements.extensions.push_back(extension);
       // Compilers declare its functions only for this version.
@@ -227,6 +241,19 @@ class PlanBuilder {
   std::vector<Kernel> cpu_kernels_;  // beside the plan's, until `finish` compiles them
 };
 
+runtime::Plan build_plan(const Schedule& schedule, const std::vector<Tensor>& roots, const Target& target,
+                         uint8_t offset_bits) {
+  PlanBuilder builder(schedule, target, offset_bits);
+  for (const Tensor& root : roots) {
+    try {
+      builder.add_launch(root);
+    } catch (const Error& error) {
+      throw_with_fixes(error, schedule, root, target);
+    }
+  }
+  return builder.finish();
+}
+
 }  // namespace
 }  // namespace ir
 
@@ -237,15 +264,10 @@ Module compile(const Schedule& schedule, const Target& target) {
   }
   auto module = std::make_shared<ir::ModuleState>();
   module->roots = ir::kernel_roots(schedule);
-  ir::PlanBuilder builder(schedule, target);
-  for (const Tensor& root : module->roots) {
-    try {
-      builder.add_launch(root);
-    } catch (const Error& error) {
-      ir::throw_with_fixes(error, schedule, root, target);
-    }
-  }
-  module->plan = builder.finish();
+  // A device may lack 64-bit integers, so kernels take them only for an arena that needs them.
+  module->plan = ir::build_plan(schedule, module->roots, target, target.is_cpu() ? 64 : 32);
+  if (module->plan.offset_bits == 32 && module->plan.arena_bytes > UINT32_MAX)
+    module->plan = ir::build_plan(schedule, module->roots, target, 64);
   return Module(std::move(module));
 }
 

@@ -36,7 +36,7 @@ Expr common_conversion(const Block& body, const Tensor& tile) {
 
 Expr converted_load(const Expr& e) {
   const bool offsets = (e->op == Op::add || e->op == Op::sub) && as_int(e->args[1]);
-  if (e->op == Op::cast || offsets) return converted_load(e->args[0]);
+  if ((e->op == Op::cast && !e->check) || offsets) return converted_load(e->args[0]);
   return e->op == Op::load ? e : Expr();
 }
 

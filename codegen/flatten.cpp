@@ -78,7 +78,7 @@ class Flattener {
   }
 
   Expr expand(const Expr& e) const {
-    return simplify(rewrite(substitute(without_checks(e), definitions_), [&](const Expr& node) {
+    return simplify(rewrite(substitute(e, definitions_), [&](const Expr& node) {
       if (node->op == Op::load) return with_args(node, position(node->tensor, node->args));
       const bool orders = is_comparison(node->op) || node->op == Op::min || node->op == Op::max;
       if (!orders || node->args[0].type() != boolean) return node;

@@ -1,6 +1,7 @@
 // Each inlined f16 stage rounds its result, and most of those roundings change nothing.
 
 #include <algorithm>
+#include <array>
 
 #include "codegen/passes.h"
 
@@ -21,14 +22,18 @@ class Unrounder {
  public:
   Expr run(const Expr& root) {
     return rewrite(root, [&](const Expr& e) {
-      if (e->op == Op::cast && e.type() == f16 && e->args[0].type() == f32)
-        return with_args(e, {unrounded(e->args[0])});
+      if (e->op == Op::cast && e.type() == f16 && e->args[0].type() == f32) return rounded(e);
       const bool is_idle = is_rounding(e) && e->args[0]->op == Op::cast && is_exact(e->args[0]->args[0]);
       return is_idle ? e->args[0]->args[0] : e;
     });
   }
 
  private:
+  Expr rounded(const Expr& cast) {
+    const Expr value = unrounded(cast->args[0], cast->check != nullptr);
+    return is_exact(value) ? make_cast(f16, value) : with_args(cast, {value});
+  }
+
   // Whether `e` is an f32 that an f16 can hold.
   bool is_exact(const Expr& e) {
     if (e.type() != f32) return false;
@@ -41,19 +46,23 @@ class Unrounder {
   }
 
   // For a value that is about to be rounded. Rounding keeps order, so it may come after a choice as well as before.
-  Expr unrounded(const Expr& e) {
-    if (is_rounding(e))
-      return e->args[0]->op == Op::cast && e->args[0]->args[0].type() == f32 ? e->args[0]->args[0] : e;
+  // The later rounding stands in for an earlier one only if both or neither of them `checks` for overflow.
+  Expr unrounded(const Expr& e, bool checks) {
+    if (is_rounding(e)) {
+      const Expr& half = e->args[0];
+      return half->op == Op::cast && half->args[0].type() == f32 && checks == (half->check != nullptr) ? half->args[0]
+                                                                                                       : e;
+    }
     const std::optional<size_t> first = first_choice(e);
     if (!first) return e;
-    if (const auto known = unrounded_.find(e); known != unrounded_.end()) return known->second;
+    if (const auto known = unrounded_[checks].find(e); known != unrounded_[checks].end()) return known->second;
     std::vector<Expr> args = e->args;
-    for (size_t i = *first; i < args.size(); ++i) args[i] = unrounded(args[i]);
-    return unrounded_[e] = with_args(e, std::move(args));
+    for (size_t i = *first; i < args.size(); ++i) args[i] = unrounded(args[i], checks);
+    return unrounded_[checks][e] = with_args(e, std::move(args));
   }
 
   ExprMap<bool> exact_;
-  ExprMap<Expr> unrounded_;
+  std::array<ExprMap<Expr>, 2> unrounded_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@ auto with_weft_errors(const Body& body) {
   try {
     return body();
   } catch (const runtime::Error& error) {
+    if (error.status() == WEFT_CHECK_FAILED) fail("failed-check", {}, error.what());
     fail(error.is_device_failure() ? "device" : "bad-argument", {}, error.what());
   }
 }

@@ -70,17 +70,17 @@ class Vectorizer {
 
   void note_evaluated(const Expr& root) {
     visit(root, [&](const Expr& e) {
-      if (e->op == Op::load) evaluated_.emplace(e, true);
+      if (e->op == Op::load || e->check) evaluated_.emplace(e, true);
       if (e->op == Op::select) note_evaluated(e->args[0]);
       return e->has_load && e->op != Op::select;
     });
   }
 
-  // A vector select evaluates both sides, which is safe if they load only what the statement loads anyway.
+  // A vector select evaluates both sides, which is safe if they load and check only what the statement does anyway.
   bool can_speculate(const Expr& branch) const {
     bool safe = true;
     visit(branch, [&](const Expr& e) {
-      if (e->op == Op::load) safe &= evaluated_.contains(e);
+      if (e->op == Op::load || e->check) safe &= evaluated_.contains(e);
       return safe && e->has_load && e->op != Op::load;
     });
     return safe;
@@ -122,7 +122,7 @@ class Vectorizer {
       const bool stays_scalar = e->op == Op::select && args.empty();
       args.push_back(stays_scalar ? vector(arg) : widen(vector(arg)));
     }
-    return finish({.op = e->op, .type = e.type(), .lanes = width_, .args = std::move(args)});
+    return finish({.op = e->op, .type = e.type(), .lanes = width_, .args = std::move(args), .check = e->check});
   }
 
   Axis lane_;

@@ -59,6 +59,10 @@ void print(const Expr& e, int context, std::string& out) {
       if (e->check) return print_call("narrow(", e->args, 0, out);
       return print_call(fmt::format("cast({}, ", e.type() == boolean ? "boolean" : to_string(e.type())), e->args, 0,
                         out);
+    case Op::require:
+      print_call("require(", e->args, 0, out);
+      out.insert(out.size() - 1, fmt::format(", {:?}", *e->check));
+      return;
     case Op::reduce:
       print_call(fmt::format("{}({{{}}}, ", reduction_name(*e->reduction), names_of(e->reduction->axes)), e->args, 0,
                  out);

@@ -74,6 +74,11 @@ uint64_t Format::payload_bytes(std::span<const std::byte> header) {
   return Reader(header.subspan(header_bytes - 2 * sizeof(uint64_t))).read<uint64_t>();
 }
 
+bool Format::matches(std::span<const std::byte> data) const {
+  return data.size() >= header_bytes && std::memcmp(data.data(), magic.data(), magic.size()) == 0 &&
+         Reader(data.subspan(magic.size())).read<uint32_t>() == version;
+}
+
 Writer Format::begin() {
   Writer writer;
   writer.bytes.resize(header_bytes);

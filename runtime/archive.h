@@ -111,6 +111,8 @@ struct Format {
 
   /// The size that a whole header gives for its payload.
   static uint64_t payload_bytes(std::span<const std::byte> header);
+  /// Whether `data` starts with this magic and this version.
+  bool matches(std::span<const std::byte> data) const;
   /// A writer for the payload, with room left for the header.
   static Writer begin();
   Bytes seal(Writer payload) const;

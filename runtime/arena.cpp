@@ -12,12 +12,14 @@ uint64_t next_boundary(uint64_t offset, uint64_t step) { return (offset + step -
 /// Buffers of at most `bytes` each, numbered as one range of offsets.
 struct Pieces {
   uint64_t bytes;
+  uint64_t reserved;  // at the start of each
   uint64_t stride = next_boundary(bytes, buffer_alignment);
 
   /// The first offset from `offset` on at which `size` bytes lie in one buffer.
   uint64_t fit(uint64_t offset, uint64_t size) const {
     offset = next_boundary(offset, buffer_alignment);
-    return offset % stride + size <= bytes ? offset : next_boundary(offset, stride);
+    if (offset % stride < reserved) offset += reserved - offset % stride;
+    return offset % stride + size <= bytes ? offset : next_boundary(offset, stride) + reserved;
   }
 };
 
@@ -40,7 +42,7 @@ void place_slots(std::vector<ArenaSlot>& slots, const Pieces& pieces) {
       live[launch].push_back(slot);
     }
     std::ranges::sort(neighbours, {}, &ArenaSlot::offset);
-    slot->offset = 0;
+    slot->offset = pieces.reserved;
     for (const ArenaSlot* other : neighbours) {
       if (slot->offset + slot->bytes <= other->offset) break;
       slot->offset = std::max(slot->offset, pieces.fit(other->offset + other->bytes, slot->bytes));
@@ -86,9 +88,9 @@ constexpr uint64_t no_limit = uint64_t{1} << 62;
 
 }  // namespace
 
-uint64_t plan_arena(std::vector<ArenaSlot>& slots) {
-  place_slots(slots, {no_limit});
-  uint64_t size = 0;
+uint64_t plan_arena(std::vector<ArenaSlot>& slots, uint64_t reserved) {
+  place_slots(slots, {no_limit, reserved});
+  uint64_t size = reserved;
   for (const ArenaSlot& slot : slots) size = std::max(size, slot.offset + slot.bytes);
   return size;
 }
@@ -98,16 +100,17 @@ std::vector<uint64_t> divide_arena(Plan& plan, uint64_t max_buffer_bytes) {
   for (const auto& [argument, slot] : uses.arguments) argument->index = 0;
   // Some drivers allow more than they report, so a tensor past the limit is theirs to refuse.
   uint64_t limit = std::max(max_buffer_bytes, buffer_alignment);
-  for (const ArenaSlot& slot : uses.slots) limit = std::max(limit, slot.bytes);
+  const uint64_t reserved = status_bytes(plan);
+  for (const ArenaSlot& slot : uses.slots) limit = std::max(limit, reserved + slot.bytes);
   if (plan.arena_bytes <= limit || plan.arena_bytes > no_limit) return {plan.arena_bytes};
 
-  const Pieces pieces{limit};
+  const Pieces pieces{limit, reserved};
   place_slots(uses.slots, pieces);
-  std::vector<uint64_t> sizes;
+  std::vector<uint64_t> sizes{reserved};
   for (const auto& [argument, slot] : uses.arguments) {
     argument->index = static_cast<uint32_t>(uses.slots[slot].offset / pieces.stride);
     argument->offset = uses.slots[slot].offset % pieces.stride;
-    sizes.resize(std::max<size_t>(sizes.size(), argument->index + 1));
+    sizes.resize(std::max<size_t>(sizes.size(), argument->index + 1), reserved);
     sizes[argument->index] = std::max(sizes[argument->index], argument->offset + argument->size);
   }
   return sizes;

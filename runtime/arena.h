@@ -16,11 +16,13 @@ struct ArenaSlot {
   uint64_t offset = 0;
 };
 
-/// Sets the offsets so that slots which are live together do not overlap, and returns the arena's size.
-uint64_t plan_arena(std::vector<ArenaSlot>& slots);
+/// Sets the offsets so that slots which are live together do not overlap, and returns the arena's size. Its first
+/// `reserved` bytes, a multiple of `buffer_alignment`, hold no slot.
+uint64_t plan_arena(std::vector<ArenaSlot>& slots, uint64_t reserved);
 
 /// Lays an arena that is too large for one buffer out over several, and returns their sizes. Each arena argument's
-/// `index` becomes the number of its buffer. A buffer exceeds the limit only if some tensor does.
+/// `index` becomes the number of its buffer. A buffer exceeds the limit only if some tensor does. Each one
+/// keeps room for a status word, as a kernel finds that through the tensor that it writes.
 std::vector<uint64_t> divide_arena(Plan& plan, uint64_t max_buffer_bytes);
 
 }  // namespace weft::runtime

@@ -223,7 +223,12 @@ cl_command_queue weft_context_cl_queue(const weft_context* context) {
 }
 
 weft_status weft_context_finish(weft_context* context) {
-  return guarded([&] { non_null(context, "context")->context->finish(); });
+  const weft_status status = guarded([&] { non_null(context, "context")->context->finish(); });
+  return status == WEFT_OK ? weft_context_status(context) : status;
+}
+
+weft_status weft_context_status(weft_context* context) {
+  return guarded([&] { non_null(context, "context")->context->report_failed_checks(); });
 }
 
 weft_status weft_model_load_file(weft_context* context, const char* path, weft_model** model) {
@@ -262,6 +267,10 @@ weft_status weft_model_run(weft_model* model, const weft_arguments* arguments) {
 
 weft_status weft_model_enqueue(weft_model* model, const weft_arguments* arguments) {
   return call(model, arguments, &Executable::enqueue);
+}
+
+weft_status weft_model_status(weft_model* model) {
+  return guarded([&] { non_null(model, "model")->executable.report_queued_runs(); });
 }
 
 weft_status weft_stub_load(weft_context* context, const void* plans, size_t size, const void* code) {

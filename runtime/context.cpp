@@ -1,11 +1,13 @@
 #include "runtime/context.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
 #include "runtime/error.h"
 #include "runtime/host_cpu.h"
 #include "runtime/opencl.h"
+#include "runtime/status_word.h"
 #include "runtime/thread_pool.h"
 
 namespace weft::runtime {
@@ -18,6 +20,14 @@ std::string default_cache_dir() {
   if (const char* dir = std::getenv("XDG_CACHE_HOME"); dir && *dir) return std::string(dir) + "/weft";
   if (const char* dir = std::getenv("HOME"); dir && *dir) return std::string(dir) + "/.cache/weft";
   return {};
+}
+
+/// Drops the words that have nothing more to report.
+void drop_settled(std::vector<std::shared_ptr<StatusWord>>& words) {
+  std::erase_if(words, [](const std::shared_ptr<StatusWord>& word) {
+    const std::unique_lock lock(word->mutex, std::try_to_lock);
+    return lock && !word->is_watching();
+  });
 }
 
 }  // namespace
@@ -73,6 +83,23 @@ std::shared_ptr<Context> Context::adopt(cl_command_queue queue) {
 
 void Context::finish() const {
   if (driver_) check(opencl().clFinish(driver_->queue.get()), "clFinish");
+}
+
+void Context::watch(const std::shared_ptr<StatusWord>& word) {
+  const std::lock_guard lock(watched_mutex_);
+  if (std::ranges::find(watched_, word) != watched_.end()) return;
+  // An application that never asks may still load and destroy any number of models.
+  drop_settled(watched_);
+  watched_.push_back(word);
+}
+
+void Context::report_failed_checks() {
+  const std::lock_guard lock(watched_mutex_);
+  drop_settled(watched_);
+  for (const std::shared_ptr<StatusWord>& word : watched_) {
+    const std::lock_guard word_lock(word->mutex);
+    word->report_watched();
+  }
 }
 
 void Context::require_opencl(const std::string& user) const {

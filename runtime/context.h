@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/device.h"
 #include "weft/runtime.h"
@@ -12,6 +13,7 @@
 namespace weft::runtime {
 
 struct Driver;
+class StatusWord;
 class ThreadPool;
 using Log = std::function<void(weft_log_level, const std::string&)>;
 
@@ -33,6 +35,11 @@ class Context {
   const DeviceInfo& device() const { return device_; }
   /// Waits for all that was queued.
   void finish() const;
+
+  /// Keeps the word of a run that was only queued, until that run has been looked at.
+  void watch(const std::shared_ptr<StatusWord>& word);
+  /// Throws Error (WEFT_CHECK_FAILED) if such a run has finished and failed a check.
+  void report_failed_checks();
 
   /// Where compiled binaries are kept: at first WEFT_CACHE_DIR, else the XDG cache folder. Empty means nowhere.
   const std::string& cache_dir() const { return cache_dir_; }
@@ -64,6 +71,8 @@ class Context {
   uint32_t threads_ = 0;
   std::mutex pool_mutex_;
   std::shared_ptr<ThreadPool> pool_;
+  std::mutex watched_mutex_;  // taken before a word's own
+  std::vector<std::shared_ptr<StatusWord>> watched_;
 };
 
 }  // namespace weft::runtime

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "runtime/host_cpu.h"
+#include "runtime/status_word.h"
 
 // Clang's UBSan would look for a signature just before the kernel, where nothing may be mapped.
 #ifdef __clang__
@@ -66,14 +67,19 @@ CpuExecutable::CpuExecutable(std::shared_ptr<Context> context, Plan plan, const 
   const std::vector<const std::byte*> constants = allocate();
   tensors_.resize(plan_.inputs.size() + plan_.outputs.size());
   scalars_.resize(plan_.scalars.size());
+  clear_status();
+  uint64_t first_check = 0;
   for (const Launch& launch : plan_.launches) {
     const Kernel& kernel = plan_.kernels[launch.kernel];
     launches_.push_back({reinterpret_cast<CpuKernel>(const_cast<std::byte*>(code + kernel.entry)), kernel.groups});
     for (const Argument& argument : launch.arguments) {
       const bool is_constant = argument.kind == Argument::Kind::constant;
       launches_.back().arguments.push_back(
-          bits_of(is_constant ? constants[argument.index] : memory_.get() + argument.offset));
+          argument.kind == Argument::Kind::first_check
+              ? first_check
+              : bits_of(is_constant ? constants[argument.index] : memory_.get() + argument.offset));
     }
+    first_check += launch.checks.size();
   }
 }
 
@@ -150,6 +156,13 @@ void CpuExecutable::separate_outputs() {
   }
 }
 
+void CpuExecutable::run(const Arguments& arguments) {
+  bind(arguments);
+  launch_all();
+  fetch_outputs();
+  report_failed_check();
+}
+
 void CpuExecutable::bind(const Arguments& arguments) {
   is_bound_ = false;
   check_arguments(arguments);
@@ -200,6 +213,18 @@ void CpuExecutable::fetch_outputs() {
   for (const TensorSlot& slot : tensors_) {
     if (slot.used != slot.callers) std::copy_n(slot.used, slot.layout.bytes, slot.callers);
   }
+}
+
+void CpuExecutable::report_failed_check() {
+  uint32_t code = no_failed_check;
+  if (has_checks_) std::memcpy(&code, memory_.get(), sizeof code);
+  if (code == no_failed_check) return;
+  clear_status();
+  throw_failed_check(check_messages(plan_), code);
+}
+
+void CpuExecutable::clear_status() {
+  if (has_checks_) std::memcpy(memory_.get(), &no_failed_check, sizeof no_failed_check);
 }
 
 void CpuExecutable::poison() {

@@ -18,11 +18,14 @@ class CpuExecutable {
   const Plan& plan() const { return plan_; }
   const Context& context() const { return *context_; }
 
+  void run(const Arguments& arguments);
   void bind(const Arguments& arguments);
   void launch(size_t index);
   void launch_all();
   void fetch_outputs();
   void poison();
+  void report_failed_check();
+  void clear_status();
 
  private:
   struct Unmap {
@@ -61,6 +64,7 @@ class CpuExecutable {
   std::vector<TensorSlot> tensors_;  // the inputs, then the outputs
   std::vector<uint64_t> scalars_;
   std::vector<ReadyLaunch> launches_;
+  bool has_checks_ = status_bytes(plan_) > 0;
   bool is_bound_ = false;
 };
 

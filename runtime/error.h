@@ -15,7 +15,9 @@ class Error : public std::runtime_error {
 
   weft_status status() const { return status_; }
   /// True if the device or driver is at fault, false if the caller's input is.
-  bool is_device_failure() const { return status_ != WEFT_INVALID_ARGUMENT && status_ != WEFT_INVALID_PLAN; }
+  bool is_device_failure() const {
+    return status_ != WEFT_INVALID_ARGUMENT && status_ != WEFT_INVALID_PLAN && status_ != WEFT_CHECK_FAILED;
+  }
 
  private:
   weft_status status_;

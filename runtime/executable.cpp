@@ -1,18 +1,20 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include "runtime/arena.h"
 #include "runtime/argument_checks.h"
 #include "runtime/callers_buffer.h"
 #include "runtime/cpu_executable.h"
+#include "runtime/device_checks.h"
 #include "runtime/images.h"
 #include "runtime/opencl.h"
 #include "runtime/program.h"
 #include "runtime/replay.h"
+#include "runtime/status_word.h"
 
 namespace weft::runtime {
 namespace {
@@ -57,40 +59,6 @@ struct ScalarSlot {
   ScalarBits set;
 };
 
-void check_device(const Context& context, const Plan& plan) {
-  const DeviceInfo& device = context.device();
-  const auto refuse = [&](const std::string& need) {
-    throw Error(WEFT_UNSUPPORTED_DEVICE, "'" + plan.name + "' was compiled for target '" + plan.target +
-                                             "' and needs " + need + ", which " + device.name +
-                                             " lacks. Compile it for this device, or for the target 'opencl'");
-  };
-  // An OpenCL 3.0 device takes OpenCL C 3.0, though it reports the newest version of which it has every feature.
-  const uint32_t version = plan.requirements.opencl_c_version;
-  if (version > device.opencl_c_version && !(version == 300 && device.opencl_version >= 300)) {
-    refuse("OpenCL C " + std::to_string(version / 100) + "." + std::to_string(version / 10 % 10));
-  }
-  for (const std::string& extension : plan.requirements.extensions) {
-    if (!device.has_extension(extension)) refuse(extension);
-  }
-  for (const Image& image : plan.images) {
-    if (image.width > device.max_image_width || image.height > device.max_image_height) {
-      refuse("images of " + std::to_string(image.width) + "x" + std::to_string(image.height) + " texels");
-    }
-  }
-  for (const Kernel& kernel : plan.kernels) {
-    if (kernel.threads > device.max_threads) {
-      throw_group_size_error(context, plan, kernel, device.max_threads,
-                             "its limit is " + std::to_string(device.max_threads));
-    }
-    if (kernel.local_bytes > device.local_bytes) {
-      refuse(std::to_string(kernel.local_bytes) + " bytes of local memory for " + describe(kernel));
-    }
-    if (kernel.groups * kernel.threads > std::numeric_limits<size_t>::max()) {
-      refuse("64-bit sizes for " + describe(kernel));
-    }
-  }
-}
-
 }  // namespace
 
 struct Executable::State {
@@ -107,6 +75,8 @@ struct Executable::State {
   std::vector<TensorSlot> tensors;    // the inputs, then the outputs
   std::vector<ScalarSlot> scalars;
   std::vector<ReadyLaunch> launches;
+  std::shared_ptr<StatusWord> status_word;  // if the plan has checks
+  uint32_t checks_prepared = 0;
   bool is_bound = false;
 
   // A recording holds its arguments, so one is made only once they have stayed the same from one run to the next.
@@ -127,6 +97,19 @@ struct Executable::State {
     for (const Launch& launch : plan.launches) prepare(program.get(), launch);
     plan.constants.clear();
     if (options.try_launches) try_doubtful_launches();
+    if (checks_prepared == 0) return;
+    std::vector<cl_mem> buffers;
+    for (const Handle<cl_mem>& buffer : arena) buffers.push_back(buffer.get());
+    status_word = std::make_shared<StatusWord>(driver, plan, std::move(buffers));
+  }
+
+  ~State() {
+    const auto lock = lock_status();
+    if (status_word) status_word->forget_arena();
+  }
+
+  std::unique_lock<std::mutex> lock_status() const {
+    return status_word ? std::unique_lock(status_word->mutex) : std::unique_lock<std::mutex>();
   }
 
   std::span<TensorSlot> inputs() { return std::span(tensors).first(plan.inputs.size()); }
@@ -192,11 +175,14 @@ struct Executable::State {
           set_buffer({&use, 1}, arena[argument.index].get());
           ++use.index;
           [[fallthrough]];
-        case Argument::Kind::zero: set_value({&use, 1}, sizeof argument.offset, &argument.offset); break;
+        case Argument::Kind::zero: set_value({&use, 1}, plan.offset_bits / 8, &argument.offset); break;
+        case Argument::Kind::status: set_buffer({&use, 1}, arena[0].get()); break;
+        case Argument::Kind::first_check: set_value({&use, 1}, sizeof checks_prepared, &checks_prepared); break;
         case Argument::Kind::image: set_buffer({&use, 1}, images[argument.index].get()); break;
       }
       ++use.index;
     }
+    checks_prepared += launch.checks.size();
   }
 
   void set_value(std::span<const Use> uses, size_t size, const void* value) {
@@ -330,6 +316,16 @@ struct Executable::State {
     }
   }
 
+  void launch_all() {
+    require_bound();
+    if (try_replay()) return;
+    const uint32_t batch = plan.launches_per_flush;
+    for (size_t i = 0; i < launches.size(); ++i) {
+      if (batch > 0 && i > 0 && i % batch == 0) check(cl.clFlush(queue), "clFlush");
+      launch(i, queue, nullptr);
+    }
+  }
+
   /// Whether the launches were queued. If a driver cannot record them, plain launches serve from then on.
   bool try_replay() {
     if (std::exchange(has_new_arguments, false) || !may_replay) return false;
@@ -383,23 +379,55 @@ const Plan& Executable::plan() const { return cpu_ ? cpu_->plan() : state_->plan
 const Context& Executable::context() const { return cpu_ ? cpu_->context() : *state_->context; }
 
 void Executable::run(const Arguments& arguments) {
-  enqueue(arguments);
-  if (cpu_) return;
+  if (cpu_) return cpu_->run(arguments);
+  const auto lock = state_->lock_status();
+  start(arguments, true);
   const cl_int status = state_->cl.clFinish(state_->queue);
   if (status != CL_SUCCESS) throw_driver_error(status, "clFinish", "'" + plan().name + "'");
+  if (state_->status_word) state_->status_word->report_fetched();
 }
 
 void Executable::enqueue(const Arguments& arguments) {
+  if (cpu_) return cpu_->run(arguments);
+  {
+    const auto lock = state_->lock_status();
+    start(arguments, false);
+  }
+  if (state_->status_word) state_->context->watch(state_->status_word);
+}
+
+void Executable::start(const Arguments& arguments, bool will_wait) {
+  StatusWord* word = state_->status_word.get();
+  if (word) word->report_watched();
   try {
     bind(arguments);
-    launch_all();
+    state_->launch_all();
+    if (word) will_wait ? word->fetch() : word->watch();
     fetch_outputs();
-    if (state_) check(state_->cl.clFlush(state_->queue), "clFlush");
+    check(state_->cl.clFlush(state_->queue), "clFlush");
   } catch (const Error& error) {
     // After a failure the caller may free its memory, so no copy may be left in the queue.
-    if (state_ && error.is_device_failure()) state_->cl.clFinish(state_->queue);
+    if (error.is_device_failure()) state_->cl.clFinish(state_->queue);
     throw;
   }
+}
+
+void Executable::report_queued_runs() {
+  if (cpu_ || !state_->status_word) return;
+  const auto lock = state_->lock_status();
+  state_->status_word->report_watched();
+}
+
+void Executable::report_failed_check() {
+  if (cpu_) return cpu_->report_failed_check();
+  const auto lock = state_->lock_status();
+  if (state_->status_word) state_->status_word->report_fetched();
+}
+
+void Executable::clear_status() {
+  if (cpu_) return cpu_->clear_status();
+  const auto lock = state_->lock_status();
+  if (state_->status_word) state_->status_word->clear();
 }
 
 void Executable::bind(const Arguments& arguments) {
@@ -420,14 +448,9 @@ void Executable::bind(const Arguments& arguments) {
 
 void Executable::launch_all() {
   if (cpu_) return cpu_->launch_all();
-  State& state = *state_;
-  state.require_bound();
-  if (state.try_replay()) return;
-  const uint32_t batch = state.plan.launches_per_flush;
-  for (size_t i = 0; i < state.launches.size(); ++i) {
-    if (batch > 0 && i > 0 && i % batch == 0) check(state.cl.clFlush(state.queue), "clFlush");
-    state.launch(i, state.queue, nullptr);
-  }
+  const auto lock = state_->lock_status();
+  state_->launch_all();
+  if (state_->status_word) state_->status_word->fetch();
 }
 
 void Executable::fetch_outputs() {

@@ -47,12 +47,14 @@ class Executable {
   const Plan& plan() const;
   const Context& context() const;
 
-  /// Checks the arguments, runs, and waits for the outputs.
+  /// Checks the arguments, runs, and waits for the outputs. Throws Error (WEFT_CHECK_FAILED) if the run fails a check.
   void run(const Arguments& arguments);
   /// The same without waiting. Host memory must stay as it is until Context::finish().
   void enqueue(const Arguments& arguments);
+  /// Throws likewise if such a run has finished and failed a check. Both calls above start with this.
+  void report_queued_runs();
 
-  // The steps of enqueue(), for those who time or check plans. None of them waits.
+  // The steps of enqueue(), for those who time or check plans. None of them waits or reports a failed check.
 
   /// Checks the arguments, queues the copies of the inputs, and points the kernels at them.
   void bind(const Arguments& arguments);
@@ -60,6 +62,10 @@ class Executable {
   void launch_all();
   /// Queues the copies to the outputs that were bound.
   void fetch_outputs();
+  /// Once launch_all() has finished, throws if a launch has failed a check since the last report.
+  void report_failed_check();
+  /// Forgets any such failure, and waits.
+  void clear_status();
 
   /// Queues one launch on a queue of the same context. `event`, if not null, receives the launch's event. A CPU
   /// plan takes neither, and runs the launch at once.
@@ -68,6 +74,8 @@ class Executable {
   void poison();
 
  private:
+  void start(const Arguments& arguments, bool will_wait);
+
   struct State;
   std::unique_ptr<State> state_;        // for an OpenCL plan
   std::unique_ptr<CpuExecutable> cpu_;  // or else

@@ -25,6 +25,7 @@
   X(clGetProgramInfo) X(clGetProgramBuildInfo) \
   X(clCreateKernel) X(clReleaseKernel) X(clSetKernelArg) X(clGetKernelWorkGroupInfo) \
   X(clEnqueueNDRangeKernel) X(clEnqueueReadBuffer) X(clEnqueueWriteBuffer) X(clEnqueueCopyBuffer) \
+  X(clEnqueueMapBuffer) X(clEnqueueUnmapMemObject) \
   X(clFlush) X(clFinish) X(clGetEventInfo) X(clGetEventProfilingInfo) X(clReleaseEvent)
 // Null where the library lacks them.
 #define WEFT_OPTIONAL_OPENCL_FUNCTIONS(X) \

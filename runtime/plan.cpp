@@ -1,5 +1,6 @@
 #include "runtime/plan.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <limits>
 
@@ -7,6 +8,7 @@
 #include "runtime/cpu_abi.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/plan_version_1.h"
 
 namespace weft::runtime {
 
@@ -28,17 +30,17 @@ void fields(auto& archive, Argument& argument) {
   archive(argument.kind, argument.index, argument.offset, argument.size);
 }
 void fields(auto& archive, Launch& launch) {
-  archive(launch.kernel, launch.label, launch.flops, launch.bytes_moved, launch.arguments);
+  archive(launch.kernel, launch.label, launch.flops, launch.bytes_moved, launch.arguments, launch.checks);
 }
 void fields(auto& archive, Plan& plan) {
   archive(plan.name, plan.target, plan.requirements, plan.inputs, plan.outputs, plan.scalars, plan.arena_bytes,
           plan.kernels, plan.launches, plan.images, plan.may_replay, plan.launches_per_flush, plan.code,
-          plan.constants);
+          plan.offset_bits, plan.constants);
 }
 
 namespace {
 
-constexpr Format plan_format{"WEFTPLAN", 1, "Weft plan"};
+constexpr Format plan_format{"WEFTPLAN", 2, "Weft plan"};
 
 void require(bool holds, const char* kind, const std::string& name, const char* fault) {
   if (!holds) throw Error(WEFT_INVALID_PLAN, std::string("the plan is invalid: ") + kind + " '" + name + "' " + fault);
@@ -74,11 +76,13 @@ bool is_valid(const Image& image, const Plan& plan) {
          (!image.constant || *image.constant < plan.constants.size());
 }
 
-bool is_valid(const Argument& argument, const Plan& plan) {
+bool is_valid(const Argument& argument, const Launch& launch, const Plan& plan) {
   switch (argument.kind) {
     case Argument::Kind::input: return argument.index < plan.inputs.size();
     case Argument::Kind::output: return argument.index < plan.outputs.size();
     case Argument::Kind::zero: return !plan.is_for_cpu() && argument.offset == 0;
+    case Argument::Kind::status:
+    case Argument::Kind::first_check: return !launch.checks.empty() && argument.offset == 0;
     case Argument::Kind::joined:
       if (plan.is_for_cpu()) return false;
       [[fallthrough]];
@@ -95,7 +99,24 @@ bool is_valid(const Argument& argument, const Plan& plan) {
 
 }  // namespace
 
+std::vector<std::string> check_messages(const Plan& plan) {
+  std::vector<std::string> messages;
+  for (const Launch& launch : plan.launches)
+    messages.insert(messages.end(), launch.checks.begin(), launch.checks.end());
+  return messages;
+}
+
+uint64_t status_bytes(const Plan& plan) {
+  return std::ranges::all_of(plan.launches, [](const Launch& launch) { return launch.checks.empty(); })
+             ? 0
+             : buffer_alignment;
+}
+
 void validate(const Plan& plan) {
+  const uint64_t reserved = status_bytes(plan);
+  require(plan.arena_bytes >= reserved, "pipeline", plan.name, "has no room for its status word");
+  require(plan.offset_bits == 64 || (plan.offset_bits == 32 && plan.arena_bytes <= UINT32_MAX), "pipeline", plan.name,
+          "has offsets that do not suit its arena");
   for (const TensorInfo& input : plan.inputs) validate_tensor(input, "input");
   for (const TensorInfo& output : plan.outputs) {
     validate_tensor(output, "output");
@@ -119,7 +140,10 @@ void validate(const Plan& plan) {
   for (const Launch& launch : plan.launches) {
     require(launch.kernel < plan.kernels.size(), "launch", launch.label, "names no kernel");
     for (const Argument& argument : launch.arguments) {
-      require(is_valid(argument, plan), "launch", launch.label, "has an argument that is out of range or misaligned");
+      require(is_valid(argument, launch, plan), "launch", launch.label,
+              "has an argument that is out of range or misaligned");
+      require(argument.kind != Argument::Kind::arena || argument.offset >= reserved, "launch", launch.label,
+              "has a tensor on the status word");
     }
   }
 }
@@ -136,7 +160,7 @@ Bytes serialize_plan(const Plan& plan) {
 }
 
 Plan parse_plan(std::span<const std::byte> data) {
-  Plan plan = plan_format.open(data).read<Plan>();
+  Plan plan = is_version_1_plan(data) ? migrate_version_1_plan(data) : plan_format.open(data).read<Plan>();
   validate(plan);
   return plan;
 }

@@ -84,12 +84,13 @@ struct Image {
 
 struct Argument {
   /// `joined` is a constant that is no argument of its own: it follows the one before in its buffer, at the next
-  /// multiple of `buffer_alignment`. `zero` is a ulong, for a kernel that takes an input or an output with an offset.
-  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image, joined, zero };
+  /// multiple of `buffer_alignment`. `zero` is an offset, for a kernel that takes an input or an output with one.
+  /// `status` is the arena with no offset, and `first_check` is a uint: the code of the launch's first check.
+  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image, joined, zero, status, first_check };
 
   Kind kind = Kind::input;
   uint32_t index = 0;   // into the plan's list of that kind; for a pitch, which is an int, into the inputs
-  uint64_t offset = 0;  // arena only, in bytes. The kernel takes the arena, and then this as a ulong
+  uint64_t offset = 0;  // arena only, in bytes. The kernel takes the arena, and then this
   uint64_t size = 0;    // arena only, in bytes
 
   static Argument input(uint32_t index) { return {Kind::input, index}; }
@@ -107,6 +108,9 @@ struct Launch {
   uint64_t flops = 0;
   uint64_t bytes_moved = 0;
   std::vector<Argument> arguments;
+  /// What the run says if each of the kernel's checks fails. The checks of a plan are numbered in the order of its
+  /// launches, and one that fails lowers the status word to that code. The word is the arena's first uint.
+  std::vector<std::string> checks;
 };
 
 struct Plan {
@@ -124,9 +128,15 @@ struct Plan {
   bool may_replay = false;          // from a command buffer, where the driver has a version that we know
   uint32_t launches_per_flush = 0;  // 0 flushes only at the end
   Bytes code;                       // for a CPU: the kernels' functions, as runtime/cpu_abi.h describes them
+  uint8_t offset_bits = 64;         // or 32: an offset in the arena is a ulong or a uint
 
   bool is_for_cpu() const { return !requirements.architecture.empty(); }
 };
+
+/// The messages of the plan's checks, by their codes.
+std::vector<std::string> check_messages(const Plan& plan);
+/// The bytes at the start of the arena that hold no tensor: room for the status word, if the plan has checks.
+uint64_t status_bytes(const Plan& plan);
 
 /// Throws Error (WEFT_INVALID_PLAN) if an index, slice, type or shape in the plan makes no sense.
 void validate(const Plan& plan);

@@ -164,7 +164,10 @@ std::vector<double> time_launches(Executable& executable, const LaunchTiming& op
   for (size_t i = 0; i < times.size(); ++i)
     times[i] = timer ? timer->time(i, options) : time_on_cpu(executable, i, options);
   // A launch that updates the arena in place has now done so many times.
-  if (times.size() > 1) run_once(executable);
+  if (times.size() > 1) {
+    executable.clear_status();
+    run_once(executable);
+  }
   return times;
 }
 

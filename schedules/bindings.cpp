@@ -41,6 +41,16 @@ bool is_zero_filled(const ScheduleState& schedule, const StageState& stage, cons
   return cache.cached->op == Op::load && is_zero_filled(schedule, stage, split, cache.cached->tensor);
 }
 
+// The guards of the splits in whose tails `e` reads zeros from a cache.
+Guards zero_filling(const ScheduleState& schedule, const StageState& stage, Guards guards, const Expr& e) {
+  const std::vector<Tensor> reads = tensors_read(e);
+  std::erase_if(guards, [&](const Guard* guard) {
+    return std::ranges::none_of(
+        reads, [&](const Tensor& read) { return is_zero_filled(schedule, stage, *guard->split, read); });
+  });
+  return guards;
+}
+
 }  // namespace
 
 Extents loop_extents(const StageState& stage, const Shape& shape) {
@@ -175,13 +185,18 @@ Expr Bindings::translate(const Expr& e, const Guards& unguarded) {
   });
   if (unguarded.empty()) return translated;
   return rewrite(translated, [&](const Expr& node) {
-    if (node->op != Op::load) return node;
+    if (node->op != Op::load && !node->check) return node;
     Guards guards;
     for (const Var& var : free_vars(node)) merge(guards, needs[var.get()]);
+    if (node->check) merge(guards, zero_filling(schedule_, frames_[0]->stage, unguarded, node->args[0]));
     std::erase_if(guards, [&](const Guard* guard) {
       return std::find(unguarded.begin(), unguarded.end(), guard) == unguarded.end();
     });
-    return make(Op::select, {all_of(guards), node, make_int(node.type(), 0)});
+    if (node->op == Op::load) return make(Op::select, {all_of(guards), node, make_int(node.type(), 0)});
+    // What is computed from the padding must pass every check.
+    std::vector<Expr> args = node->args;
+    args[0] = make(Op::select, {all_of(guards), args[0], make_int(args[0].type(), node->op == Op::require)});
+    return with_args(node, std::move(args));
   });
 }
 

@@ -6,6 +6,7 @@
 
 #include "codegen/module.h"
 #include "dsl/error.h"
+#include "dsl/types.h"
 #include "runtime/files.h"
 #include "tools/kernel_check.h"
 #include "tools/labels.h"
@@ -79,6 +80,18 @@ void dump_tensors(const Model& model, const std::vector<Buffer>& outputs, const 
   note(fmt::format("wrote {} and tensors.tsv to '{}'", counted(std::ssize(outputs), "tensor"), folder));
 }
 
+/// Random integers are seldom the indices that a model expects, which is no fault of the model's or the user's.
+void check_status(Workbench& bench, const Workbench::Ran& ran, const InputFlags& flags) {
+  const auto may_be_index = [](const Buffer& input) { return is_integer(input.type()) && bits_of(input.type()) > 8; };
+  try {
+    bench.client().check_status(ran.id, patience_seconds);
+  } catch (const runtime::Error& error) {
+    const bool has_random_indices = flags.files.empty() && std::ranges::any_of(ran.inputs.tensors, may_be_index);
+    if (error.status() != WEFT_CHECK_FAILED || !has_random_indices) throw;
+    note(fmt::format("the outputs mean nothing, as the random inputs failed a check; give --input: {}", error.what()));
+  }
+}
+
 }  // namespace
 
 int run_command(const std::string& text, const CommonFlags& common, const RunFlags& flags) {
@@ -91,6 +104,7 @@ int run_command(const std::string& text, const CommonFlags& common, const RunFla
   Workbench bench(common);
   const Workbench::Ran ran = bench.run(source, flags.inputs);
   const runtime::Plan& plan = ran.build.plan;
+  check_status(bench, ran, flags.inputs);
   const std::vector<Buffer> outputs = bench.outputs(ran.id, plan);
   note(fmt::format("ran {} on {}{}", counted(std::ssize(plan.launches), "kernel"), bench.device().name,
                    flags.inputs.files.empty() ? ", with seeded random inputs" : ""));

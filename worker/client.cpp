@@ -61,7 +61,8 @@ class BlobLedger {
   if (failure.status == WEFT_GROUP_TOO_LARGE) {
     throw runtime::GroupSizeError(failure.message, failure.kernel, failure.threads, failure.limit);
   }
-  throw Error(static_cast<weft_status>(std::min<uint32_t>(failure.status, WEFT_DRIVER_ERROR)), failure.message);
+  const bool is_known = failure.status <= WEFT_CHECK_FAILED;
+  throw Error(is_known ? static_cast<weft_status>(failure.status) : WEFT_DRIVER_ERROR, failure.message);
 }
 
 /// Whether the worker can go on. A kernel that fails to build does no harm; one that fails to run can spoil the
@@ -180,6 +181,10 @@ std::vector<double> Client::time_runs(PlanId plan, const runtime::RunTiming& opt
 
 std::vector<double> Client::time_launches(PlanId plan, const runtime::LaunchTiming& options, double timeout_seconds) {
   return state_->call<std::vector<double>>(Command::time_launches, timeout_seconds, state_->loaded(plan), options);
+}
+
+void Client::check_status(PlanId plan, double timeout_seconds) {
+  state_->call(Command::status, timeout_seconds, state_->loaded(plan));
 }
 
 std::vector<Blob> Client::outputs(PlanId plan, double timeout_seconds) {

@@ -65,6 +65,10 @@ class Client {
   std::vector<double> time_runs(PlanId plan, const runtime::RunTiming& options, double timeout_seconds);
   std::vector<double> time_launches(PlanId plan, const runtime::LaunchTiming& options, double timeout_seconds);
 
+  /// Throws Error (WEFT_CHECK_FAILED) if a run of the plan has failed a check. No other call looks, as tuning and
+  /// timing run on random data.
+  void check_status(PlanId plan, double timeout_seconds);
+
   /// The outputs as they now are on the device.
   std::vector<runtime::Blob> outputs(PlanId plan, double timeout_seconds);
   /// Compares each with `expected`, such as another plan's outputs(), in the worker.

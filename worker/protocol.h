@@ -32,7 +32,7 @@ void fields(auto& archive, LaunchTiming& timing) { archive(timing.repeats, timin
 
 namespace weft::worker {
 
-inline constexpr runtime::Format message_format{"WEFTMESG", 1, "worker message"};
+inline constexpr runtime::Format message_format{"WEFTMESG", 2, "worker message"};
 
 enum class Command : uint8_t {
   open,           // device selector, threads for CPU plans -> DeviceInfo
@@ -42,6 +42,7 @@ enum class Command : uint8_t {
   time_launches,  // plan id, LaunchTiming -> times
   outputs,        // plan id -> blobs
   compare,        // plan id, blob keys -> differences
+  status,         // plan id -> nothing, or the failure of a check
 };
 
 /// The checksum of a blob's contents.

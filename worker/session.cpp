@@ -82,6 +82,7 @@ struct Session::State {
         loaded.fetch_outputs();
         return success(std::vector<Blob>(loaded.outputs.begin(), loaded.outputs.end()));
       }
+      case Command::status: plan().executable.report_failed_check(); return success();
       case Command::compare: {
         LoadedPlan& loaded = plan();
         return success(compare(loaded, request.read<std::vector<BlobKey>>()));

@@ -34,7 +34,7 @@ Owned<LLVMTargetMachineRef> machine_for(const Target& target) {
 class KernelModule {
  public:
   KernelModule(const ir::Kernel& kernel, const std::string& name, const Target& target)
-      : flat_(ir::prepare_for_cpu(kernel)), target_(target), b_(name, machine_for(target)) {
+      : flat_(ir::prepare_for_cpu(kernel)), checks_(kernel.checks()), target_(target), b_(name, machine_for(target)) {
     Value entry = define(name, {b_.pointer(), b_.pointer(), b_.pointer(), b_.integer(64), b_.integer(64)});
     b_.begin_body(entry);
     for (const unsigned parameter : {1, 3, 4}) passed_.push_back(LLVMGetParam(entry, parameter));
@@ -89,6 +89,9 @@ class KernelModule {
       }
     }
     for (const ir::Var& scalar : flat_.scalars) scalar_parameters_[scalar.get()] = next(b_.integer(64));
+    if (checks_.empty()) return;
+    status_parameter_ = next(b_.pointer());
+    next(b_.integer(64));
   }
 
   void place_own_buffers(Value scratch) {
@@ -110,6 +113,11 @@ class KernelModule {
   KernelFrame frame_of(Value body) const {
     KernelFrame frame{
         .math = LLVMGetParam(body, 0), .first_group = LLVMGetParam(body, 1), .end_group = LLVMGetParam(body, 2)};
+    if (!checks_.empty()) {
+      frame.checks = checks_;
+      frame.status = LLVMGetParam(body, status_parameter_);
+      frame.first_check = LLVMGetParam(body, status_parameter_ + 1);
+    }
     for (const auto& [scalar, parameter] : scalar_parameters_) frame.scalars[scalar] = LLVMGetParam(body, parameter);
     for (const ir::KernelBuffer& buffer : flat_.kernel.buffers) {
       Value& address = frame.buffers[buffer.tensor.node()];
@@ -126,11 +134,13 @@ class KernelModule {
   }
 
   ir::FlatKernel flat_;
+  std::vector<std::string> checks_;
   const Target& target_;
   ModuleBuilder b_;
   std::vector<Value> passed_;  // from the entry to the body
   std::unordered_map<const ir::TensorNode*, size_t> buffer_parameters_;
   std::unordered_map<const ir::VarNode*, size_t> scalar_parameters_;
+  size_t status_parameter_ = 0;
   std::uint64_t scratch_bytes_ = 0;
 };
 

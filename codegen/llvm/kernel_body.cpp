@@ -25,7 +25,12 @@ class BodyBuilder {
   void run() {
     for (const Var& scalar : flat_.scalars) variables_[scalar.get()] = {frame_.scalars.at(scalar.get())};
     variables_[flat_.thread.node().get()] = {b_.int64(0)};
+    if (!frame_.checks.empty()) {
+      failed_ = LLVMBuildAlloca(b_, b_.integer(64), "failed");
+      write(no_check(), failed_);
+    }
     serial_loop(flat_.group, frame_.first_group, frame_.end_group, flat_.kernel.body);
+    if (failed_ != nullptr) report();
   }
 
  private:
@@ -140,6 +145,31 @@ class BodyBuilder {
 
   static bool is_all_true(Value condition) { return condition == LLVMConstAllOnes(LLVMTypeOf(condition)); }
 
+  // Checks.
+
+  Value no_check() const { return b_.int64(std::ssize(frame_.checks)); }
+
+  void check(const Expr& e, Value operand) {
+    Value fails = e->op == Op::require ? LLVMBuildNot(b_, operand, "") : operations_.overflows_half(operand);
+    if (lanes_of(fails) > 1) {
+      if (mask_) fails = LLVMBuildAnd(b_, fails, mask_, "");
+      fails = b_.intrinsic("llvm.vector.reduce.or", {LLVMTypeOf(fails)}, {fails});
+    }
+    Value number = b_.int64(std::ranges::find(frame_.checks, *e->check) - frame_.checks.begin());
+    Value so_far = read(b_.integer(64), failed_);
+    write(b_.intrinsic("llvm.umin", {b_.integer(64)}, {so_far, LLVMBuildSelect(b_, fails, number, no_check(), "")}),
+          failed_);
+  }
+
+  void report() {
+    Value failed = read(b_.integer(64), failed_);
+    where(LLVMBuildICmp(b_, LLVMIntNE, failed, no_check(), ""), [&] {
+      Value code = LLVMBuildTrunc(b_, LLVMBuildAdd(b_, frame_.first_check, failed, ""), b_.integer(32), "");
+      LLVMBuildAtomicRMW(b_, LLVMAtomicRMWBinOpUMin, frame_.status, code, LLVMAtomicOrderingMonotonic, false);
+      return Value{};
+    });
+  }
+
   // Expressions.
 
   Value find_known(const Expr& e) const {
@@ -162,7 +192,8 @@ class BodyBuilder {
     if (e->op == Op::select) return select(e);
     std::vector<Value> args;
     for (const Expr& arg : e->args) args.push_back(value(arg));
-    return operations_.apply(e, std::move(args));
+    if (e->check) check(e, args[0]);
+    return e->op == Op::require ? args[1] : operations_.apply(e, std::move(args));
   }
 
   Value variable(const VarNode& var) const {
@@ -195,6 +226,7 @@ class BodyBuilder {
     visit(branch, [&](const Expr& e) {
       if (!safe || !e->has_load || find_known(e)) return false;
       if (e->op == Op::load) safe = may_load && is_inside(e->tensor, e->args[0]);
+      if (e->check) safe = false;
       return true;
     });
     return safe;
@@ -375,6 +407,7 @@ class BodyBuilder {
   std::unordered_map<const VarNode*, Variable> variables_;
   std::unordered_map<const ExprNode*, Linear> positions_;
   std::vector<ExprMap<Value>> known_;  // the current statement's values, for each branch that is open
+  Value failed_ = nullptr;             // where the number of the first check that failed is kept
   int depth_ = 0;
   const VarNode* lane_ = nullptr;
   unsigned lanes_ = 1;

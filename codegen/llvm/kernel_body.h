@@ -1,6 +1,8 @@
 #pragma once
 
+#include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "codegen/cpu_passes.h"
 #include "codegen/llvm/api.h"
@@ -15,6 +17,9 @@ struct KernelFrame {
   Value math;
   Value first_group;
   Value end_group;
+  std::vector<std::string> checks;  // the verified kernel's
+  Value status = nullptr;           // if there are any: the status word's address, and the first one's code
+  Value first_check = nullptr;
 };
 
 /// Builds the loop over the frame's groups, and the statements in it. `kernel` is from `prepare_for_cpu`.

@@ -6,6 +6,7 @@
 #include <numbers>
 #include <stdexcept>
 
+#include "dsl/scalar.h"
 #include "runtime/cpu_abi.h"
 #include "schedules/cpu_target.h"
 
@@ -90,6 +91,12 @@ Value Operations::apply(const Expr& e, std::vector<Value> args) const {
                                      : apply_to_integers(e, args[0], args.back());
 }
 
+Value Operations::overflows_half(Value value) const {
+  Value size = on_floats("llvm.fabs", {value});
+  return LLVMBuildAnd(b_, LLVMBuildFCmp(b_, LLVMRealOGE, size, real(size, ir::half_overflow), ""),
+                      LLVMBuildFCmp(b_, LLVMRealOLT, size, real(size, INFINITY), ""), "");
+}
+
 /// Like fmin and fmax. On x86, LLVM's own would sometimes call them.
 Value Operations::extreme(Op op, Value a, Value b) const {
   if (is_arm_) return on_floats(op == Op::min ? "llvm.minnum" : "llvm.maxnum", {a, b});
@@ -129,8 +136,12 @@ Value Operations::saturate(Type to, Value value) const {
 Value Operations::half_from_bits(Value bits) const {
   LLVMTypeRef floats = shaped(b_.real(), bits);
   if (converts_halves_) {
-    return LLVMBuildFPExt(b_, LLVMBuildBitCast(b_, bits, shaped(LLVMHalfTypeInContext(b_.context()), bits), ""), floats,
-                          "");
+    Value half = LLVMBuildBitCast(b_, bits, shaped(LLVMHalfTypeInContext(b_.context()), bits), "");
+    Value wide = LLVMBuildFPExt(b_, half, floats, "");
+    // Without the fence, LLVM turns arithmetic on this into arithmetic on halves, some of which x86 does by a call.
+    if (!is_arm_) wide = on_floats("llvm.arithmetic.fence", {wide});
+    half_bits_[wide] = bits;
+    return wide;
   }
   Value word = LLVMBuildZExt(b_, bits, shaped(b_.integer(32), bits), "");
   const auto with = [&](LLVMOpcode op, Value x, std::int64_t n) {
@@ -147,6 +158,7 @@ Value Operations::half_from_bits(Value bits) const {
 }
 
 Value Operations::half_to_bits(Value value) const {
+  if (const auto known = half_bits_.find(value); known != half_bits_.end()) return known->second;
   LLVMTypeRef shorts = shaped(b_.integer(16), value);
   if (converts_halves_) {
     return LLVMBuildBitCast(b_, LLVMBuildFPTrunc(b_, value, shaped(LLVMHalfTypeInContext(b_.context()), value), ""),
@@ -165,7 +177,7 @@ Value Operations::half_to_bits(Value value) const {
   // The last place of 0.5 is the step of a subnormal half, so the addition does the rounding.
   Value subnormal = with(LLVMAnd, bits_in(LLVMBuildFAdd(b_, size, real(size, 0.5), "")), 0xffff);
   Value bits = select(reaches(LLVMRealOGE, 0x1p-14), normal, subnormal);
-  bits = select(reaches(LLVMRealOGE, 65520), integer(bits, 0x7c00), bits);
+  bits = select(reaches(LLVMRealOGE, ir::half_overflow), integer(bits, 0x7c00), bits);
   bits = select(reaches(LLVMRealUNO, 0), integer(bits, 0x7e00), bits);
   return LLVMBuildTrunc(b_, LLVMBuildOr(b_, bits, with(LLVMAnd, with(LLVMLShr, bits_in(value), 16), 0x8000), ""),
                         shorts, "");

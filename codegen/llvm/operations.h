@@ -1,6 +1,8 @@
 // Each operation of the DSL as LLVM instructions, on scalars and on vectors, with the evaluator's meaning.
 #pragma once
 
+#include <unordered_map>
+
 #include "codegen/llvm/api.h"
 #include "dsl/ir.h"
 #include "weft/target.h"
@@ -20,6 +22,8 @@ class Operations {
 
   /// Any operation but a variable or a load. Scalar operands are repeated to match the vector ones.
   Value apply(const Expr& e, std::vector<Value> args) const;
+  /// Whether a float is finite, and its f16 is not.
+  Value overflows_half(Value value) const;
   /// For two vectors of 16-bit integers, the sums of neighbouring products in 32 bits. Needs x86.
   Value multiply_pairs(Value a, Value b) const;
 
@@ -43,9 +47,10 @@ class Operations {
   const ModuleBuilder& b_;
   Value math_;
   bool is_arm_;
-  bool converts_halves_;  // whether the processor does; else it takes integer arithmetic
-  bool rounds_;           // likewise; else it takes a call
-  unsigned pair_lanes_;   // the most results of one instruction of `multiply_pairs`
+  bool converts_halves_;                                // whether the processor does; else it takes integer arithmetic
+  bool rounds_;                                         // likewise; else it takes a call
+  unsigned pair_lanes_;                                 // the most results of one instruction of `multiply_pairs`
+  mutable std::unordered_map<Value, Value> half_bits_;  // by the float that they were widened to
 };
 
 }  // namespace weft::codegen

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "codegen/opencl/checks.h"
 #include "codegen/opencl/halves.h"
 #include "codegen/opencl/images.h"
 #include "codegen/opencl/names.h"
@@ -34,8 +35,13 @@ bool ends_in_guard(const Block& block) {
 
 class Emitter {
  public:
-  Emitter(const FlatKernel& flat, const Target& target)
-      : flat_(flat), kernel_(flat.kernel), operations_(target), scopes_(1) {}
+  Emitter(const FlatKernel& flat, const Target& target, const Convention& convention, std::vector<std::string> checks)
+      : flat_(flat),
+        kernel_(flat.kernel),
+        convention_(convention),
+        operations_(target),
+        checks_(std::move(checks), names_, operations_),
+        scopes_(1) {}
 
   Source run(const std::string& name) {
     const std::string parameters = declare_arguments();
@@ -44,7 +50,9 @@ class Emitter {
       if (var.extent() > 1)
         line(fmt::format("const {} {} = {}(0);", held_type(var.node()->type), enter(var.node()), source));
     }
+    for (const std::string& text : checks_.declarations()) line(text);
     emit(kernel_.body);
+    for (const std::string& text : checks_.reports(status_, first_check_)) line(text);
     return {fmt::format("{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
                         operations_.helpers(), flat_.thread.extent(), name, parameters, scopes_[0].text),
             operations_.extensions()};
@@ -73,6 +81,10 @@ class Emitter {
     bool reads_images = false;
     std::string weights;
     int64_t weight_bytes = 0;
+    if (!checks_.empty()) {
+      status_ = names_.fresh("status");
+      first_check_ = names_.fresh("first_check");
+    }
     for (const Tensor& owner : kernel_.buffer_arguments()) {
       const KernelBuffer& whole = kernel_.buffer_in(owner);
       const bool is_written = owner == kernel_.buffer(kernel_.root).owner;
@@ -95,7 +107,10 @@ class Emitter {
         weight_bytes += round_up(whole.bytes(), runtime::buffer_alignment);
       } else if (whole.home == Home::arena) {
         const std::string offset = names_.fresh(name + "_offset");
-        parameters.back() += ", const ulong " + offset;
+        parameters.back() +=
+            fmt::format(", const {} {}", stored_type(convention_.offset_bits == 32 ? u32 : u64), offset);
+        if (is_written && convention_.writes_arena && !checks_.empty())
+          line(fmt::format("__global uint* const {} = (__global uint*){};", status_, name));
         line(fmt::format("{} += {} / {};", name, offset, size_of(owner.type())));
       }
       for (const KernelBuffer& buffer : kernel_.buffers) {
@@ -110,6 +125,10 @@ class Emitter {
     for (const Var& scalar : flat_.scalars) {
       const std::string name = enter(scalar);
       parameters.push_back(fmt::format("const {} {}", stored_type(scalar->type == f16 ? f32 : scalar->type), name));
+    }
+    if (!checks_.empty()) {
+      if (!convention_.writes_arena) parameters.push_back("__global uint* " + status_);
+      parameters.push_back("const uint " + first_check_);
     }
     return join(parameters, ",\n    ");
   }
@@ -229,15 +248,34 @@ class Emitter {
     }
     const Code code = compute(e);
     if (uses_[e] <= 1 || (!e->has_load && e->depth <= 4)) return code;
+    return named(e, code);
+  }
+
+  Code named(const Expr& e, const Code& code) {
     const std::string name = names_.fresh("v");
     line(fmt::format("const {} {} = {};", operations_.held(e.type(), e->lanes), name, code.text));
     return {scopes_.back().values[e] = name};
   }
 
+  // The operand of a cast, which is checked if that is a narrowing.
+  Code operand_of(const Expr& cast) {
+    const Expr& operand = cast->args[0];
+    Code code = value(operand);
+    if (!cast->check) return code;
+    if (uses_[operand] <= 1) code = named(operand, code);
+    line(checks_.note(cast, code));
+    return code;
+  }
+
   Code compute(const Expr& e) {
     if (e->op == Op::load) return load(e);
     if (e->op == Op::select && e->args[0]->lanes == 1) return branch(e);
-    if (e->op == Op::pack) return operations_.pack(e, value(without_conversion(e->args[0], e->args[0].type())));
+    if (e->op == Op::pack) return operations_.pack(e, without_conversion(e->args[0], e->args[0].type()));
+    if (e->op == Op::cast) return operations_.apply(e, {operand_of(e)});
+    if (e->op == Op::require) {
+      line(checks_.note(e, value(e->args[0])));
+      return value(e->args[1]);
+    }
     std::vector<Code> args;
     for (const Expr& arg : e->args) args.push_back(value(arg));
     return operations_.apply(e, args);
@@ -360,11 +398,11 @@ class Emitter {
   }
 
   // Storing as `type` converts, so a cast to the same end would do it twice.
-  Expr without_conversion(const Expr& e, Type type) const {
-    if (e->op != Op::cast || bits_of(type) >= 32) return e;
+  Code without_conversion(const Expr& e, Type type) {
+    if (e->op != Op::cast || bits_of(type) >= 32) return value(e);
     const Type from = e->args[0].type();
-    return (operations_.is_stored_as_bits(type) ? is_float(from) : is_integer(type) && is_integer(from)) ? e->args[0]
-                                                                                                         : e;
+    const bool converts = operations_.is_stored_as_bits(type) ? is_float(from) : is_integer(type) && is_integer(from);
+    return converts ? operand_of(e) : value(e);
   }
 
   void store(const StmtNode& stmt) {
@@ -373,11 +411,11 @@ class Emitter {
     const Type type = stmt.buffer.type();
     const int lanes = stmt.value->lanes;
     const std::optional<Code> direct = element(array, stmt.indices[0], lanes, true);
-    const Expr stored = holds_registers(array) ? stmt.value : without_conversion(stmt.value, type);
+    const Expr& stored = stmt.value;
     const bool accumulates = direct && type == f32 && stored->op == Op::add && stored->args[0]->tensor == stmt.buffer &&
                              stored->args[0]->lanes == lanes && equal(stored->args[0]->args, stmt.indices);
     if (accumulates) return line(fmt::format("{} += {};", direct->text, value(stored->args[1]).text));
-    Code code = value(stored);
+    Code code = holds_registers(array) ? value(stored) : without_conversion(stored, type);
     if (!holds_registers(array) && (type != f16 || direct)) code = operations_.to_stored(type, lanes, code);
     if (direct) return line(fmt::format("{} = {};", direct->text, code.text));
     line(fmt::format("vstore{}({}, 0, {});", suffix(array, lanes), code.text, pointer(array, stmt.indices[0])));
@@ -385,8 +423,12 @@ class Emitter {
 
   const FlatKernel& flat_;
   const Kernel& kernel_;
+  Convention convention_;
   Names names_;
   Operations operations_;
+  Checks checks_;
+  std::string status_;
+  std::string first_check_;
   std::vector<Scope> scopes_;
   std::unordered_map<const VarNode*, Variable> variables_;
   std::map<std::pair<std::string, size_t>, std::string> loop_names_;
@@ -396,12 +438,12 @@ class Emitter {
 
 }  // namespace
 
-Source emit(const Kernel& kernel, const std::string& name, const Target& target) {
+Source emit(const Kernel& kernel, const std::string& name, const Target& target, const Convention& convention) {
   FlatKernel flat = prepare_for_emission(apply_intrinsics(kernel, target));
   flat.scalars = kernel.scalar_arguments();  // in the order that the plan passes them
   move_words(flat.kernel);
   if (target.has_extension(half_extension)) flat.kernel.body = narrow_to_halves(flat.kernel.body);
-  return Emitter(flat, target).run(name);
+  return Emitter(flat, target, convention, kernel.checks()).run(name);
 }
 
 }  // namespace weft::opencl

@@ -62,7 +62,8 @@ Block narrow_to_halves(const Block& body) {
   Narrower narrower;
   return rewrite_exprs(body, [&](const Expr& root) {
     return rewrite(root, [&](const Expr& e) {
-      if (e->op != Op::cast || e.type() != f16 || !is_float(e->args[0].type())) return e;
+      // A check needs the value as it was before rounding.
+      if (e->op != Op::cast || e.type() != f16 || e->check || !is_float(e->args[0].type())) return e;
       const Expr half = narrower.rounded(e->args[0]);
       return half.defined() ? half : e;
     });

@@ -16,7 +16,7 @@ bool is_reserved(const std::string& name) {
   const bool may_be_macro = name.size() > 2 && name[0] >= 'A' && name[0] <= 'Z' && (name[1] < 'a' || name[1] > 'z');
   const auto prefixes = {"weft_",   "cl_",   "convert_",   "as_",         "vload",   "vstore", "get_", "atomic_",
                          "memory_", "pocl_", "read_image", "write_image", "arm_dot", "qcom_",  "dot_"};
-  const auto functions = {"barrier", "fmin", "fmax", "fabs", "rint", "isnan"};
+  const auto functions = {"barrier", "fmin", "fmax", "fabs", "rint", "isnan", "all"};
   const auto op = parse_op(name);
   return is_keyword(stem) || is_keyword(name) || may_be_macro ||
          (op && (is_math(*op) || *op == Op::select || *op == Op::min || *op == Op::max || *op == Op::abs)) ||

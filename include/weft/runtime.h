@@ -26,12 +26,13 @@ struct _cl_command_queue;
 typedef enum weft_status {
   WEFT_OK = 0,
   WEFT_INVALID_ARGUMENT = 1,   /* a tensor, scalar, path or pointer is wrong; nothing was run */
-  WEFT_INVALID_PLAN = 2,       /* not a plan, damaged, or of another format version */
+  WEFT_INVALID_PLAN = 2,       /* not a plan, damaged, or of a newer format version */
   WEFT_NO_DEVICE = 3,          /* no OpenCL library, platform or device */
   WEFT_UNSUPPORTED_DEVICE = 4, /* the plan's target needs something that this device lacks */
   WEFT_GROUP_TOO_LARGE = 5,    /* the device refused a kernel's threads: lower the target's limit and compile again */
   WEFT_OUT_OF_MEMORY = 6,      /* on the host or the device */
-  WEFT_DRIVER_ERROR = 7        /* any other failure of an OpenCL call */
+  WEFT_DRIVER_ERROR = 7,       /* any other failure of an OpenCL call */
+  WEFT_CHECK_FAILED = 8        /* a run overflowed a half or met a bad index: its outputs are wrong, the model is not */
 } weft_status;
 
 /* The message of this thread's latest failure, or "". It is valid until the thread's next failure. */
@@ -74,8 +75,12 @@ const char* weft_context_device_name(const weft_context* context);
 struct _cl_context* weft_context_cl_context(const weft_context* context);
 struct _cl_command_queue* weft_context_cl_queue(const weft_context* context);
 
-/* Waits for everything on the context's queue. */
+/* Waits for everything on the context's queue, and then does as weft_context_status. */
 weft_status weft_context_finish(weft_context* context);
+
+/* WEFT_CHECK_FAILED if a run that was only queued has finished, and failed a check. It waits only in that case. Each
+ * failure is reported once, here or by a call on its model, and stands for all the model's runs queued until then. */
+weft_status weft_context_status(weft_context* context);
 
 /* ---- Models: a plan loaded in a context. ---- */
 
@@ -129,8 +134,11 @@ typedef struct weft_arguments {
 weft_status weft_model_run(weft_model* model, const weft_arguments* arguments);
 
 /* The same without waiting. Leave host memory that the tensors point to alone until the queue has finished. A CPU
- * plan has always finished by the time this returns. */
+ * plan has always finished by the time this returns. Both calls run nothing if weft_model_status would fail. */
 weft_status weft_model_enqueue(weft_model* model, const weft_arguments* arguments);
+
+/* As weft_context_status, for the runs of one model. */
+weft_status weft_model_status(weft_model* model);
 
 /* ---- What generated host stubs call. Use the stubs, not these. ---- */
 

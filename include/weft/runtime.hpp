@@ -61,6 +61,7 @@ class Context {
   void set_threads(uint32_t threads) { check(weft_context_set_threads(get(), threads)); }
   void set_log(weft_log_callback callback, void* user) { check(weft_context_set_log(get(), callback, user)); }
   void finish() { check(weft_context_finish(get())); }
+  void check_status() { check(weft_context_status(get())); }
 
   std::string device_name() const { return weft_context_device_name(get()); }
   _cl_context* cl_context() const { return weft_context_cl_context(get()); }
@@ -97,6 +98,8 @@ class Model {
                const std::vector<weft_scalar>& scalars = {}) {
     call(weft_model_enqueue, inputs, outputs, scalars);
   }
+
+  void check_status() { check(weft_model_status(get())); }
 
   weft_model* get() const { return handle_.get(); }
 

@@ -70,6 +70,7 @@ void check_limits(const Kernel& kernel, const Target& target) {
   const std::int64_t buffers = std::ssize(owners);
   std::int64_t scalars = std::ssize(kernel.scalar_arguments());
   for (const Tensor& owner : owners) scalars += kernel.buffer_in(owner).home == Home::arena;
+  if (!kernel.checks().empty()) scalars += 2;  // the status word, and a code
   if (buffers + scalars > target.max_arguments) {
     refuse(buffers + scalars, "kernel arguments", target.max_arguments, "max_arguments",
            {fmt::format("{} are tensors and {} are scalars or offsets", buffers, scalars)});

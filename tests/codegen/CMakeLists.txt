@@ -4,3 +4,6 @@ weft_add_test(intrinsics SOURCES intrinsics_test.cpp LIBRARIES weft_autoschedule
 find_program(WEFT_OCLGRIND oclgrind REQUIRED)
 set_target_properties(intrinsics_test PROPERTIES CROSSCOMPILING_EMULATOR "${WEFT_OCLGRIND};--data-races;--uniform-writes")
 set_tests_properties(intrinsics PROPERTIES FAIL_REGULAR_EXPRESSION "\tKernel: ")
+
+weft_add_test(status SOURCES status_test.cpp LIBRARIES weft_autoscheduler weft_opencl_shim fmt::fmt)
+target_compile_definitions(status_test PRIVATE $<$<BOOL:${WEFT_WITH_LLVM}>:WEFT_WITH_LLVM>)

@@ -108,6 +108,25 @@ class Generator {
                                                : placeholder(name, type, shape))};
   }
 
+  /// At times, `load` under a check. That fails only where it is not meant to be computed: on a zero that stands in
+  /// for an element, or on the side of a select that is not taken.
+  Expr checked(const Expr& load, const Value& in) {
+    if (!checks_.percent(15)) return load;
+    const bool narrows = is_float(type_) && in.magnitude <= 2048 && checks_.percent(60);
+    const auto unless = [&](const Expr& fails) {
+      return narrows ? cast(type_, narrow(cast(f32, load) + cast(f32, fails) * 1e5))
+                     : require(!fails, load, "a false alarm in " + in.tensor.name());
+    };
+    if (checks_.percent(35)) return select(load > 1, load, unless(load > 1));
+    const Shape& shape = in.tensor.shape();
+    const std::string name = fmt::format("ones{}", placeholders_.size());
+    const std::int64_t count = element_count(shape);
+    line(fmt::format("Tensor {0} = placeholder(\"{0}\", i32, {1});", name, braced(shape)));
+    inputs_.emplace_back(i32, shape, std::vector<double>(count, 1));
+    input_texts_.push_back(fmt::format("Buffer(i32, {}, std::vector<double>({}, 1))", braced(shape), count));
+    return unless(placeholders_.emplace_back(placeholder(name, i32, shape)).at(load->args) != 1);
+  }
+
   Value stage(const std::vector<Axis>& axes, const Body& body) {
     const std::string name = fmt::format("t{}", stage_count_++);
     line(fmt::format("Tensor {0} = compute(\"{0}\", {{{1}}}, {2});", name, ir::names_of(axes),
@@ -168,7 +187,7 @@ class Generator {
     const Value other = peers.empty() || random_.percent(30) ? source(type_, in.tensor.shape(), random_.percent(40))
                                                              : random_.one_of(peers);
     const std::vector<Axis> all = axes(in.tensor.shape());
-    const Expr a = at(in, all);
+    const Expr a = checked(at(in, all), in);
     const Expr b = at(other, all);
     const std::int64_t magnitude = capped(2 * in.magnitude + other.magnitude + 1);
     const std::int64_t work = in.work + other.work;
@@ -182,9 +201,9 @@ class Generator {
     const std::int64_t size = in.tensor.shape()[dimension];
     const std::vector<Axis> all = axes(resized(in, dimension, before + size + random_.between(0, 2)));
     const Expr index = all[dimension] - before;
-    const Expr value = random_.percent(75)
-                           ? select(index >= 0 && index < size, at(in, all, dimension, index), random_.between(0, 1))
-                           : at(in, all, dimension, clamp(index, 0, size - 1));
+    const Expr value = random_.percent(75) ? select(index >= 0 && index < size,
+                                                    checked(at(in, all, dimension, index), in), random_.between(0, 1))
+                                           : at(in, all, dimension, clamp(index, 0, size - 1));
     return stage(all, {value, in.magnitude, in.work});
   }
 
@@ -232,7 +251,7 @@ class Generator {
     }
     std::vector<Axis> weight_axes = reduced;
     weight_axes.push_back(all[dimension]);
-    const Expr total = sum(reduced, in.tensor.at(indices) * at(weights, weight_axes));
+    const Expr total = sum(reduced, checked(in.tensor.at(indices), in) * at(weights, weight_axes));
     return stage(all, {random_.one_of({total, max(total + 1, 0)}), magnitude, in.work * terms});
   }
 
@@ -243,7 +262,7 @@ class Generator {
     const std::vector<Axis> all = axes(shape);
     std::vector<Axis> indices = all;
     indices.insert(indices.begin() + dimension, k);
-    const Expr value = at(in, indices);
+    const Expr value = checked(at(in, indices), in);
     const std::int64_t work = in.work * k.extent();
     const std::int64_t total = capped(in.magnitude * k.extent());
     // The offsets make every value negative or positive, so that a zero in an idle lane would win.
@@ -365,6 +384,7 @@ class Generator {
   }
 
   Random& random_;
+  Random checks_{~Random(random_).next()};  // apart, so that a seed keeps its stages whichever have checks
   std::int64_t scale_;
   std::int64_t most_elements_ = 1500 * scale_;
   std::int64_t most_work_ = 60000 * scale_;  // even if every stage is inlined
@@ -385,6 +405,8 @@ class Generator {
 }  // namespace
 
 RandomPipeline random_pipeline(Random& random, std::int64_t scale) { return Generator{random, scale}.generate(); }
+
+Expr narrow(const Expr& value) { return ir::make_narrowing(value, "a false alarm of overflow"); }
 
 Buffer small_integers(Type type, const Shape& shape, std::uint64_t seed) {
   Random random{seed};

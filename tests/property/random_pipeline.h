@@ -23,4 +23,7 @@ RandomPipeline random_pipeline(Random& random, std::int64_t scale);
 /// Seeded integers from -4 to 4, or from 0 for an unsigned type. Reproducers call it.
 Buffer small_integers(Type type, const Shape& shape, std::uint64_t seed);
 
+/// A checked narrowing, by the name that it is printed with.
+Expr narrow(const Expr& value);
+
 }  // namespace weft::testing

@@ -47,7 +47,8 @@ struct Trial {
     std::erase_if(profile, [](char c) { return c == ' ' || c == '\n'; });
     return fmt::format(
         "// Seed {}\n#include <weft/compile.h>\n#include \"tests/property/random_pipeline.h\"\n"
-        "using namespace weft;\nusing testing::small_integers;\nint main() {{\n{}Schedule s{{pipeline}};\n{{\n{}}}\n"
+        "using namespace weft;\nusing testing::narrow;\nusing testing::small_integers;\nint main() {{\n{}Schedule "
+        "s{{pipeline}};\n{{\n{}}}\n"
         "const auto actual = Jit{{compile(s, Target::from_json(R\"({})\"))}}(inputs, params);\n"
         "const auto expected = evaluate(pipeline, inputs, params);\n"
         "for (size_t i = 0; i < actual.size(); ++i) if (relative_error(actual[i], expected[i]) != 0) return 1;\n}}\n",

@@ -115,14 +115,16 @@ TEST(Arenas, LargerThanTheLargestBufferRun) {
 
 TEST(Arenas, DividedKeepLiveTensorsApart) {
   constexpr int launches = 60;
-  constexpr uint64_t limit = 3000;
+  constexpr uint64_t limit = 3200;
   for (int seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);
     std::vector<ArenaSlot> slots;
     for (int first = 0; first + 8 < launches; ++first) {
       slots.push_back({random() % 7 * 499, first, first + 1 + static_cast<int>(random() % 7)});
     }
-    Plan plan{.arena_bytes = plan_arena(slots), .launches = std::vector<Launch>(launches)};
+    Plan plan{.launches = std::vector<Launch>(launches)};
+    if (seed % 2 == 1) plan.launches[0].checks = {"a check"};
+    plan.arena_bytes = plan_arena(slots, status_bytes(plan));
     for (const ArenaSlot& slot : slots) {
       for (const int launch : {slot.first, slot.last})
         plan.launches[launch].arguments.push_back(Argument::arena(slot.offset, slot.bytes));
@@ -138,6 +140,7 @@ TEST(Arenas, DividedKeepLiveTensorsApart) {
       const Argument read = plan.launches[slot.last].arguments[taken[slot.last]++];
       ASSERT_EQ(std::pair(written.index, written.offset), std::pair(read.index, read.offset));
       ASSERT_EQ(written.offset % buffer_alignment, 0);
+      ASSERT_GE(written.offset, status_bytes(plan));
       ASSERT_LE(written.offset + written.size, sizes.at(written.index));
       for (size_t other = 0; other < places.size(); ++other) {
         if (slots[other].last < slot.first || places[other].index != written.index) continue;

@@ -70,6 +70,13 @@ TEST(Plan, NonsenseIsRefused) {
       {[](Plan& plan) { plan.outputs[0].shape = {0, int64_t{1} << 40, int64_t{1} << 40}; }, "impossible shape"},
       {[](Plan& plan) { plan.outputs[0].type.bits = 24; }, "output 'result' has an unknown type"},
       {[](Plan& plan) { plan.scalars[0].min = int64_t{0}; }, "scalar 'gain' has a range of another type"},
+      {[](Plan& plan) { plan.offset_bits = 16; }, "offsets that do not suit"},
+      {[](Plan& plan) { plan.launches[1].arguments[1] = {Argument::Kind::status}; }, "launch 'shift' has an argument"},
+      {[](Plan& plan) {
+         plan.launches[0].checks = {"overflow"};
+         plan.launches[1].arguments[0].offset = 0;
+       },
+       "launch 'shift' has a tensor on the status word"},
       {[](Plan& plan) { plan.kernels[0].threads = 0; }, "kernel 'scale'"},
   };
   for (const auto& [spoil, message] : cases) {

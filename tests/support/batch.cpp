@@ -30,11 +30,14 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
         case Argument::Kind::scalar: argument.index += all.scalars.size(); break;
         case Argument::Kind::arena: argument.offset += all.arena_bytes; break;
         case Argument::Kind::image: argument.index += all.images.size(); break;
-        case Argument::Kind::zero: break;
+        case Argument::Kind::zero:
+        case Argument::Kind::status:
+        case Argument::Kind::first_check: break;
       }
     }
     all.launches.push_back(std::move(launch));
   }
+  all.offset_bits = plan.offset_bits;
   if (plan.is_for_cpu()) all.requirements = plan.requirements;
   const std::uint64_t code_start = runtime::append_code(all.code, plan.code);
   for (runtime::Kernel kernel : plan.kernels) {
@@ -60,7 +63,7 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
 
 std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Context>& context,
                                               const std::vector<Call>& calls) {
-  Plan all{.name = "batch"};
+  Plan all{.name = "batch", .arena_bytes = runtime::buffer_alignment};  // for the status word that they share
   std::vector<std::vector<Buffer>> results(calls.size());
   std::vector<DLTensor> inputs;
   std::vector<DLTensor> outputs;
@@ -87,6 +90,7 @@ std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Con
   executable.launch_all();
   executable.fetch_outputs();
   context->finish();
+  executable.report_failed_check();
   return results;
 }
 

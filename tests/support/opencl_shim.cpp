@@ -214,7 +214,9 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint 
 cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
                            void* host, cl_uint count, const cl_event* after, cl_event* event) {
   shim().waits += blocking;
-  return FORWARD(clEnqueueReadBuffer, queue, buffer, blocking, offset, size, host, count, after, event);
+  const cl_int status = FORWARD(clEnqueueReadBuffer, queue, buffer, blocking, offset, size, host, count, after, event);
+  if (status == CL_SUCCESS && event) count_creation();
+  return status;
 }
 
 cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
@@ -227,6 +229,23 @@ cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem from, cl_mem to, size_
                            size_t size, cl_uint count, const cl_event* after, cl_event* event) {
   return FORWARD(clEnqueueCopyBuffer, queue, from, to, from_offset, to_offset, size, count, after, event);
 }
+
+void* clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags, size_t offset,
+                         size_t size, cl_uint count, const cl_event* after, cl_event* event, cl_int* status) {
+  shim().waits += blocking;
+  return CREATE(clEnqueueMapBuffer, queue, buffer, blocking, flags, offset, size, count, after, event);
+}
+
+cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem buffer, void* mapped, cl_uint count,
+                               const cl_event* after, cl_event* event) {
+  --shim().live_objects;
+  return real<decltype(&clEnqueueUnmapMemObject)>("clEnqueueUnmapMemObject")(queue, buffer, mapped, count, after,
+                                                                             event);
+}
+
+cl_event clCreateUserEvent(cl_context context, cl_int* status) { return CREATE(clCreateUserEvent, context); }
+
+cl_int clSetUserEventStatus(cl_event event, cl_int state) { return FORWARD(clSetUserEventStatus, event, state); }
 
 cl_int clFlush(cl_command_queue queue) {
   ++shim().flushes;
