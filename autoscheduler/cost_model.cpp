@@ -12,8 +12,14 @@ namespace {
 
 constexpr int rounds = 60;
 constexpr std::size_t first_fit = 12;
+// Each trial is paired with four random others. XGBoost 1.7 takes that as num_pairsample. Later versions take the
+// lambdarank settings, without which they pair only the top ranks and rescale gradients. Each ignores the other's.
 constexpr std::pair<const char*, const char*> settings[] = {{"objective", "rank:pairwise"},
                                                             {"num_pairsample", "4"},
+                                                            {"lambdarank_pair_method", "mean"},
+                                                            {"lambdarank_num_pair_per_sample", "4"},
+                                                            {"lambdarank_normalization", "false"},
+                                                            {"lambdarank_score_normalization", "false"},
                                                             {"tree_method", "hist"},
                                                             {"max_bin", "64"},
                                                             {"max_depth", "6"},
