@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/error.h"
@@ -34,11 +35,17 @@ class Carrier {
 /// Makes a fresh connection each time it is called.
 using Connector = std::function<std::unique_ptr<Carrier>()>;
 
+/// A worker that is busy with a request writes a byte every second. One that has answered before and then stays silent
+/// for this long has stalled, or its link has.
+inline constexpr int silence_limit_seconds = 30;
+/// A worker's last line when it crashes, followed by the signal's number. OpenSSH does not pass a signal on.
+inline constexpr std::string_view crash_announcement = "weft-worker: fatal signal ";
+
 /// Runs that program, found on PATH unless it has a slash, and speaks over its stdin and stdout.
 Connector child_process(std::vector<std::string> arguments);
 /// The weft-worker beside this program, else the one on PATH.
 Connector local_worker();
 /// A shell command that ends in a worker, such as "ssh board weft-worker".
-Connector remote_command(const std::string& command);
+Connector remote_command(const std::string& command, int silence_seconds = silence_limit_seconds);
 
 }  // namespace weft::worker

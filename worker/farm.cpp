@@ -1,10 +1,12 @@
-// A client asks on weft.KEY.idle, else on weft.KEY.any, and a member of that queue group answers with the subject of a
-// new session. There the client sends parcels, and each is answered with one. A parcel holds at most one chunk of a
-// message, so messages may have any size and a slow peer is never flooded. The client sends empty parcels while it
-// waits.
+// A client asks on weft.KEY.idle, and one member of that queue group answers with the subject of a new session. Failing
+// that, it calls the roll on weft.KEY.any. Each worker that is awake answers with a subject of its own, and the client
+// asks on one of those. In a session the client sends parcels, and each is answered with one. A parcel holds at most
+// one chunk of a message, so messages may have any size and a slow peer is never flooded. The client sends empty
+// parcels while it waits.
 #include "worker/farm.h"
 
 #include <nats/nats.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,7 +14,9 @@
 #include <future>
 #include <list>
 #include <mutex>
+#include <random>
 #include <thread>
+#include <vector>
 
 #include "worker/protocol.h"
 
@@ -37,6 +41,8 @@ using Subscription = std::unique_ptr<natsSubscription, void (*)(natsSubscription
 
 constexpr auto patience = 4s;             // for a server, or its workers, to come back
 constexpr auto hold = 500ms;              // how long a worker keeps a parcel while it has nothing to say
+constexpr int64_t opening_ms = 2000;      // for a worker to take a client
+constexpr int64_t roll_call_ms = 100;     // for more workers to answer, after one has
 constexpr int64_t reply_ms = 8000;        // for any one parcel
 constexpr double queueing_seconds = 120;  // behind other clients of the same worker
 constexpr size_t max_chunk_bytes = 512 << 10;
@@ -53,6 +59,21 @@ const FarmAddress& checked(const FarmAddress& address) {
     throw Error(WEFT_INVALID_ARGUMENT, "a farm needs a key of letters, digits, '-' and '_', not '" + address.key + "'");
   }
   return address;
+}
+
+/// Of the call that has just failed on this thread.
+std::string cause_of(natsStatus status) {
+  if (status == NATS_SECURE_CONNECTION_WANTED)
+    return "it offers no TLS, which tls://, NATS_CA and NATS_CERT each demand";
+  natsStatus last = NATS_OK;
+  const char* text = nats_GetLastError(&last);
+  // What is said of a bad URL may quote its password.
+  if (!text || last != status || status == NATS_INVALID_ARG) return natsStatus_GetText(status);
+  const std::string detail = text;
+  // With TLS 1.3 the handshake ends before the server has judged the client, and libnats drops the alert that follows.
+  if (detail.ends_with("got ''")) return "it hung up. If it verifies clients, it refused NATS_CERT, or none was given";
+  const size_t place_end = detail.starts_with('(') ? detail.find("): ") : detail.npos;
+  return detail.substr(place_end == detail.npos ? 0 : place_end + 3);
 }
 
 /// A connection to the farm's server.
@@ -100,6 +121,13 @@ class Link {
 
   Subscription subscribe(const std::string& subject) const {
     natsSubscription* subscription = nullptr;
+    check(natsConnection_SubscribeSync(&subscription, connection_.get(), subject.c_str()), "listen on");
+    return {subscription, natsSubscription_Destroy};
+  }
+
+  /// Each message goes to only one of those who have joined.
+  Subscription join_queue(const std::string& subject) const {
+    natsSubscription* subscription = nullptr;
     check(natsConnection_QueueSubscribeSync(&subscription, connection_.get(), subject.c_str(), "workers"), "listen on");
     return {subscription, natsSubscription_Destroy};
   }
@@ -108,6 +136,12 @@ class Link {
   void send(const char* subject, const Parcel& parcel) const {
     const Bytes data = make_message(parcel);
     if (subject) natsConnection_Publish(connection_.get(), subject, data.data(), static_cast<int>(data.size()));
+  }
+
+  void ask_all(const std::string& subject, const std::string& replies) const {
+    const Bytes data = make_message(Parcel{});
+    natsConnection_PublishRequest(connection_.get(), subject.c_str(), replies.c_str(), data.data(),
+                                  static_cast<int>(data.size()));
   }
 
   std::pair<natsStatus, Message> ask(const std::string& subject, const Parcel& parcel, int64_t timeout_ms) const {
@@ -133,7 +167,10 @@ class Link {
     natsOptions_SetAllowReconnect(options, reconnects);
     natsOptions_SetMaxReconnect(options, -1);
     natsOptions_SetReconnectWait(options, 250);
-    if (url.starts_with("tls://")) check(natsOptions_SetSecure(options, true), "use TLS with");
+    // Whoever names a certificate expects TLS, and must not get plain text from a server that offers none.
+    if (strncasecmp(url.c_str(), "tls://", 6) == 0 || std::getenv("NATS_CA") || std::getenv("NATS_CERT")) {
+      check(natsOptions_SetSecure(options, true), "use TLS with");
+    }
     if (const char* file = std::getenv("NATS_CREDS")) {
       check(natsOptions_SetUserCredentialsFromFiles(options, file, nullptr), "use NATS_CREDS with");
     }
@@ -141,6 +178,8 @@ class Link {
       check(natsOptions_LoadCATrustedCertificates(options, file), "use NATS_CA with");
     }
     if (const char* file = std::getenv("NATS_CERT")) {
+      if (!std::getenv("NATS_KEY"))
+        throw Error(WEFT_INVALID_ARGUMENT, "NATS_CERT needs NATS_KEY, the file of its private key");
       check(natsOptions_LoadCertificatesChain(options, file, std::getenv("NATS_KEY")),
             "use NATS_CERT and NATS_KEY with");
     }
@@ -149,7 +188,7 @@ class Link {
   void check(natsStatus status, const char* action) const {
     if (status == NATS_OK) return;
     throw WorkerLost(WorkerLost::Cause::disconnect,
-                     std::string("cannot ") + action + " " + name_ + ": " + natsStatus_GetText(status));
+                     std::string("cannot ") + action + " " + name_ + ": " + cause_of(status));
   }
 
   std::string prefix_;
@@ -168,13 +207,19 @@ class FarmCarrier : public Carrier {
   // A restart of the server loses parcels, so it ends the session and is not papered over.
   explicit FarmCarrier(const FarmAddress& address) : link_(address, false) {
     for (const auto deadline = Clock::now() + patience; Clock::now() < deadline; std::this_thread::sleep_for(100ms)) {
-      for (const char* group : {"idle", "any"}) {
-        const auto [status, reply] = link_.ask(link_.subject(group), {.text = own_subject_}, 2000);
-        if (status != NATS_OK) continue;
-        session_ = parcel_of(reply).text;
-        return;
+      // A worker that sleeps stays subscribed for minutes, but leaves this queue with the first request that it
+      // ignores.
+      natsStatus status = NATS_TIMEOUT;
+      for (int tries = 0; tries < 3 && status == NATS_TIMEOUT; ++tries) status = open(link_.subject("idle"));
+      if (status == NATS_OK) return;
+      for (const std::string& worker : call_roll()) {
+        if (open(worker) == NATS_OK) return;
       }
       link_.require_open();
+    }
+    if (has_sleepers_) {
+      throw Error(WEFT_NO_DEVICE, link_.name() + " has workers for the key '" + address.key +
+                                      "', but none answers. They may be asleep, or cut off");
     }
     throw Error(WEFT_NO_DEVICE, link_.name() + " has no worker for the key '" + address.key +
                                     "'. Start one with: weft-worker --farm URL --key " + address.key);
@@ -201,10 +246,36 @@ class FarmCarrier : public Carrier {
   }
 
  private:
+  natsStatus open(const std::string& subject) {
+    // A new one for each try, so that a worker that answers too late finds nobody, and is free again.
+    const std::string own_subject = link_.unique_subject();
+    presence_ = link_.subscribe(own_subject);
+    const auto [status, reply] = link_.ask(subject, {.text = own_subject}, opening_ms);
+    if (status == NATS_OK) session_ = parcel_of(reply).text;
+    return status;
+  }
+
+  /// The subjects of the workers that answer, shuffled so that clients spread over them.
+  std::vector<std::string> call_roll() {
+    const std::string subject = link_.unique_subject();
+    const Subscription answers = link_.subscribe(subject);
+    link_.ask_all(link_.subject("any"), subject);
+    std::vector<std::string> workers;
+    natsMsg* answer = nullptr;
+    natsStatus status = NATS_OK;
+    while ((status = natsSubscription_NextMsg(&answer, answers.get(), workers.empty() ? opening_ms : roll_call_ms)) ==
+           NATS_OK) {
+      workers.push_back(parcel_of(Message(answer, natsMsg_Destroy)).text);
+    }
+    has_sleepers_ = status == NATS_TIMEOUT;
+    std::ranges::shuffle(workers, std::random_device());
+    return workers;
+  }
+
   Link link_;
-  std::string own_subject_ = link_.unique_subject();
-  Subscription presence_ = link_.subscribe(own_subject_);  // the server tells the worker when nobody listens there
+  Subscription presence_{nullptr, natsSubscription_Destroy};  // the server tells the worker when nobody listens there
   std::string session_;
+  bool has_sleepers_ = false;
 };
 
 /// One client's session, on the worker's side.
@@ -269,7 +340,9 @@ Connector farm(const FarmAddress& address) {
 void serve_farm(const FarmAddress& address, const Connector& backend, const std::atomic<bool>& stop,
                 const std::function<void(const std::string&)>& log) {
   const Link link(checked(address), true);
-  const Subscription any = link.subscribe(link.subject("any"));
+  const std::string own_subject = link.unique_subject();
+  const Subscription own = link.subscribe(own_subject);
+  const Subscription roll = link.subscribe(link.subject("any"));
   Subscription idle(nullptr, natsSubscription_Destroy);
   std::mutex device;
   std::list<std::future<void>> sessions;
@@ -280,12 +353,13 @@ void serve_farm(const FarmAddress& address, const Connector& backend, const std:
     sessions.remove_if(
         [](const std::future<void>& session) { return session.wait_for(0s) == std::future_status::ready; });
     if (sessions.empty() && !idle) {
-      idle = link.subscribe(link.subject("idle"));
+      idle = link.join_queue(link.subject("idle"));
       // The server itself then sends no second client this way, however soon one comes.
       natsSubscription_AutoUnsubscribe(idle.get(), 1);
     }
+    while (const Message call = next_message(roll, 1)) link.send(natsMsg_GetReply(call.get()), {.text = own_subject});
     Message opening = idle ? next_message(idle, 20) : Message(nullptr, natsMsg_Destroy);
-    if (!opening) opening = next_message(any, 20);
+    if (!opening) opening = next_message(own, 20);
     if (!opening) continue;
     idle.reset();
     sessions.push_back(std::async(std::launch::async, [&, opening = std::move(opening)] {

@@ -2,8 +2,13 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
+#include <charconv>
+#include <csignal>
 #include <cstdio>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <thread>
 
@@ -41,17 +46,66 @@ bool write_all(int descriptor, std::span<const std::byte> data) {
   return true;
 }
 
+/// Says which signal ends the process, and then lets it take its course.
+void announce_crashes() {
+  static struct sigaction earlier[NSIG];
+  struct sigaction action{};
+  action.sa_handler = [](int signal) {
+    char number[8];
+    char* end = std::to_chars(number, number + 4, signal).ptr;
+    *end++ = '\n';
+    write_all(STDERR_FILENO, std::as_bytes(std::span(weft::worker::crash_announcement)));
+    write_all(STDERR_FILENO, std::as_bytes(std::span(number, end)));
+    sigaction(signal, &earlier[signal], nullptr);
+    raise(signal);
+  };
+  for (const int signal : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP})
+    sigaction(signal, &action, &earlier[signal]);
+}
+
+/// The stream of replies. While a request takes long, it carries a byte every second, which the client skips.
+class Replies {
+ public:
+  explicit Replies(int descriptor) : descriptor_(descriptor) {}
+
+  void note_request() { is_owed_ = true; }
+
+  bool send(std::span<const std::byte> reply) {
+    const std::lock_guard lock(mutex_);
+    is_owed_ = was_owed_ = false;
+    return write_all(descriptor_, reply);
+  }
+
+  [[noreturn]] void pulse_forever() {
+    constexpr std::byte pulse[] = {std::byte{'\n'}};
+    for (;; sleep(1)) {
+      const std::lock_guard lock(mutex_);
+      if (was_owed_) write_all(descriptor_, pulse);
+      was_owed_ = is_owed_;
+    }
+  }
+
+ private:
+  int descriptor_;
+  std::mutex mutex_;
+  std::atomic<bool> is_owed_ = false;
+  bool was_owed_ = false;  // a second ago
+};
+
 int serve_stdio(const std::string& device) {
   // What a driver prints must not land among the replies.
-  const int replies = dup(STDOUT_FILENO);
+  const auto replies = std::make_shared<Replies>(dup(STDOUT_FILENO));
   dup2(STDERR_FILENO, STDOUT_FILENO);
+  announce_crashes();
   std::thread(exit_when_abandoned).detach();
+  std::thread([replies] { replies->pulse_forever(); }).detach();
 
   weft::worker::Session session(device);
   weft::worker::MessageStream requests;
   while (requests.read_from(STDIN_FILENO)) {
+    replies->note_request();
     while (const auto request = requests.take_message()) {
-      if (!write_all(replies, session.answer(*request))) return 3;
+      if (!replies->send(session.answer(*request))) return 3;
     }
   }
   return 0;

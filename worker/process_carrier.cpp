@@ -12,6 +12,7 @@
 #include <climits>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -57,7 +58,10 @@ class SocketPair {
 
 class ProcessCarrier : public Carrier {
  public:
-  ProcessCarrier(std::vector<std::string> arguments, std::string name) : name_("the worker '" + std::move(name) + "'") {
+  ProcessCarrier(std::vector<std::string> arguments, const std::string& name, int silence_seconds)
+      : name_("the worker '" + name + "'"),
+        is_over_ssh_(name.find("ssh") != name.npos),
+        silence_seconds_(silence_seconds) {
     std::vector<char*> pointers(arguments.size() + 1);
     std::transform(arguments.begin(), arguments.end(), pointers.begin(), [](std::string& text) { return text.data(); });
     posix_spawn_file_actions_t actions;
@@ -79,20 +83,26 @@ class ProcessCarrier : public Carrier {
 
   runtime::Bytes exchange(std::span<const std::byte> request, double timeout_seconds) override {
     const double deadline = now_seconds() + timeout_seconds;
-    for (;;) {
+    // Counted in waits and not by the clock, which runs on while this process is suspended.
+    for (int silent_seconds = 0;;) {
       const double left = deadline - now_seconds();
       pollfd waits[] = {
           {output_.ours(), POLLIN}, {errors_.ours(), POLLIN}, {request.empty() ? -1 : input_.ours(), POLLOUT}};
-      poll(waits, std::size(waits), static_cast<int>(std::clamp(left * 1000 + 1, 0.0, 1e6)));
+      const int ready = poll(waits, std::size(waits), static_cast<int>(std::clamp(left * 1000 + 1, 0.0, 1000.0)));
+      silent_seconds = ready > 0 ? 0 : silent_seconds + (ready == 0);
       if (waits[1].revents) read_errors();
       if (waits[0].revents && !replies_.read_from(output_.ours())) report_end();
-      if (auto reply = replies_.take_message()) return std::move(*reply);
+      if (auto reply = replies_.take_message()) {
+        has_answered_ = true;
+        return std::move(*reply);
+      }
       if (waits[2].revents) {
         const ssize_t sent = send(input_.ours(), request.data(), request.size(), MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR && errno != EAGAIN) report_end();
         request = request.subspan(std::max<ssize_t>(sent, 0));
       }
       if (left <= 0) report_hang(timeout_seconds);
+      if (has_answered_ && silent_seconds >= silence_seconds_) report_stall();
     }
   }
 
@@ -106,6 +116,10 @@ class ProcessCarrier : public Carrier {
     last_words_.append(chunk, count);
     last_words_.erase(0, last_words_.size() - std::min(last_words_.size(), kept_stderr_bytes));
     return true;
+  }
+
+  void read_last_words() {
+    for (int reads = 0; reads < 16 && read_errors();) ++reads;
   }
 
   /// Closes the worker's stdin, which also ends one behind ssh or a shell, and kills the child if it outlasts the
@@ -125,7 +139,7 @@ class ProcessCarrier : public Carrier {
   }
 
   [[noreturn]] void report(WorkerLost::Cause cause, const std::string& what) {
-    for (int reads = 0; reads < 16 && read_errors();) ++reads;
+    read_last_words();
     last_words_.erase(last_words_.find_last_not_of("\r\n ") + 1);
     throw WorkerLost(cause, name_ + " " + what + (last_words_.empty() ? "" : ". Its last words:\n" + last_words_));
   }
@@ -137,17 +151,49 @@ class ProcessCarrier : public Carrier {
     report(WorkerLost::Cause::hang, text);
   }
 
+  [[noreturn]] void report_stall() {
+    stop(0);
+    report(WorkerLost::Cause::disconnect, "gave no sign of life for " + std::to_string(silence_seconds_) +
+                                              " s, and was stopped. Its machine may be asleep, or cut off");
+  }
+
+  /// The signal that ended the worker, or 0.
+  int fatal_signal(int status) const {
+    if (WIFSIGNALED(status)) return WTERMSIG(status);
+    // A shell reports its command's fatal signal as 128 more than its number.
+    if (const int code = WEXITSTATUS(status); code > 128 && code <= 128 + SIGSYS) return code - 128;
+    const size_t at = last_words_.rfind(crash_announcement);
+    return at == last_words_.npos
+               ? 0
+               : static_cast<int>(std::strtol(&last_words_[at + crash_announcement.size()], nullptr, 10));
+  }
+
+  /// OpenSSH exits with 255 both when a signal kills its command and when the link fails. It explains only the second.
+  bool was_killed_behind_ssh(int code) const {
+    constexpr const char* link_failures[] = {"Connection ", "disconnect", "Broken pipe", "not responding", "ssh: "};
+    return code == 255 && is_over_ssh_ && has_answered_ && std::ranges::none_of(link_failures, [&](const char* words) {
+             return last_words_.find(words) != last_words_.npos;
+           });
+  }
+
   [[noreturn]] void report_end() {
     const std::optional<int> status = stop(2);
     if (!status) report(WorkerLost::Cause::disconnect, "disconnected");
-    const int code = WIFEXITED(*status) ? WEXITSTATUS(*status) : 0;
-    // A shell reports its command's fatal signal as 128 more than its number.
-    const int signal = WIFSIGNALED(*status) ? WTERMSIG(*status) : code > 128 && code <= 128 + SIGSYS ? code - 128 : 0;
-    if (signal == 0) report(WorkerLost::Cause::disconnect, "disconnected, with exit status " + std::to_string(code));
-    report(WorkerLost::Cause::crash, "crashed with signal " + std::to_string(signal) + " (" + strsignal(signal) + ")");
+    read_last_words();
+    if (const int signal = fatal_signal(*status)) {
+      report(WorkerLost::Cause::crash,
+             "crashed with signal " + std::to_string(signal) + " (" + strsignal(signal) + ")");
+    }
+    const int code = WEXITSTATUS(*status);
+    if (was_killed_behind_ssh(code))
+      report(WorkerLost::Cause::crash, "crashed with a signal, which ssh reports as exit status 255");
+    report(WorkerLost::Cause::disconnect, "disconnected, with exit status " + std::to_string(code));
   }
 
   std::string name_;
+  bool is_over_ssh_;
+  int silence_seconds_;
+  bool has_answered_ = false;
   SocketPair input_;
   SocketPair output_;
   SocketPair errors_;
@@ -159,7 +205,9 @@ class ProcessCarrier : public Carrier {
 }  // namespace
 
 Connector child_process(std::vector<std::string> arguments) {
-  return [arguments = std::move(arguments)] { return std::make_unique<ProcessCarrier>(arguments, arguments.at(0)); };
+  return [arguments = std::move(arguments)] {
+    return std::make_unique<ProcessCarrier>(arguments, arguments.at(0), silence_limit_seconds);
+  };
 }
 
 Connector local_worker() {
@@ -169,8 +217,10 @@ Connector local_worker() {
   return child_process({access(beside.c_str(), X_OK) == 0 ? beside : "weft-worker"});
 }
 
-Connector remote_command(const std::string& command) {
-  return [command] { return std::make_unique<ProcessCarrier>(std::vector<std::string>{"sh", "-c", command}, command); };
+Connector remote_command(const std::string& command, int silence_seconds) {
+  return [command, silence_seconds] {
+    return std::make_unique<ProcessCarrier>(std::vector<std::string>{"sh", "-c", command}, command, silence_seconds);
+  };
 }
 
 }  // namespace weft::worker

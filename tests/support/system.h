@@ -40,6 +40,7 @@ class BackgroundProcess {
 
   /// Returns what the program has printed, up to the line with `text`. Throws if it ends first.
   std::string wait_for(const std::string& text);
+  int pid() const { return pid_; }
 
  private:
   std::FILE* output_;

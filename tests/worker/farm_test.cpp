@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <chrono>
+#include <csignal>
 #include <future>
 #include <list>
 #include <thread>
@@ -111,6 +112,55 @@ TEST_F(Farm, LargeRepliesAndABackendsFailureReachTheClient) {
     EXPECT_THAT([&] { carrier.exchange(make_message(), 0.7); },
                 ThrowsMessage<WorkerLost>(HasSubstr("no reply in 0.7 s")));
   });
+}
+
+TEST_F(Farm, ASleepingWorkerHidesNoOther) {
+  for (int i = 0; i < 3; ++i) start_worker();
+  const auto sleeper = std::next(workers.begin(), 2);
+  // With every worker taken, each further client must find one that is awake.
+  std::vector<Client> clients;
+  for (int i = 0; i < 3; ++i) clients.emplace_back(farm(address), "cpu").device();
+  for (auto worker = workers.begin(); worker != sleeper; ++worker) kill(worker->pid(), SIGSTOP);
+  for (int i = 0; i < 8; ++i) EXPECT_NO_THROW(farm(address)());
+
+  kill(sleeper->pid(), SIGSTOP);
+  EXPECT_THAT([&] { farm(address)(); }, ThrowsMessage<runtime::Error>(HasSubstr("none answers")));
+}
+
+TEST_F(Farm, ACertificateDemandsTlsAndAFailureHasItsCause) {
+  const TemporaryFolder folder;
+  const auto in_folder = [&](const std::string& command) {
+    return shell("cd " + shell_word(folder.path()) + " && " + command);
+  };
+  for (const auto& [name, host] : {std::pair{"ours", "IP:127.0.0.1"}, {"other", "DNS:other.invalid"}}) {
+    const ShellResult made =
+        in_folder(std::string("n=") + name +
+                  "; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$n "
+                  "-keyout $n.key -out $n.pem -addext subjectAltName=" +
+                  host);
+    ASSERT_EQ(made.status, 0) << made.output;
+  }
+  const auto with_tls = [&](const std::string& name) {
+    return "--tls --tlscert " + shell_word(folder / name) + ".pem --tlskey " + shell_word(folder / name) + ".key";
+  };
+  const NatsServer secure(with_tls("ours")), misnamed(with_tls("other"));
+  const NatsServer verifying(with_tls("ours") + " --tlsverify --tlscacert " + shell_word(folder / "ours.pem"));
+  const std::string worker = shell_word(WEFT_WORKER) + " --device cpu --key board --farm ";
+  const auto failure = [&](const std::string& settings, const NatsServer& to) {
+    const ShellResult result = in_folder(settings + " timeout 60 " + worker + to.url());
+    EXPECT_EQ(result.status, 3) << result.output;
+    EXPECT_THAT(result.output, Not(HasSubstr("secret")));
+    return result.output;
+  };
+  EXPECT_THAT(failure("NATS_CA=ours.pem", *server), HasSubstr("offers no TLS"));
+  EXPECT_THAT(failure("NATS_CERT=ours.pem NATS_KEY=ours.key", *server), HasSubstr("offers no TLS"));
+  EXPECT_THAT(failure("NATS_CA=other.pem", secure), HasSubstr("signed certificate"));
+  EXPECT_THAT(failure("NATS_CA=other.pem", misnamed), HasSubstr("mismatch"));
+  EXPECT_THAT(failure("NATS_CA=absent.pem", secure), HasSubstr("absent.pem"));
+  EXPECT_THAT(failure("NATS_CA=ours.pem", verifying), HasSubstr("NATS_CERT"));
+  BackgroundProcess joined("env -C " + shell_word(folder.path()) +
+                           " NATS_CA=ours.pem NATS_CERT=ours.pem NATS_KEY=ours.key " + worker + verifying.url());
+  EXPECT_NO_THROW(joined.wait_for("serving the key"));
 }
 
 TEST_F(Farm, WrongCredentialsAndAnAbsentKeyAreClearWithinSeconds) {

@@ -2,6 +2,8 @@
 
 #include <chrono>
 #include <cmath>
+#include <csignal>
+#include <fstream>
 
 #include "tests/runtime/sample_plan.h"
 #include "tests/support/system.h"
@@ -130,6 +132,41 @@ TEST(Carrier, TellsACrashFromADisconnect) {
 
   EXPECT_THAT(loss_of([] { Client(child_process({"no-such-worker"})).device(); }).what(), HasSubstr("cannot start"));
   EXPECT_EQ(loss_of([] { Client(remote_command("exec sleep 60"), "", 0.1).device(); }).cause, WorkerLost::Cause::hang);
+}
+
+/// Starts a worker through `command`, which finds it in $worker. Sends it the signal once it has answered.
+WorkerLost loss_after(int signal, const std::string& command, int silence_seconds = silence_limit_seconds) {
+  const TemporaryFolder folder;
+  std::ofstream(folder / "worker") << "ulimit -c 0; echo $$ >pid; exec " << shell_word(WEFT_WORKER);
+  Client client(remote_command("cd " + shell_word(folder.path()) + "; worker='sh worker'; " + command, silence_seconds),
+                "cpu");
+  client.device();
+  int pid = 0;
+  std::ifstream(folder / "pid") >> pid;
+  if (pid <= 0 || kill(pid, signal) != 0) throw std::logic_error("the worker left no process id");
+  return loss_of([&] { client.load(sample_plan(), {}, patience); });
+}
+
+TEST(Carrier, TellsACrashFromADisconnectThoughSshGivesOneStatus) {
+  const WorkerLost announced = loss_after(SIGSEGV, "$worker; exit 255");
+  EXPECT_EQ(announced.cause, WorkerLost::Cause::crash);
+  EXPECT_THAT(announced.what(), HasSubstr("crashed with signal"));
+  const std::string mock = "mock_ssh() { $worker; echo \"$1\" >&2; exit 255; }; mock_ssh ";
+  EXPECT_EQ(loss_after(SIGKILL, mock).cause, WorkerLost::Cause::crash);
+  EXPECT_EQ(loss_after(SIGKILL, mock + "'Connection to board closed by remote host.'").cause,
+            WorkerLost::Cause::disconnect);
+  EXPECT_EQ(loss_of([] { Client(remote_command("mock_ssh() { exit 255; }; mock_ssh")).device(); }).cause,
+            WorkerLost::Cause::disconnect);
+}
+
+TEST(Carrier, GivesUpOnAStalledWorkerButNotOnABusyOne) {
+  EXPECT_THAT(loss_after(SIGSTOP, "exec $worker", 1).what(), HasSubstr("no sign of life for 1 s"));
+  // This request never ends, as its first bytes alone are sent until the worker has shown that it lives.
+  const TemporaryFolder folder;
+  const ShellResult busy = shell("cd " + shell_word(folder.path()) +
+                                 "; (printf WEFT; for i in $(seq 600); do [ -s out ] || sleep 0.1; done) | " +
+                                 shell_word(WEFT_WORKER) + " >out; head -c 1 out");
+  EXPECT_EQ(busy.output, "\n");
 }
 
 TEST(Carrier, SkipsALoginBannerAndReportsAWrongDevice) {
