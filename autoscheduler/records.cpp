@@ -4,9 +4,11 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cmath>
 #include <cstring>
+#include <optional>
 #include <set>
 #include <string_view>
 
@@ -64,16 +66,69 @@ std::optional<Record> parse_line(std::string_view line, const std::string& path)
   }
 }
 
-/// Whether the line could be what a killed tuner left.
-bool is_torn_record(std::string_view line) { return line.starts_with(opening) || opening.starts_with(line); }
+/// Whether the text is a record that stops short, as a killed tuner leaves one.
+bool is_torn_record(std::string_view text) {
+  if (text.ends_with('\r')) text.remove_suffix(1);
+  if (!text.starts_with(opening)) return opening.starts_with(text);
+  try {
+    parse_json<Json>(text);
+  } catch (const Json::parse_error& error) {
+    return error.byte > text.size();
+  } catch (const Json::exception&) {
+    return false;
+  }
+  return false;
+}
 
-void read_line(std::string_view line, const std::string& path, Records& records) {
-  if (auto record = parse_line(line, path)) return records.trials.push_back(std::move(*record));
+struct Line {
+  std::string_view text;  // less a torn record at its start
+  std::optional<Record> record;
+  bool is_damaged = false;
+  bool is_unknown = false;  // it holds something other than a record, whole or torn
+};
+
+Line read_line(std::string_view text, const std::string& path) {
+  if (auto record = parse_line(text, path)) return {text, std::move(record)};
   // A torn record has no line end, so whatever was appended or concatenated after it shares its line.
-  const std::size_t last = line.rfind(opening);
-  ++records.damaged_lines;
-  if (last == 0 || last == std::string_view::npos) return;
-  if (auto record = parse_line(line.substr(last), path)) records.trials.push_back(std::move(*record));
+  const std::size_t last = text.rfind(opening);
+  if (last != 0 && last != std::string_view::npos) {
+    if (auto record = parse_line(text.substr(last), path)) {
+      const bool is_torn = is_torn_record(text.substr(0, last));
+      return {is_torn ? text.substr(last) : text, std::move(record), true, !is_torn};
+    }
+  }
+  return {text, std::nullopt, true, !is_torn_record(text)};
+}
+
+runtime::Bytes contents_of(const std::string& path) try {
+  return runtime::read_file(path);
+} catch (const runtime::Error& error) {
+  fail_file(error.what());
+}
+
+/// Those that are not blank. They point into `bytes`.
+std::vector<Line> read_lines(const runtime::Bytes& bytes, const std::string& path) {
+  std::vector<Line> lines;
+  for (std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size()); !rest.empty();) {
+    const std::string_view text = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(text.size() + 1, rest.size()));
+    if (text.find_first_not_of(" \t\r") != std::string_view::npos) lines.push_back(read_line(text, path));
+  }
+  const auto is_foreign = [](const Line& line) { return line.is_unknown && !line.text.starts_with(opening); };
+  if (std::ranges::any_of(lines, is_foreign) &&
+      std::ranges::none_of(lines, [](const Line& line) { return line.record.has_value(); })) {
+    fail_file(fmt::format("'{}' is not a file of tuning records", path));
+  }
+  return lines;
+}
+
+Records records_in(std::vector<Line> lines) {
+  Records records;
+  for (Line& line : lines) {
+    if (line.record) records.trials.push_back(std::move(*line.record));
+    records.damaged_lines += line.is_damaged;
+  }
+  return records;
 }
 
 /// Tuners share the lock; compaction, which replaces the file, needs it alone.
@@ -99,42 +154,29 @@ std::map<std::string, const Record*> Records::best(const std::string& target) co
   return result;
 }
 
-Records read_records(const std::string& path) {
-  runtime::Bytes bytes;
-  try {
-    bytes = runtime::read_file(path);
-  } catch (const runtime::Error& error) {
-    fail_file(error.what());
-  }
-  Records records;
-  bool foreign = false;
-  for (std::string_view rest(reinterpret_cast<const char*>(bytes.data()), bytes.size()); !rest.empty();) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
-    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    foreign |= !is_torn_record(line);
-    read_line(line, path, records);
-  }
-  if (foreign && records.trials.empty()) fail_file(fmt::format("'{}' is not a file of tuning records", path));
-  return records;
-}
+Records read_records(const std::string& path) { return records_in(read_lines(contents_of(path), path)); }
 
 std::size_t compact_records(const std::string& path) {
   const int descriptor = open_locked(path, O_RDONLY, LOCK_EX);
   const std::unique_ptr<const int, void (*)(const int*)> lock(&descriptor, [](const int* open) { close(*open); });
-  const Records records = read_records(path);
+  const runtime::Bytes bytes = contents_of(path);
+  const std::vector<Line> lines = read_lines(bytes, path);
+  const Records records = records_in(lines);
   std::set<std::string> targets;
   for (const Record& record : records.trials) targets.insert(record.target);
-  std::string text;
-  std::size_t count = 0;
+  std::set<const Record*> winners;
   for (const std::string& target : targets) {
-    for (const auto& [key, record] : records.best(target)) {
-      text += to_line(*record);
-      ++count;
-    }
+    for (const auto& [key, record] : records.best(target)) winners.insert(record);
+  }
+  // Lines are copied as they are, with any fields that we do not know.
+  std::string text;
+  const Record* next = records.trials.data();
+  for (const Line& line : lines) {
+    const bool wins = line.record && winners.contains(next++);
+    if (wins || line.is_unknown) text.append(line.text).append("\n");
   }
   runtime::replace_file(path, std::as_bytes(std::span(text)));
-  return count;
+  return winners.size();
 }
 
 RecordLog::RecordLog(std::string path)

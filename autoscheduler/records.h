@@ -44,7 +44,8 @@ struct Records {
 /// Skips torn lines. Throws if the file is missing, is of a newer version, or holds something else.
 Records read_records(const std::string& path);
 
-/// Keeps only the best trial of each kernel and target, and returns how many there are.
+/// Keeps only the best trial of each kernel and target, and returns how many there are. Lines that are not records,
+/// whole or torn, stay too.
 std::size_t compact_records(const std::string& path);
 
 /// `complete_schedule` with the best of `records`. If `strict`, a kernel that has none is an error.

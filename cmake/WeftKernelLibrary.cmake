@@ -57,10 +57,12 @@ function(_weft_host_triple result)
   set(${result} ${triple} PARENT_SCOPE)
 endfunction()
 
-# A command that depends on the remaining arguments, and on its own text, which Make would not notice changing.
+# A command that depends on the remaining arguments, on the files that it says it read, such as an ONNX model's side
+# files, and on its own text, which Make would not notice changing.
 function(_weft_add_step step comment outputs command)
   file(CONFIGURE OUTPUT ${folder}/${step}.txt CONTENT "@command@" @ONLY)
-  add_custom_command(OUTPUT ${outputs} COMMAND ${command} DEPENDS ${ARGN} ${folder}/${step}.txt COMMENT ${comment} VERBATIM)
+  add_custom_command(OUTPUT ${outputs} COMMAND ${command} --depfile ${folder}/${step}.d DEPFILE ${folder}/${step}.d
+                     DEPENDS ${ARGN} ${folder}/${step}.txt COMMENT ${comment} VERBATIM)
 endfunction()
 
 # Builds arg_SOURCES into a program, which writes their pipelines and the models' to `json`. Reads its caller's variables.

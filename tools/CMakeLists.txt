@@ -3,6 +3,7 @@ find_library(WEFT_STB_LIBRARY NAMES libstb.a stb REQUIRED)
 weft_add_library(tools build.cpp exif.cpp inputs.cpp kernel_check.cpp labels.cpp npy.cpp photo.cpp self_test.cpp source.cpp terminal.cpp)
 target_link_libraries(weft_tools PUBLIC weft_models weft_autoscheduler fmt::fmt
                                  PRIVATE nlohmann_json::nlohmann_json ${WEFT_STB_LIBRARY})
+target_sources(weft_tools PRIVATE input_files.cpp output_folder.cpp waiting.cpp)
 
 # Each program has its own commands, so that weft starts without XGBoost and autosched without LLVM.
 add_executable(weft weft_main.cpp compile_command.cpp html_report.cpp report.cpp report_commands.cpp run_command.cpp)

@@ -11,6 +11,7 @@
 #include "runtime/host_cpu.h"
 #include "schedules/state.h"
 #include "tools/terminal.h"
+#include "tools/waiting.h"
 #include "worker/session.h"
 
 namespace weft::tools {
@@ -75,6 +76,15 @@ bool has_default_schedule(const Build& build, const std::string& kernel) {
 
 }  // namespace
 
+bool names_a_file(const std::string& target) try {
+  if (target.find_first_of("./") != target.npos) return true;
+  if (target == runtime::host_cpu_selector || access(target.c_str(), F_OK) != 0) return false;
+  Target::named(target);
+  return false;
+} catch (const Error&) {
+  return true;
+}
+
 std::vector<CommonFlags> for_each_target(const CommonFlags& flags) {
   const std::string& list = flags.target;
   if (list.find(',') == list.npos || access(list.c_str(), F_OK) == 0) return {flags};
@@ -93,7 +103,7 @@ Workbench::Workbench(const CommonFlags& flags) : flags_(flags) {
   if (flags.strict && flags.schedules.empty()) reject("--strict needs --schedules");
   if (!flags.schedules.empty()) records_ = autoscheduler::read_records(flags.schedules);
   if (records_.damaged_lines > 0) {
-    note(fmt::format("skipped {} of '{}'", counted(records_.damaged_lines, "torn line"), flags.schedules));
+    note(fmt::format("skipped {} of '{}'", counted(records_.damaged_lines, "torn or unknown line"), flags.schedules));
   }
 }
 
@@ -102,7 +112,8 @@ std::string Workbench::selector() const {
 }
 
 worker::Client& Workbench::client() {
-  if (!client_) client_.emplace(connector_of(flags_.address), selector()).set_threads(flags_.address.threads);
+  if (!client_)
+    client_.emplace(with_waiting_notes(connector_of(flags_.address)), selector()).set_threads(flags_.address.threads);
   return *client_;
 }
 
@@ -122,12 +133,7 @@ Target Workbench::find_target() {
   // "cpu" is the processor of the machine that runs the kernels, which may be another.
   on_cpu_ = name == runtime::host_cpu_selector;
   if (name.empty() || on_cpu_) return ir::target_of(device());
-  const bool is_file = name.find_first_of("./") != name.npos;
-  try {
-    if (!is_file) return Target::named(name);
-  } catch (const Error&) {
-    if (access(name.c_str(), F_OK) != 0) throw;
-  }
+  if (!names_a_file(name)) return Target::named(name);
   return read_target(name, [&] { return device(); });
 }
 

@@ -23,6 +23,8 @@ struct Build {
   std::vector<int> kernel_of_launch;                    // an index into those, or -1
 };
 
+/// Whether that word of --target is the path of a profile, and not the name of one.
+bool names_a_file(const std::string& target);
 /// The flags for each target that --target lists, with commas between them.
 std::vector<CommonFlags> for_each_target(const CommonFlags& flags);
 

@@ -2,27 +2,34 @@
 #include <set>
 
 #include "codegen/llvm/kernel_library.h"
-#include "runtime/files.h"
 #include "runtime/host_cpu.h"
 #include "tools/build.h"
+#include "tools/input_files.h"
+#include "tools/output_folder.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
 namespace {
 
-void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& root) {
+constexpr FolderKind kernel_files{"--emit-cl", "[0-9][0-9]+([0-9])_*.@(cl|ll)"};
+
+void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& root, const InputFiles& inputs) {
+  OutputFolder files(kernel_files, root, inputs);
+  std::set<std::string> folders;
+  std::string summary;
   for (const runtime::Plan& plan : plans) {
-    std::string folder = plans.size() == 1 ? root : root + "/" + file_name(plan.name);
+    std::string folder = plans.size() == 1 ? "" : plan.name.empty() ? "_" : file_name(plan.name);
     if (std::ranges::count(plans, plan.target, &runtime::Plan::target) < std::ssize(plans))
       folder += "/" + file_name(plan.target);
+    while (!folders.insert(folder).second) folder += '_';
+    if (!folder.empty()) folder += '/';
     const std::string kind = plan.is_for_cpu() ? ".ll" : ".cl";
-    runtime::make_folders(folder);
-    for (std::size_t i = 0; i < plan.kernels.size(); ++i) {
-      write_text(fmt::format("{}/{:03}_{}{}", folder, i, file_name(plan.kernels[i].name), kind),
-                 plan.kernels[i].source);
-    }
-    fmt::print("wrote {} to {}\n", counted(std::ssize(plan.kernels), (kind + " file").c_str()), printable(folder));
+    for (std::size_t i = 0; i < plan.kernels.size(); ++i)
+      files.add(fmt::format("{}{:03}_{}{}", folder, i, file_name(plan.kernels[i].name), kind), plan.kernels[i].source);
+    summary += fmt::format("wrote {} to {}/{}\n", counted(std::ssize(plan.kernels), kind + " file"), root, folder);
   }
+  files.commit();
+  fmt::print("{}", printable(summary));
 }
 
 std::vector<Source> load_all(const std::vector<std::string>& words, const SourceFlags& how, const CompileFlags& flags) {
@@ -66,9 +73,13 @@ int compile_command(const std::vector<std::string>& words, const CommonFlags& co
   const std::vector<CommonFlags> targets = flags.library.empty() ? std::vector{common} : for_each_target(common);
   std::vector<runtime::Plan> plans;
   std::set<std::string> done;
+  InputFiles inputs(common);
   for (CommonFlags own : targets) {
     own.target = target_on_host(own.target, flags.host);
     const std::vector<Source> sources = load_all(words, own.source, flags);
+    for (const Source& source : sources) inputs.add(source);
+    inputs.protect_from("-o", flags.plan);
+    inputs.protect_from("--depfile", flags.depfile);
     Workbench bench(own);
     if (targets.size() > 1) {
       if (!done.insert(bench.target().name).second) continue;
@@ -81,6 +92,7 @@ int compile_command(const std::vector<std::string>& words, const CommonFlags& co
       add_beside_its_namesake(plans, std::move(build.plan));
     }
   }
+  std::string product = flags.plan.empty() ? flags.cl_dir : flags.plan;
   if (!flags.plan.empty()) {
     runtime::write_plan(plans[0], flags.plan);
     fmt::print("wrote {}: {} for target '{}'\n", printable(flags.plan), counted(std::ssize(plans[0].kernels), "kernel"),
@@ -90,8 +102,10 @@ int compile_command(const std::vector<std::string>& words, const CommonFlags& co
     const std::string name = flags.name.empty() ? file_name(plans[0].name) : flags.name;
     const codegen::LibraryFiles files = codegen::write_kernel_library(plans, {name, flags.library, flags.host});
     fmt::print("wrote {} and {}\n", printable(files.header), printable(files.archive));
+    product = files.archive;
   }
-  if (!flags.cl_dir.empty()) write_kernels(plans, flags.cl_dir);
+  if (!flags.cl_dir.empty()) write_kernels(plans, flags.cl_dir, inputs);
+  inputs.write_depfile(flags.depfile, product);
   return success;
 }
 

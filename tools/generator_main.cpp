@@ -3,6 +3,7 @@
 #include "dsl/error.h"
 #include "tools/build.h"
 #include "tools/flags.h"
+#include "tools/input_files.h"
 #include "tools/terminal.h"
 #include "weft/compile.h"
 #include "weft/library.h"
@@ -44,8 +45,9 @@ class ExportedLibrary final : public Library {
     flags_.custom_operators[std::move(name)] = std::move(definition);
   }
 
-  void add_model(const std::string& word) {
+  void add_model(const std::string& word, InputFiles& inputs) {
     for (const Source& source : load_named(word, flags_)) {
+      inputs.add(source);
       const Pipeline& loaded = source.schedule.value().pipeline();
       const Pipeline named{source.name, loaded.inputs(), loaded.outputs(), loaded.params()};
       entries_.push_back({named, source.scheduled_by_hand ? source.schedule : std::nullopt, source.quantization});
@@ -71,15 +73,20 @@ int main(int argc, char** argv) {
   using namespace weft::tools;
   CLI::App app{"Exports a kernel library's pipelines", "generator"};
   std::string path;
+  std::string depfile;
   std::vector<std::string> models;
   CommonFlags flags{.target = "opencl"};
   app.add_option("FILE.json", path)->required();
   app.add_option("MODEL", models);
+  app.add_option("--depfile", depfile, "List the files that were read, for Make or Ninja")->type_name("FILE");
   add_common_flags(app, flags);
   return run_program(app, argc, argv, [&] {
     ExportedLibrary library(flags.source);
     library.define(for_each_target(flags));
-    for (const std::string& word : models) library.add_model(word);
+    InputFiles inputs(flags);
+    for (const std::string& word : models) library.add_model(word, inputs);
+    inputs.protect_from("the export", path);
+    inputs.write_depfile(depfile, path);
     library.write(path);
     return success;
   });

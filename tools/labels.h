@@ -3,16 +3,23 @@
 // The names of a classifier's classes.
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace weft::tools {
 
-/// One for each line, trimmed, up to the last that is not blank. `path` is for errors.
-std::vector<std::string> parse_labels(std::string_view text, const std::string& path);
+struct Labels {
+  std::vector<std::string> listed;                // in the file's order, trimmed, up to the last that is not blank
+  std::map<std::int64_t, std::string> by_number;  // if the file gives each its class
+  bool numbers_may_be_names = false;              // as in "20 mph"
+};
+
+/// Lines, each a name or a class's number and its name; or JSON, as a list or an object. `path` is for errors.
+Labels parse_labels(std::string_view text, const std::string& path);
 
 /// One for each class. A note says what was added or left out.
-std::vector<std::string> fit_labels(std::vector<std::string> labels, std::int64_t classes, const std::string& path);
+std::vector<std::string> fit_labels(const Labels& labels, std::int64_t classes, const std::string& path);
 
 }  // namespace weft::tools

@@ -59,20 +59,24 @@ std::string numbers_text(const std::vector<double>& values) {
   return "[" + join(items) + "]";
 }
 
-/// From a byte of the photo to an element of the input.
+/// From a sample of the photo to an element of the input.
 class Scaling {
  public:
-  Scaling(const runtime::TensorInfo& input, Type type, const PhotoFlags& flags, int channels) : type_(type) {
-    // With no flags, floats span 0 to 1, and 8-bit integers their whole range.
+  Scaling(const runtime::TensorInfo& input, Type type, const PhotoFlags& flags, int channels, bool is_deep)
+      : type_(type), is_deep_(is_deep) {
+    // With no flags, floats span 0 to 1, and integers as wide as a sample their whole range.
     const bool given = !flags.mean.empty() || !flags.std.empty();
-    mean_ = for_each_channel(flags.mean, !given && type == i8 ? 128 : 0, channels, "--mean");
+    // The flags are in bytes at any depth, so that the same ones serve every photo.
+    if (is_deep && (given || is_float(type) || size_of(type) == 1)) samples_per_byte_ = 257;
+    const double middle = type == i8 ? 128 : type == i16 && is_deep ? 32768 : 0;
+    mean_ = for_each_channel(flags.mean, given ? 0 : middle, channels, "--mean");
     std_ = for_each_channel(flags.std, !given && is_float(type) ? 255 : 1, channels, "--std");
     if (std::ranges::count(std_, 0.0) > 0) reject("--std must not be 0");
     if (given && !is_float(type)) quantization_ = input.quantization;
   }
 
-  double operator()(int byte, int channel) const {
-    double value = (byte - mean_[channel]) / std_[channel];
+  double operator()(double sample, int channel) const {
+    double value = (sample / samples_per_byte_ - mean_[channel]) / std_[channel];
     if (is_float(type_)) return value;
     if (quantization_) value = std::round(value / quantization_->scale) + quantization_->zero_point;
     return std::clamp<double>(std::round(value), ir::range_of(type_).min, ir::range_of(type_).max);
@@ -80,8 +84,8 @@ class Scaling {
 
   std::string text() const {
     const std::string mean = numbers_text(mean_), std = numbers_text(std_);
-    std::string formula =
-        mean == "0" ? "byte" : fmt::format(fmt::runtime(std == "1" ? "byte - {}" : "(byte - {})"), mean);
+    std::string formula = !is_deep_ ? "byte" : samples_per_byte_ == 1 ? "16-bit sample" : "16-bit sample / 257";
+    if (mean != "0") formula = fmt::format(fmt::runtime(std == "1" ? "{} - {}" : "({} - {})"), formula, mean);
     if (std != "1") formula += " / " + std;
     if (!quantization_) return formula;
     return fmt::format("{}, quantised with scale {} and zero point {}", formula, quantization_->scale,
@@ -90,6 +94,8 @@ class Scaling {
 
  private:
   Type type_;
+  bool is_deep_;
+  double samples_per_byte_ = 1;
   std::vector<double> mean_;
   std::vector<double> std_;
   std::optional<runtime::Quantization> quantization_;
@@ -99,7 +105,8 @@ struct Picture {
   int width = 0;
   int height = 0;
   int stored_channels = 0;
-  std::unique_ptr<stbi_uc, void (*)(void*)> pixels{nullptr, stbi_image_free};
+  bool is_deep = false;  // 16 bits to a sample, and not 8
+  std::unique_ptr<void, void (*)(void*)> pixels{nullptr, stbi_image_free};
 };
 
 Picture decode(std::string_view contents, const std::string& path, int channels) {
@@ -115,13 +122,27 @@ Picture decode(std::string_view contents, const std::string& path, int channels)
   if (std::uint32_t whole = 0; contents.starts_with("BM") && contents.copy(reinterpret_cast<char*>(&whole), 4, 2)) {
     if (whole > contents.size()) refuse("it is cut short");
   }
-  picture.pixels.reset(
-      stbi_load_from_memory(bytes, size, &picture.width, &picture.height, &picture.stored_channels, channels));
+  picture.is_deep = stbi_is_16_bit_from_memory(bytes, size) != 0;
+  const auto load = [&](auto from_memory) {
+    picture.pixels.reset(from_memory(bytes, size, &picture.width, &picture.height, &picture.stored_channels, channels));
+  };
+  picture.is_deep ? load(stbi_load_16_from_memory) : load(stbi_load_from_memory);
   if (!picture.pixels) {
     const char* reason = stbi_failure_reason();
     refuse(fmt::format("it is damaged or cut short{}", reason && *reason ? fmt::format(" ({})", reason) : ""));
   }
   return picture;
+}
+
+Buffer resize(const Picture& picture, int columns, int rows, int channels) {
+  Buffer samples(picture.is_deep ? u16 : u8, {std::int64_t{rows} * columns * channels});
+  if (!stbir_resize(picture.pixels.get(), picture.width, picture.height, 0, samples.bytes().data(), columns, rows, 0,
+                    picture.is_deep ? STBIR_TYPE_UINT16 : STBIR_TYPE_UINT8, channels, STBIR_ALPHA_CHANNEL_NONE, 0,
+                    STBIR_EDGE_CLAMP, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE, STBIR_FILTER_TRIANGLE,
+                    STBIR_COLORSPACE_LINEAR, nullptr)) {
+    throw std::bad_alloc();
+  }
+  return samples;
 }
 
 }  // namespace
@@ -134,19 +155,13 @@ Photo read_photo(std::string_view contents, const std::string& path, const runti
                  const PhotoFlags& flags) {
   const auto [height, width, channels, channels_last] = layout_of(input);
   const Type type = ir::from_dlpack(input.type).value();
-  const Scaling scaling(input, type, flags, channels);
-
   const Picture picture = decode(contents, path, channels);
+  const Scaling scaling(input, type, flags, channels, picture.is_deep);
   const Orientation orientation = exif_orientation(contents);
   // Still as it is stored, which may be on its side.
   const int columns = orientation.transposed ? height : width, rows = orientation.transposed ? width : height;
   const std::int64_t area = std::int64_t{height} * width;
-  std::vector<unsigned char> resized(area * channels);
-  if (!stbir_resize_uint8_generic(picture.pixels.get(), picture.width, picture.height, 0, resized.data(), columns, rows,
-                                  0, channels, STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
-                                  STBIR_COLORSPACE_LINEAR, nullptr)) {
-    throw std::bad_alloc();
-  }
+  const Buffer resized = resize(picture, columns, rows, channels);
 
   const bool swapped = flags.bgr && channels >= 3;
   Buffer values(type, input.shape);
@@ -156,7 +171,7 @@ Photo read_photo(std::string_view contents, const std::string& path, const runti
     const std::int64_t x = orientation.mirrored_x ? width - 1 - shown % width : shown % width;
     const std::int64_t y = orientation.mirrored_y ? height - 1 - shown / width : shown / width;
     const std::int64_t pixel = orientation.transposed ? x * height + y : y * width + x;
-    values.set(i, scaling(resized[pixel * channels + (swapped && channel < 3 ? 2 - channel : channel)], channel));
+    values.set(i, scaling(resized.get(pixel * channels + (swapped && channel < 3 ? 2 - channel : channel)), channel));
   }
   const std::string order = channels == 1 ? "grey" : std::string(swapped ? "BGRA" : "RGBA", channels);
   std::string steps = orientation == Orientation{} ? "" : "is turned upright by its EXIF tag and ";

@@ -5,9 +5,11 @@
 #include "codegen/module.h"
 #include "dsl/error.h"
 #include "runtime/host_cpu.h"
+#include "tools/input_files.h"
 #include "tools/report.h"
 #include "tools/self_test.h"
 #include "tools/terminal.h"
+#include "tools/waiting.h"
 
 namespace weft::tools {
 namespace {
@@ -26,6 +28,7 @@ int present(const Report& report, const ReportFlags& flags, std::string (&as_tex
 
 int bench_command(const std::string& text, const CommonFlags& common, const BenchFlags& flags) {
   const Source source = load_source(text, common.source);
+  InputFiles(common, source, flags.inputs).protect_from("--html", flags.report.html);
   Workbench bench(common);
   const Workbench::Ran ran = bench.run(source, flags.inputs);
   Report report = make_report(ran.build, bench);
@@ -42,6 +45,7 @@ int bench_command(const std::string& text, const CommonFlags& common, const Benc
 
 int inspect_command(const std::string& text, const CommonFlags& common, const ReportFlags& flags) {
   const Source source = load_source(text, common.source);
+  InputFiles(common, source).protect_from("--html", flags.html);
   Workbench bench(common);
   const Build build = bench.build(source);
   bench.note_records_used(build, false);
@@ -49,8 +53,9 @@ int inspect_command(const std::string& text, const CommonFlags& common, const Re
 }
 
 int self_test_command(const CommonFlags& flags, const std::string& path) {
+  InputFiles(flags).protect_from("-o", path);
   // In a process of its own even on this machine, as a faulty driver may crash.
-  worker::Client client(autoscheduler::connector_for(flags.address), flags.address.device);
+  worker::Client client(with_waiting_notes(autoscheduler::connector_for(flags.address)), flags.address.device);
   const runtime::DeviceInfo device = client.device();
   const Target target = flags.target.empty() ? ir::target_of(device) : ir::fitted_to(Workbench(flags).target(), device);
   if (target.is_cpu() != ir::target_of(device).is_cpu())

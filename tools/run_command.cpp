@@ -3,26 +3,30 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "codegen/module.h"
 #include "dsl/error.h"
 #include "dsl/types.h"
-#include "runtime/files.h"
+#include "tools/input_files.h"
 #include "tools/kernel_check.h"
 #include "tools/labels.h"
 #include "tools/npy.h"
+#include "tools/output_folder.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
 namespace {
 
 constexpr int default_top = 5;
+constexpr FolderKind output_files{"--output-dir", "output_+([0-9]).npy"};
+constexpr FolderKind tensor_files{"--dump-tensors", "@([0-9][0-9]+([0-9])_*.npy|tensors.tsv)"};
 
-void print_top(const runtime::TensorInfo& info, const Buffer& output, std::vector<std::string> labels,
+void print_top(const runtime::TensorInfo& info, const Buffer& output, const std::optional<Labels>& given,
                const RunFlags& flags) {
   if (output.size() == 0) reject(fmt::format("output '{}' is empty, so it has no classes", info.name));
   const std::int64_t batch = info.shape.size() > 1 ? info.shape[0] : 1, classes = output.size() / batch;
-  if (!labels.empty()) labels = fit_labels(std::move(labels), classes, flags.labels);
+  const auto labels = given ? fit_labels(*given, classes, flags.labels) : std::vector<std::string>();
   const std::int64_t count = std::min<std::int64_t>(flags.top > 0 ? flags.top : default_top, classes);
   const runtime::Quantization quantization = info.quantization.value_or(runtime::Quantization{});
   for (std::int64_t item = 0; item < batch; ++item) {
@@ -59,7 +63,9 @@ Row summary_of(const std::string& name, const Buffer& buffer) {
 }
 
 /// Files sort in the model's order. The table's sums and checksums find the first layer that differs from another run.
-void dump_tensors(const Model& model, const std::vector<Buffer>& outputs, const std::string& folder) {
+void dump_tensors(const Model& model, const std::vector<Buffer>& outputs, const std::string& folder,
+                  const InputFiles& inputs) {
+  OutputFolder files(tensor_files, folder, inputs);
   std::vector<std::size_t> order(outputs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t i) { return model.outputs[i].op_index; });
@@ -69,14 +75,15 @@ void dump_tensors(const Model& model, const std::vector<Buffer>& outputs, const 
     const TensorInfo& info = model.outputs[order[place]];
     const std::string name = shortened(model.pipeline.outputs()[order[place]].name());
     const std::string file = fmt::format("{:03}_{}.npy", place, file_name(name));
-    write_text(folder + "/" + file, to_npy(values));
+    files.add(file, to_npy(values));
     double sum = 0;
     for (std::int64_t i = 0; i < values.size(); ++i) sum += values.get(i);
     const auto crc = crc32_z(0, reinterpret_cast<const Bytef*>(values.bytes().data()), values.bytes().size());
     table += fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{:08x}\t{}\n", info.op_index, info.op, name,
                          shape_text(values.shape()), runtime::type_name(ir::to_dlpack(values.type())), sum, crc, file);
   }
-  write_text(folder + "/tensors.tsv", table);
+  files.add("tensors.tsv", table);
+  files.commit();
   note(fmt::format("wrote {} and tensors.tsv to '{}'", counted(std::ssize(outputs), "tensor"), folder));
 }
 
@@ -98,8 +105,10 @@ int run_command(const std::string& text, const CommonFlags& common, const RunFla
   const Source source = load_source(text, common.source, !flags.dump_dir.empty());
   if (flags.check && source.plan) reject("a plan holds no definition to --check it against; give its model instead");
   if (!flags.dump_dir.empty() && !source.model) reject("--dump-tensors needs a .tflite or .onnx model");
-  const auto labels =
-      flags.labels.empty() ? std::vector<std::string>() : parse_labels(read_input(flags.labels), flags.labels);
+  std::optional<Labels> labels;
+  if (!flags.labels.empty()) labels = parse_labels(read_input(flags.labels), flags.labels);
+  InputFiles inputs(common, source, flags.inputs);
+  inputs.add(flags.labels);
 
   Workbench bench(common);
   const Workbench::Ran ran = bench.run(source, flags.inputs);
@@ -111,15 +120,12 @@ int run_command(const std::string& text, const CommonFlags& common, const RunFla
 
   const std::size_t own_outputs = source.model ? source.model->own_outputs : outputs.size();
   if (!flags.output_dir.empty()) {
-    runtime::make_folders(flags.output_dir);
-    for (std::size_t i = 0; i < own_outputs; ++i)
-      write_text(fmt::format("{}/output_{}.npy", flags.output_dir, i), to_npy(outputs[i]));
+    OutputFolder files(output_files, flags.output_dir, inputs);
+    for (std::size_t i = 0; i < own_outputs; ++i) files.add(fmt::format("output_{}.npy", i), to_npy(outputs[i]));
+    files.commit();
   }
-  if (!flags.dump_dir.empty()) {
-    runtime::make_folders(flags.dump_dir);
-    dump_tensors(*source.model, outputs, flags.dump_dir);
-  }
-  if (flags.top > 0 || !labels.empty()) {
+  if (!flags.dump_dir.empty()) dump_tensors(*source.model, outputs, flags.dump_dir, inputs);
+  if (flags.top > 0 || labels) {
     print_top(plan.outputs.at(0), outputs.at(0), labels, flags);
   } else {
     std::vector<Row> rows{{"output", "shape", "type", "min", "mean", "max"}};

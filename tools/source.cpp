@@ -81,6 +81,7 @@ Source from_model(const std::string& path, const SourceFlags& flags, bool keep_t
   Source source = from_pipeline(model.pipeline);
   add_quantization(model.pipeline.inputs(), model.inputs, source);
   add_quantization(model.pipeline.outputs(), model.outputs, source);
+  source.files = {path};
   source.model = std::move(model);
   options.precision = f32;
   source.unnarrowed = [path, options] { return load_model(path, options).pipeline; };
@@ -112,6 +113,7 @@ std::vector<Source> from_library(const std::string& path, const SourceFlags& fla
       sources.push_back(entry.schedule ? Source{entry.pipeline.name(), entry.schedule, true}
                                        : from_pipeline(entry.pipeline));
       sources.back().quantization = entry.quantization;
+      sources.back().files = {path};
     }
   } catch (const Error& error) {
     Diagnostic diagnostic = error.diagnostic();
@@ -167,7 +169,7 @@ std::vector<Source> load_sources(const std::string& text, const SourceFlags& fla
   if (extension == ".weft") {
     note_ignored(flags, "", text);
     runtime::Plan plan = plan_in(text);
-    return {Source{.name = plan.name, .plan = plan}};
+    return {Source{.name = plan.name, .plan = plan, .files = {text}}};
   }
   return {from_model(text, flags, keep_tensors)};
 }

@@ -9,6 +9,7 @@
 #include "autoscheduler/budget.h"
 #include "autoscheduler/replay.h"
 #include "tools/build.h"
+#include "tools/input_files.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -179,6 +180,7 @@ void print_cpp(std::vector<Schedule> schedules, const Target& target, const std:
 void tune_source(const std::string& text, const CommonFlags& common, const TuneFlags& flags) {
   std::vector<Schedule> schedules;
   for (const Source& source : load_sources(text, common.source)) {
+    InputFiles(common, source).protect_from("-o", flags.records);
     if (source.plan) reject(fmt::format("'{}' is already compiled; tune the model that it was made from", text));
     if (source.scheduled_by_hand) {
       note(fmt::format("'{}' has a hand schedule, which is not tuned", source.name));
@@ -198,6 +200,7 @@ void tune_source(const std::string& text, const CommonFlags& common, const TuneF
 
 int tune_command(const std::string& text, const CommonFlags& common, const TuneFlags& flags) {
   if (text.empty() && (!flags.compact || flags.print_cpp || flags.replay)) reject("SOURCE is required; see --help");
+  InputFiles(common).protect_from("-o", flags.records);
   if (!text.empty()) tune_source(text, common, flags);
   if (flags.compact) {
     const std::size_t kept = autoscheduler::compact_records(flags.records);

@@ -27,7 +27,8 @@ void add_run_flags(CLI::App& app, RunFlags& flags) {
   add_input_flags(app, flags.inputs);
   app.add_option("--output-dir", flags.output_dir, "Write output_0.npy and so on")->type_name("DIR");
   app.add_option("--top", flags.top, "Print the highest classes")->check(positive())->type_name("K");
-  app.add_option("--labels", flags.labels, "The names of the classes, one on each line")->type_name("FILE");
+  app.add_option("--labels", flags.labels, "The names of the classes: lines, numbered or not, or JSON")
+      ->type_name("FILE");
   app.add_flag("--check", flags.check, "Compare every kernel with the reference evaluator");
   app.add_option("--dump-tensors", flags.dump_dir, "Keep every operator's output")->type_name("DIR");
 }
@@ -40,6 +41,7 @@ void add_compile_flags(CLI::App& app, CompileFlags& flags) {
   app.add_option("--host", flags.host, "The machine that links the library")->needs(library)->type_name("TRIPLE");
   app.add_option("--emit-cl", flags.cl_dir, "Write the kernels as .cl files, or for a CPU as LLVM IR")
       ->type_name("DIR");
+  app.add_option("--depfile", flags.depfile, "List the files that were read, for Make or Ninja")->type_name("FILE");
 }
 
 void add_all_examples(CLI::App& app) {

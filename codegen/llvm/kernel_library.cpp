@@ -2,6 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "codegen/llvm/c_interface.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
@@ -36,6 +39,20 @@ std::string archive_of(const runtime::Bytes& object, const CInterface& interface
          member("stubs.o/", {reinterpret_cast<const char*>(object.data()), object.size()});
 }
 
+/// Throws if the file exists and does not start as the one that Weft would put there.
+void require_ours(const std::string& path, std::string_view start) {
+  std::error_code missing;
+  const std::filesystem::file_status status = std::filesystem::status(path, missing);
+  if (!exists(status)) return;
+  std::string found(start.size(), '\0');
+  if (is_regular_file(status)) std::ifstream(path, std::ios::binary).read(found.data(), std::ssize(found));
+  if (found == start) return;
+  throw runtime::Error(
+      WEFT_INVALID_ARGUMENT,
+      fmt::format("the library would replace '{}', which Weft did not write; move it, or choose another folder or name",
+                  path));
+}
+
 }  // namespace
 
 LibraryFiles write_kernel_library(std::span<const runtime::Plan> plans, const LibraryOptions& options) {
@@ -50,6 +67,10 @@ LibraryFiles write_kernel_library(std::span<const runtime::Plan> plans, const Li
   runtime::make_folders(options.folder);
   LibraryFiles files{fmt::format("{}/{}.h", options.folder, options.name),
                      fmt::format("{}/lib{}.a", options.folder, options.name)};
+  // The header's first sentence names the library and Weft. Archivers give an index another date or mode than ours.
+  constexpr size_t up_to_index_size = 56;
+  require_ours(files.header, std::string_view(header).substr(0, header.find("Weft. ") + 4));
+  require_ours(files.archive, std::string_view(archive).substr(0, up_to_index_size));
   runtime::Replacement new_archive(files.archive, std::as_bytes(std::span(archive)));
   runtime::Replacement new_header(files.header, std::as_bytes(std::span(header)));
   new_archive.commit();

@@ -21,7 +21,7 @@ struct LibraryFiles {
 
 /// Each plan becomes the function NAME_PLAN, after the plan's name. Neighbours that differ only in their targets
 /// share one function, which prefers the earlier. Throws runtime::Error (WEFT_INVALID_ARGUMENT) for a
-/// name, host or folder that will not do, and in a build without LLVM.
+/// name, host or folder that will not do, for a file in the way that Weft did not write, and in a build without LLVM.
 LibraryFiles write_kernel_library(std::span<const runtime::Plan> plans, const LibraryOptions& options);
 
 }  // namespace weft::codegen

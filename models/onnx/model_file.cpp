@@ -5,6 +5,8 @@
 #include <bit>
 #include <climits>
 #include <cstring>
+#include <filesystem>
+#include <set>
 
 #include "dsl/error.h"
 #include "dsl/types.h"
@@ -99,7 +101,7 @@ std::int64_t checked_count(const std::string& name, const Shape& shape) {
 
 class Reader {
  public:
-  explicit Reader(std::string path) : path_(std::move(path)) {}
+  Reader(std::string path, std::set<std::string>& side_files) : path_(std::move(path)), side_files_(side_files) {}
 
   template <typename Message>
   Message parse(const char* what) const {
@@ -115,14 +117,15 @@ class Reader {
     TensorDef result{proto.name(), DataType{proto.data_type()}, to_vector(proto.dims())};
     const std::int64_t count = checked_count(result.name, result.shape);
     const std::optional<Type> type = to_type(result.type);
+    const bool is_external = proto.data_location() == pb::TensorProto::EXTERNAL;
+    std::map<std::string, std::string> entries;
+    for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
+    if (is_external) side_files_.insert(std::filesystem::path(path_).parent_path() / entries["location"]);
     if (stored_bits(result.type) == 0) return result;
 
     const std::uint64_t size = ceil_div(count * stored_bits(result.type), 8);
     std::string gathered;
-    const bool is_external = proto.data_location() == pb::TensorProto::EXTERNAL;
     if (is_external) {
-      std::map<std::string, std::string> entries;
-      for (const auto& entry : proto.external_data()) entries[entry.key()] = entry.value();
       gathered = read_external_data(path_, result.name, entries, size);
     } else if (!proto.has_raw_data()) {
       gathered = listed_bytes(proto, result.type);
@@ -216,6 +219,7 @@ class Reader {
   }
 
   std::string path_;
+  std::set<std::string>& side_files_;  // gets each that a tensor names
 };
 
 }  // namespace
@@ -235,7 +239,8 @@ std::string name_of(DataType type) {
 }
 
 ModelDef read_model(const std::string& path) {
-  const Reader reader{path};
+  std::set<std::string> side_files;
+  const Reader reader{path, side_files};
   const auto proto = reader.parse<pb::ModelProto>("model");
   if (!proto.has_graph()) malformed("'{}' is not an ONNX model: it holds no graph", path);
   // The list follows the graph in the file.
@@ -250,11 +255,13 @@ ModelDef read_model(const std::string& path) {
       model.opsets.emplace(standard_as_empty(opset.domain()), opset.version());
     }
   }
+  model.side_files.assign(side_files.begin(), side_files.end());
   return model;
 }
 
 TensorDef read_tensor(const std::string& path) {
-  const Reader reader{path};
+  std::set<std::string> side_files;
+  const Reader reader{path, side_files};
   return reader.tensor(reader.parse<pb::TensorProto>("tensor"));
 }
 

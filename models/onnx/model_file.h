@@ -89,6 +89,7 @@ struct ModelDef {
   Opsets opsets;
   GraphDef graph;
   std::vector<FunctionDef> functions;
+  std::vector<std::string> side_files;  ///< The paths of the files that hold its weights.
 };
 
 /// Reads a model, with any weights that it keeps in files beside it.

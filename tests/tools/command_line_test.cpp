@@ -63,7 +63,8 @@ TEST_F(CommandLine, RunsOnFilesLocallyRemotelyAndFromAPlan) {
 
   int best = 0;
   for (int i = 0; i < 24; ++i) best = expected[0].get(i) > expected[0].get(best) ? i : best;
-  EXPECT_THAT(run("seq -f 'label%g' -1 23 >labels; weft run scores.weft --input a.npy --input b.npy --top 1 --labels "
+  EXPECT_THAT(run("(echo background; seq -f 'label%g' 0 23) >labels; weft run scores.weft --input a.npy --input b.npy "
+                  "--top 1 --labels "
                   "labels 2>/dev/null"),
               StartsWith(fmt::format("item 0\nlabel{0}  class {0}  ", best)));
 }

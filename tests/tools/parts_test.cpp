@@ -2,6 +2,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <stb/stb_image_write.h>
+#include <zlib.h>
+
+#include <chrono>
+#include <thread>
 
 #include "codegen/module.h"
 #include "runtime/error.h"
@@ -14,6 +18,7 @@
 #include "tools/npy.h"
 #include "tools/photo.h"
 #include "tools/terminal.h"
+#include "tools/waiting.h"
 
 namespace weft::tools {
 namespace {
@@ -86,9 +91,98 @@ TEST(Labels, SurviveAnyEditor) {
                            "a\rb c\rd\r", "\n a \n\nb c\t\n \nd\n", "\na\nb c\nd", "none\na\nb c\nd"}) {
     EXPECT_THAT(fit(text), ElementsAre("a", "b c", "d")) << text;
   }
-  EXPECT_THAT(fit("a\nb\n"), ElementsAre("background", "a", "b"));
   EXPECT_THAT(fit("a\n\nb\n"), ElementsAre("a", "", "b"));
   EXPECT_THAT([&] { fit("a\n"); }, ThrowsMessage<runtime::Error>(HasSubstr("the output has 3 classes")));
+}
+
+TEST(Labels, MayBeNumberedInAnyOrderOrJson) {
+  const auto fit = [](const char* text) { return fit_labels(parse_labels(text, "l"), 3, "l"); };
+  for (const char* text :
+       {"2 d\n0 a\n1 b, c\n", "2,d\r\n0,a\r\n1,\"b, c\"\r\n", "index;name\n1;b, c\n2;d\n0;a", "0: a\n\n2:d\n1 : b, c",
+        "02\td\n00\ta\n01\tb, c", "\"1\",\"b, c\"\n\"0\",\"a\"\n\"2\",\"d\"", "3 d\n1 a\n2 b, c",
+        "1 a\n0 __background__\n3 d\n2 b, c", R"(["a", "b, c", "\u0064"])", "[\n  \"???\",\n\"a\",\"b, c\",\"d\"\n]\n",
+        R"({"2": "d", "0": "a", "1": "b, c"})", R"({"0": ["n1", "a"], "1": ["n2", "b, c"], "2": ["n3", "d"]})",
+        R"({"id2label": {"0": "a", "1": "b, c", "2": "d"}, "size": 7})"}) {
+    EXPECT_THAT(fit(text), ElementsAre("a", "b, c", "d")) << text;
+  }
+  EXPECT_THAT(fit("2 d\n0 a"), ElementsAre("a", "", "d"));
+  EXPECT_THAT(fit("2\n0\n1"), ElementsAre("2", "0", "1"));
+  EXPECT_THAT(fit("1 star\n2 stars\n3 stars"), ElementsAre("1 star", "2 stars", "3 stars"));
+  EXPECT_THAT(fit("50 cents\n1 euro\n2 euros"), ElementsAre("50 cents", "1 euro", "2 euros"));
+  EXPECT_THAT(fit("[PAD]\n7 up\n[SEP]"), ElementsAre("[PAD]", "7 up", "[SEP]"));
+  EXPECT_THAT(fit(R"(["2 a", "1 b", "0 c"])"), ElementsAre("2 a", "1 b", "0 c"));
+}
+
+TEST(Labels, ThatCouldNameANeighbourAreRefused) {
+  const std::pair<const char*, const char*> cases[] = {{"a\nb\nc\nd", "the first, 'a', is no background class"},
+                                                       {"猫\nb\nc\nd", "no background class"},
+                                                       {"3 d\n0 a\n1 b\n2 c", "no background class"},
+                                                       {"Background\na", "another is missing"},
+                                                       {"a\nb", "if class 0 is the background"},
+                                                       {"0 a\n1 b", "if class 0 is the background"},
+                                                       {"0,a\n1,b\n1,c", "class 1 twice"},
+                                                       {"0 a\n1 b\n7 c", "names class 7"},
+                                                       {R"(["a", "b", "c")", "no JSON list"},
+                                                       {R"(["a", "b", 3])", "no JSON list"},
+                                                       {R"({"a": "b"})", "no class's number"}};
+  for (const auto& [text, message] : cases) {
+    const std::string file = text;
+    EXPECT_THAT([&] { fit_labels(parse_labels(file, "l"), 3, "l"); },
+                ThrowsMessage<runtime::Error>(HasSubstr(message)));
+  }
+  std::string imagenet;
+  for (int i = 0; i < 1000; ++i) imagenet += fmt::format("thing{}\n", i);
+  EXPECT_EQ(fit_labels(parse_labels(imagenet, "l"), 1001, "l").at(89), "thing88");
+}
+
+/// One row of grey samples.
+std::string png_of_16_bits(const std::vector<int>& samples) {
+  const auto big_endian = [](std::uint64_t value, int bytes) {
+    std::string text;
+    while (bytes-- > 0) text += static_cast<char>(value >> 8 * bytes);
+    return text;
+  };
+  const auto chunk = [&](const std::string& body) {
+    return big_endian(body.size() - 4, 4) + body +
+           big_endian(crc32_z(0, reinterpret_cast<const Bytef*>(body.data()), body.size()), 4);
+  };
+  std::string row(1, '\0'), packed(1000, '\0');
+  for (const int sample : samples) row += big_endian(sample, 2);
+  uLongf size = packed.size();
+  compress(reinterpret_cast<Bytef*>(packed.data()), &size, reinterpret_cast<const Bytef*>(row.data()), row.size());
+  return "\x89PNG\r\n\x1a\n" +
+         chunk("IHDR" + big_endian(samples.size(), 4) + big_endian(1, 4) + "\x10" + big_endian(0, 4)) +
+         chunk("IDAT" + packed.substr(0, size)) + chunk("IEND");
+}
+
+TEST(Photo, KeepsSixteenBits) {
+  const std::string png = testing::kept_as_seed(png_of_16_bits({1, 3, 4095, 65535}));
+  const auto read = [&](Type type, const PhotoFlags& flags = {}) {
+    return read_photo(png, "p", {"in", ir::to_dlpack(type), {1, 4}}, flags).values;
+  };
+  EXPECT_EQ(read(f32), Buffer(f32, {1, 4}, {1 / 65535.0, 3 / 65535.0, 4095 / 65535.0, 1}));
+  EXPECT_EQ(read(f32, {.mean = {5}, .std = {2}}),
+            Buffer(f32, {1, 4}, {-1284 / 514.0, -1282 / 514.0, 2810 / 514.0, 125}));
+  EXPECT_EQ(read(u16), Buffer(u16, {1, 4}, {1, 3, 4095, 65535}));
+  EXPECT_EQ(read(i16), Buffer(i16, {1, 4}, {-32767, -32765, -28673, 32767}));
+  EXPECT_EQ(read(u8), Buffer(u8, {1, 4}, {0, 0, 16, 255}));
+  EXPECT_EQ(read_photo(png_of_16_bits({10, 20}), "p", {"in", ir::to_dlpack(u16), {1, 1}}, {}).values.get(0), 15);
+}
+
+TEST(Waiting, IsNotedWhileARequestLasts) {
+  struct Slow : worker::Carrier {
+    runtime::Bytes exchange(std::span<const std::byte>, double seconds) override {
+      std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+      return {};
+    }
+  };
+  const auto notes = [](double first_seconds, double seconds) {
+    ::testing::internal::CaptureStderr();
+    with_waiting_notes([] { return std::make_unique<Slow>(); }, first_seconds)()->exchange({}, seconds);
+    return ::testing::internal::GetCapturedStderr();
+  };
+  EXPECT_THAT(notes(0.01, 0.5), HasSubstr("still waiting for the device after 0.02 s"));
+  EXPECT_EQ(notes(600, 0), "");
 }
 
 TEST(Photo, MayBeGreyOrTransparentOrABmpButNotCutShort) {
