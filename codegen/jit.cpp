@@ -142,7 +142,8 @@ std::vector<Buffer> Jit::operator()(const std::vector<Buffer>& inputs, const std
 }
 
 double Jit::time(const std::vector<Buffer>& inputs, const std::vector<double>& params) {
-  state_->run(inputs, params);
+  // The timed runs write to these.
+  const std::vector<Buffer> outputs = state_->run(inputs, params);
   return with_weft_errors([&] { return runtime::median(time_runs(*state_->executable, {.budget_seconds = 1})); });
 }
 

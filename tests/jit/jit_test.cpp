@@ -42,6 +42,14 @@ TEST_F(Jitting, RunsTimesAndNamesABadArgument) {
   }
 }
 
+// So large that the allocator unmaps it when it is freed.
+TEST(Timing, KeepsTheOutputsThatACpuWrites) {
+  const Axis i{"i", 1 << 24};
+  const Tensor out = compute("out", {i}, i);
+  Schedule s{Pipeline{"count", {}, {out}}};
+  EXPECT_GT(Jit{compile(s, Target::named("cpu"))}.time({}), 0);
+}
+
 TEST_F(Jitting, ARefusedGroupIsRescheduledUnlessTheScheduleIsFixed) {
   for (const auto& limit : {testing::Shim::Faults{.launch_threads = 64}, {.build_threads = 64}}) {
     const testing::ScopedFaults faults(limit);
