@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "dsl/error.h"
 #include "dsl/simplify.h"
@@ -33,6 +34,16 @@ bool is_vector(const Loop& loop) { return loop.kind == LoopKind::vectorized; }
 bool is_scalar(const Loop& loop) { return !is_vector(loop); }
 bool is_reduction(const Loop& loop) { return loop.reduces; }
 bool is_spatial(const Loop& loop) { return !loop.reduces; }
+bool has_own_totals(const Loop& loop) { return is_spatial(loop) || is_vector(loop); }
+
+// A tensorized nest holds only its multiply-adds, so it starts inside loop `last`: or nowhere, if that would take rows
+// or columns from it.
+void tensorize_within(Loops& loops, size_t last) {
+  for (size_t i = 0; i <= last; ++i) {
+    const std::optional<Intrinsic> intrinsic = std::exchange(loops[i].intrinsic, std::nullopt);
+    if (intrinsic && i + 1 < loops.size() && !has_own_totals(loops[i + 1])) loops[i + 1].intrinsic = intrinsic;
+  }
+}
 
 // What encloses the statement that is being built.
 struct Context {
@@ -106,7 +117,11 @@ class StageBuilder {
                                           [&](const Loop& l) { return combines_outside || l.reduces || is_vector(l); });
     const Loops outer(serial_.begin(), first_inner);
     inner_ = {first_inner, serial_.end()};
-    held_ = filter(inner_, [](const Loop& loop) { return !loop.reduces || is_vector(loop); });
+    held_ = filter(inner_, has_own_totals);
+    Shape steps;
+    for (const Loop& loop : inner_) steps.push_back(has_own_totals(loop) ? 1 : instance_.extent_of(loop.axis));
+    carries_ = plan_carries(tuple_, steps);
+    if (!carries_.empty()) tensorize_within(inner_, carries_[0].loop);
     if (combines_outside) return reduce_across_threads(context);
     return per_thread(context, [&](const Context& c) {
       return nest(outer, c, [&](const Context& inner) {
@@ -221,13 +236,44 @@ class StageBuilder {
            });
   }
 
+  // Carries the totals of `level` that the loops of `inner_` from `first` on span.
+  Block carry(const Context& context, const std::vector<TupleBuffers>& levels, size_t level, size_t first) {
+    const Loops loops = filter({inner_.begin() + static_cast<int>(first), inner_.end()}, has_own_totals);
+    return nest(loops, context, [&](const Context& c) {
+      return writer(c).carry(tuple_, levels[level], levels[level + 1], vars_of(held_, c));
+    });
+  }
+
+  // The loops of `inner_` from `first` on, with the carries that start their iterations.
+  Block update_nest(const Context& context, const std::vector<TupleBuffers>& levels, size_t first) {
+    if (first == inner_.size()) return update(context, levels[0]);
+    return nest({&inner_[first], 1}, context, [&](const Context& c) {
+      Block block;
+      for (size_t level = 0; level < carries_.size(); ++level) {
+        if (carries_[level].loop != first) continue;
+        const Axis& var = c.scope.at({&instance_, inner_[first].axis.node().get()});
+        append(block, guarded(carries_[level].is_due(var), carry(c, levels, level, first)));
+      }
+      append(block, update_nest(c, levels, first + 1));
+      return block;
+    });
+  }
+
   // Initialises and updates the accumulators, then hands each thread's totals to `finish`.
   Block accumulate(const Context& context, const std::function<Block(const Context&, const std::vector<Expr>&)>& finish,
                    Block* finished = nullptr) {
-    const TupleBuffers accumulators = writer(context).allocate(tuple_, "acc", Memory::private_, shape_of(held_));
-    Block block = accumulators.produce(nest(
-        held_, context, [&](const Context& c) { return accumulators.store(vars_of(held_, c), tuple_.identities()); }));
-    append(block, nest(inner_, context, [&](const Context& c) { return update(c, accumulators); }));
+    std::vector<TupleBuffers> levels;
+    Block block;
+    while (levels.size() <= carries_.size()) {
+      const TupleBuffers& totals = levels.emplace_back(
+          writer(context).allocate(tuple_, levels.empty() ? "acc" : "blocks", Memory::private_, shape_of(held_)));
+      append(block, totals.produce(nest(held_, context, [&](const Context& c) {
+        return totals.store(vars_of(held_, c), tuple_.identities());
+      })));
+    }
+    append(block, update_nest(context, levels, 0));
+    for (size_t level = 0; level < carries_.size(); ++level) append(block, carry(context, levels, level, 0));
+    const TupleBuffers& accumulators = levels.back();
     const Loops spatial = filter(held_, is_spatial);
     append(finished != nullptr ? *finished : block, nest(spatial, context, [&](const Context& c) {
              std::vector<Expr> indices = vars_of(spatial, c);
@@ -420,10 +466,11 @@ class StageBuilder {
   Tuple tuple_;
   Loops groups_;
   Loops threads_;
-  Loops slices_;  // the threads that share a reduction
-  Loops serial_;  // the vector loop last
-  Loops inner_;   // the serial loops from the first reduction loop on
-  Loops held_;    // those of them that the accumulator spans
+  Loops slices_;                // the threads that share a reduction
+  Loops serial_;                // the vector loop last
+  Loops inner_;                 // the serial loops from the first reduction loop on
+  Loops held_;                  // those of them that the accumulator spans
+  std::vector<Carry> carries_;  // at loops of `inner_`
 };
 
 }  // namespace

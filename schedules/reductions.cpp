@@ -1,6 +1,7 @@
 #include "schedules/reductions.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "schedules/storage.h"
 
@@ -9,6 +10,9 @@ namespace {
 
 // Serial reductions of up to this many terms are unrolled, as no primitive reaches their loops.
 constexpr int64_t max_unrolled_terms = 32;
+// Equal terms drift the most: this many, by up to about 1e-4.
+constexpr int64_t max_unblocked_terms = 8192;
+constexpr int64_t block_terms = 1024;
 
 }  // namespace
 
@@ -57,6 +61,37 @@ bool Tuple::is_sum() const {
     return e->args.size() == 1 &&
            equal(reduction.combined[0], make(Op::add, {make_var(reduction.lhs[0]), make_var(reduction.rhs[0])}));
   });
+}
+
+bool Tuple::rounds() const {
+  bool found = false;
+  for (const Expr& e : reductions_) {
+    for (const Expr& combined : e->reduction->combined) {
+      visit(combined, [&](const Expr& node) {
+        found |= is_float(node.type()) && (node->op == Op::add || node->op == Op::sub || node->op == Op::mul);
+        return true;
+      });
+    }
+  }
+  return found;
+}
+
+Expr Carry::is_due(const Axis& var) const { return period == 1 ? make_int(boolean, 1) : var % period == 0; }
+
+std::vector<Carry> plan_carries(const Tuple& tuple, const Shape& steps) {
+  if (!tuple.rounds() || element_count(steps) <= max_unblocked_terms) return {};
+  std::vector<Carry> carries;
+  int64_t terms = 1;  // that the highest level so far takes in one iteration
+  for (size_t loop = steps.size(); loop-- > 0;) {
+    int64_t period = 1;
+    while (terms * ceil_div(steps[loop], period) > block_terms) {
+      period *= static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(block_terms / terms)));
+      carries.push_back({loop, period});
+      terms = 1;
+    }
+    terms *= ceil_div(steps[loop], period);
+  }
+  return carries;
 }
 
 std::vector<Expr> TupleBuffers::load(const std::vector<Expr>& indices) const {
@@ -109,18 +144,36 @@ Block ReductionWriter::update(const Tuple& tuple, const TupleBuffers& totals, co
   return block;
 }
 
+Block ReductionWriter::carry(const Tuple& tuple, const TupleBuffers& from, const TupleBuffers& to,
+                             const std::vector<Expr>& indices) {
+  Block block = update(tuple, to, indices, from.load(indices));
+  append(block, from.store(indices, tuple.identities()));
+  return block;
+}
+
 std::vector<Expr> ReductionWriter::fold(const Tuple& tuple, const std::vector<Axis>& axes,
                                         const std::function<Block(const Update&)>& step, Block& out) {
-  const TupleBuffers totals = temporaries(tuple, "total");
-  append(out, totals.produce(totals.store(lane_index(), tuple.identities())));
-  Block body = step([&](const std::vector<Expr>& values) { return update(tuple, totals, lane_index(), values); });
+  const std::vector<Carry> carries = plan_carries(tuple, extents_of(axes));
+  std::vector<TupleBuffers> levels;
+  while (levels.size() <= carries.size()) {
+    const TupleBuffers& totals = levels.emplace_back(temporaries(tuple, "total"));
+    append(out, totals.produce(totals.store(lane_index(), tuple.identities())));
+  }
+  const auto carry_up = [&](size_t level) { return carry(tuple, levels[level], levels[level + 1], lane_index()); };
+  Block body = step([&](const std::vector<Expr>& values) { return update(tuple, levels[0], lane_index(), values); });
   int64_t terms = 1;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    terms *= axis->extent();
-    body = {make_loop(*axis, terms <= max_unrolled_terms ? LoopKind::unrolled : LoopKind::serial, std::move(body))};
+  for (size_t loop = axes.size(); loop-- > 0;) {
+    Block iteration;
+    for (size_t level = 0; level < carries.size(); ++level) {
+      if (carries[level].loop == loop) append(iteration, guarded(carries[level].is_due(axes[loop]), carry_up(level)));
+    }
+    append(iteration, body);
+    terms *= axes[loop].extent();
+    body = {make_loop(axes[loop], terms <= max_unrolled_terms ? LoopKind::unrolled : LoopKind::serial, iteration)};
   }
   append(out, body);
-  return totals.load(lane_index());
+  for (size_t level = 0; level < carries.size(); ++level) append(out, carry_up(level));
+  return levels.back().load(lane_index());
 }
 
 Expr ReductionWriter::hoist(const Expr& e, Block& out) {

@@ -22,6 +22,8 @@ class Tuple {
   Expr with_totals(const Expr& e, const std::vector<Expr>& totals) const;
   /// Whether adding zeros changes nothing.
   bool is_sum() const;
+  /// Whether each step may round, so that a long run of them drifts.
+  bool rounds() const;
 
  private:
   int find(const Expr& reduction) const;
@@ -41,6 +43,18 @@ struct TupleBuffers {
   Block produce(Block body) const;
 };
 
+/// A float total that has grown large loses the low bits of each new term. So a long serial reduction runs in blocks:
+/// before every `period`th iteration of a loop, the totals so far move to those of the next level, and start again.
+struct Carry {
+  std::size_t loop;
+  std::int64_t period;
+
+  Expr is_due(const Axis& var) const;
+};
+/// One for each level but the last, from the lowest. `steps` has, for each loop of a nest from the outermost, how many
+/// of its iterations add to one total. A short or an exact reduction needs none.
+std::vector<Carry> plan_carries(const Tuple& tuple, const Shape& steps);
+
 /// Writes reductions for one stage, and adds the buffers that they need to the kernel.
 class ReductionWriter {
  public:
@@ -52,6 +66,8 @@ class ReductionWriter {
   /// totals[indices] = combine(totals[indices], values)
   Block update(const Tuple& tuple, const TupleBuffers& totals, const std::vector<Expr>& indices,
                const std::vector<Expr>& values);
+  /// Combines from[indices] into to[indices], and leaves the identities in its place.
+  Block carry(const Tuple& tuple, const TupleBuffers& from, const TupleBuffers& to, const std::vector<Expr>& indices);
   /// Appends to `out` a serial reduction over `axes`, and returns its totals. `step` gives the statements of one
   /// iteration, which end with what its argument makes of the iteration's values.
   using Update = std::function<Block(const std::vector<Expr>&)>;

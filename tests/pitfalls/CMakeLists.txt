@@ -1,4 +1,5 @@
-weft_add_test(pitfalls SOURCES opencl_test.cpp schedules_test.cpp LIBRARIES weft_autoscheduler weft_test_batch fmt::fmt)
+weft_add_test(pitfalls SOURCES long_sums_test.cpp opencl_test.cpp schedules_test.cpp
+  LIBRARIES weft_autoscheduler weft_test_batch fmt::fmt)
 
 find_program(WEFT_OCLGRIND oclgrind REQUIRED)
 add_test(NAME pitfalls_oclgrind COMMAND ${WEFT_OCLGRIND} --data-races --uniform-writes $<TARGET_FILE:pitfalls_test>)
