@@ -22,6 +22,16 @@ namespace {
 // Local buffers are aligned to this, and so is the widest load that a GPU has.
 constexpr int local_alignment = 16;
 
+// PoCL 3 gathers the comparisons of one basic block into a vector of bits, even from both sides of a barrier. It keeps
+// that vector in memory over the barrier, where LLVM 15 reads each bit as a byte. A branch that it cannot decide until
+// later ends the block.
+constexpr const char* end_of_phase = R"(#ifdef POCL_DEVICE_ADDRESS_BITS
+#define WEFT_END_OF_PHASE if (get_local_size(0) == 0) __asm__ volatile("")
+#else
+#define WEFT_END_OF_PHASE
+#endif
+)";
+
 bool has_barrier(const Block& block) {
   bool found = false;
   visit(block, [&](const Stmt& stmt) { found |= stmt->kind == StmtKind::barrier; });
@@ -53,8 +63,9 @@ class Emitter {
     for (const std::string& text : checks_.declarations()) line(text);
     emit(kernel_.body);
     for (const std::string& text : checks_.reports(status_, first_check_)) line(text);
-    return {fmt::format("{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
-                        operations_.helpers(), flat_.thread.extent(), name, parameters, scopes_[0].text),
+    return {fmt::format("{}{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
+                        has_barrier(kernel_.body) ? end_of_phase : "", operations_.helpers(), flat_.thread.extent(),
+                        name, parameters, scopes_[0].text),
             operations_.extensions()};
   }
 
@@ -198,6 +209,7 @@ class Emitter {
   void emit(const Block& block) {
     for (const Stmt& stmt : block) {
       if (stmt->kind == StmtKind::barrier) {
+        line("WEFT_END_OF_PHASE;");
         line("barrier(CLK_LOCAL_MEM_FENCE);");
       } else if (stmt->kind == StmtKind::loop) {
         const Axis& var = stmt->vars[0];

@@ -51,6 +51,25 @@ TEST(Schedules, SplitsThatDoNotDivideCompose) {
   expect_evaluated(schedules);
 }
 
+// With AVX-512, PoCL 3 gathers the comparisons of many stages into one vector, and misreads it after a barrier.
+TEST(Schedules, ManyStagesThatChooseByThreadShareAKernel) {
+  const Axis i{"i", 256};
+  const Tensor input = placeholder("input", f32, {256});
+  Tensor t = input;
+  for (int run = 2; run <= 256; run *= 2) {
+    for (int gap = run / 2; gap > 0; gap /= 2) {
+      const Expr takes_less = ((i & run) == 0) == ((i & gap) == 0);
+      t = compute("step", {i}, select(takes_less, min(t(i), t(i ^ gap)), max(t(i), t(i ^ gap))));
+    }
+  }
+  Schedule s{Pipeline{"bitonic_sort", {input}, {t}}};
+  const auto [group, thread] = s[t].split(i, 256);
+  s[t].bind_groups({group}).bind_threads({thread});
+  const std::vector<Tensor> stages = s.pipeline().stages();
+  for (auto stage = stages.rbegin() + 1; stage != stages.rend(); ++stage) s[*stage].compute_at(t, group);
+  expect_evaluated({s});
+}
+
 TEST(Schedules, RequantisingRoundsAlikeUnderEach) {
   const Axis i{"i", 1201};
   const Tensor sums = compute("sums", {i}, i - 600);
