@@ -42,11 +42,11 @@ struct BatchNorm {
   int axis = 1;
 };
 
-/// Floats to `type`, by the quantisation of the node's output: x / scale, rounded, plus the zero point, saturated.
+/// Floats to `type`, by the quantisation of the node's output: x / scale, rounded to even, plus the zero point,
+/// saturated.
 struct Quantize {
   Type type = i8;
-  bool halves_to_even = true;  // or else away from zero
-  Type precision = f32;        // of the division
+  Type precision = f32;  // of the division
 };
 /// Integers to the floats of `type`.
 struct Dequantize {
@@ -134,10 +134,9 @@ struct SupportedOperator {
   std::string remarks;  // its limits, or empty
 };
 
-// Each format defines these two, in its own folder. An importer turns an `Error` from one operator into an
+// Each format defines its own, in its own folder. An importer turns an `Error` from one operator into an
 // `Unsupported` node, and goes on.
 
-Graph import_tflite(const std::string& path, const ModelOptions& options);
 std::vector<SupportedOperator> tflite_operators();
 Graph import_onnx(const std::string& path, const ModelOptions& options);
 std::vector<SupportedOperator> onnx_operators();

@@ -8,6 +8,7 @@
 #include "dsl/ops/support.h"
 #include "models/passes.h"
 #include "models/precision.h"
+#include "models/tflite/load.h"
 
 namespace weft {
 namespace models {
@@ -195,8 +196,10 @@ Model load_model(const std::string& path, const ModelOptions& options) {
     fail("bad-option", {}, fmt::format("the batch is at least 1, not {}", *options.batch));
   const std::string file = path.substr(path.find_last_of('/') + 1);
   const std::string name = file.substr(0, file.find_last_of('.'));
-  const bool is_tflite = path.ends_with(".tflite") || models::has_tflite_identifier(path);
-  return models::build_model(name, (is_tflite ? models::import_tflite : models::import_onnx)(path, options), options);
+  if (path.ends_with(".tflite") || models::has_tflite_identifier(path)) return tflite::load(name, path, options);
+  if (!options.signature.empty())
+    fail("bad-option", {}, fmt::format("'{}' is not a TFLite file, so it has no signatures", path));
+  return models::build_model(name, models::import_onnx(path, options), options);
 }
 
 }  // namespace weft

@@ -113,8 +113,7 @@ struct Definer {
     const Tensor& x = input(0);
     return {ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
       const Expr steps = steps_of(x.at(index), scale_at(name, q, x, index), how.precision);
-      return cast(how.type, (how.halves_to_even ? round(steps) : ops::round_away(steps)) +
-                                cast(f32, zero_point_at(name, q, x, index)));
+      return cast(how.type, round(steps) + cast(f32, zero_point_at(name, q, x, index)));
     })};
   }
 

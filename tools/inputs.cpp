@@ -150,4 +150,22 @@ Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& flags) {
   return {gather_tensors(plan, flags), gather_params(plan, flags.params)};
 }
 
+InputFlags without_aliases(InputFlags flags, const Model& model) {
+  struct Name {
+    std::string name;
+    std::string tensor;
+  };
+  std::vector<Name> names;
+  for (std::size_t i = 0; i < model.inputs.size(); ++i) {
+    const std::string& own = model.pipeline.inputs()[i].name();
+    names.push_back({own, own});
+    for (const std::string& alias : model.inputs[i].aliases) names.push_back({alias, own});
+  }
+  for (std::string& word : flags.files) {
+    if (const int index = index_named(names, word); index >= 0)
+      word.replace(0, names[index].name.size(), names[index].tensor);
+  }
+  return flags;
+}
+
 }  // namespace weft::tools

@@ -16,5 +16,7 @@ struct Inputs {
 };
 
 Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& flags);
+/// `flags`, with each input that they name by an alias under its own name.
+InputFlags without_aliases(InputFlags flags, const Model& model);
 
 }  // namespace weft::tools

@@ -210,6 +210,17 @@ Tensor pad_border(const std::string& name, const Tensor& input, const Shape& bef
   });
 }
 
+Tensor pad_with(const std::string& name, const Tensor& input, const Padding& padding, const Tensor& value) {
+  const Tensor zeros = pad(name + ".zeros", input, padding);
+  return generate(name, zeros.shape(), [&](const std::vector<Expr>& index) {
+    Expr inside = true;
+    for (int i = 0; i < input.rank(); ++i) {
+      inside = inside && index[i] >= padding.before[i] && index[i] < padding.before[i] + input.shape()[i];
+    }
+    return select(inside, zeros.at(index), value.at(std::vector<Expr>(value.rank(), 0)));
+  });
+}
+
 Tensor expand(const std::string& name, const Tensor& input, const Shape& shape) {
   return generate(name, broadcast_shape(name, {input.shape(), shape}),
                   [&](const std::vector<Expr>& index) { return broadcast_at(input, index); });

@@ -22,6 +22,8 @@ Tensor pad_border(const std::string& name, const Tensor& input, const Shape& bef
 
 /// `input` broadcast against `shape`.
 Tensor expand(const std::string& name, const Tensor& input, const Shape& shape);
+/// Pads with the one element of `value`, which need not be a constant, nor a number that a double holds.
+Tensor pad_with(const std::string& name, const Tensor& input, const Padding& padding, const Tensor& value);
 Tensor tile(const std::string& name, const Tensor& input, const Shape& repeats);
 
 /// What a format allows of an index that is read from a tensor.

@@ -56,6 +56,10 @@ Expr reduce_by(Expr (*f)(const Expr&, const Expr&), const std::vector<Axis>& axe
 
 }  // namespace
 
+Expr wrapping_sum(const std::vector<Axis>& axes, const Expr& element) {
+  return is_float(element.type()) ? sum(axes, element) : cast(element.type(), wide_sum(axes, element));
+}
+
 Expr maximum_over(const std::vector<Axis>& axes, const Expr& element) {
   return reduce_by(maximum, axes, element, lowest(element.type()));
 }
@@ -153,7 +157,7 @@ Tensor cumulative_sum(const std::string& name, const Tensor& input, int axis, bo
   return generate(name, input.shape(), [&](std::vector<Expr> index) {
     const Expr distance = reverse ? r - index[axis] : index[axis] - r;
     index[axis] = r;
-    return sum({r}, select(distance >= (exclusive ? 1 : 0), input.at(index), 0));
+    return wrapping_sum({r}, select(distance >= (exclusive ? 1 : 0), input.at(index), 0));
   });
 }
 

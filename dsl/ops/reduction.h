@@ -9,6 +9,8 @@ namespace weft::ops {
 /// Reduces an element over axes, as `sum` and `max_over` do.
 using Reducer = std::function<Expr(const std::vector<Axis>& axes, const Expr& element)>;
 
+/// As `sum`, but integers of 8 or 16 bits may wrap.
+Expr wrapping_sum(const std::vector<Axis>& axes, const Expr& element);
 /// As `max_over` and `min_over`, but NaN if any element is.
 Expr maximum_over(const std::vector<Axis>& axes, const Expr& element);
 Expr minimum_over(const std::vector<Axis>& axes, const Expr& element);

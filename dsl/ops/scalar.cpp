@@ -40,11 +40,6 @@ Expr sign(const Expr& x) {
   return select(x > 0, scalar(x.type(), 1), not_positive);
 }
 
-Expr round_away(const Expr& x) {
-  const Expr whole = trunc(x);
-  return select(abs(x - whole) >= 0.5, whole + sign(x), whole);
-}
-
 Expr truncating_div(const Expr& a, const Expr& b) {
   if (is_unsigned(a.type())) return a / b;
   const Expr floored = a / b;

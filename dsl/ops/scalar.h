@@ -29,8 +29,6 @@ Expr gelu(const Expr& x, bool tanh_approximation);
 Expr softplus(const Expr& x);
 /// -1, 0 or 1 in the type of `x`; NaN for NaN.
 Expr sign(const Expr& x);
-/// The nearest whole float, with halves away from zero.
-Expr round_away(const Expr& x);
 
 /// Integer division and remainder as in C.
 Expr truncating_div(const Expr& a, const Expr& b);

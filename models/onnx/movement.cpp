@@ -151,18 +151,6 @@ void slice(Call& call) {
   yield_moved(call, shape, [=](Name name, Tensors in) { return ops::slice(name, in[0], begin, shape, stride); });
 }
 
-/// Pads with the one element of `value`, which need not be a constant.
-Tensor pad_with(Name name, const Tensor& input, const Padding& padding, const Tensor& value) {
-  const Tensor zeros = pad(name + ".zeros", input, padding);
-  return ops::generate(name, zeros.shape(), [&](const std::vector<Expr>& index) {
-    Expr inside = true;
-    for (int i = 0; i < input.rank(); ++i) {
-      inside = inside && index[i] >= padding.before[i] && index[i] < padding.before[i] + input.shape()[i];
-    }
-    return select(inside, zeros.at(index), value());
-  });
-}
-
 void import_pad(Call& call) {
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   const Shape pads = bounded("pads", list_of(call, "pads", 11, 1), INT32_MIN);
@@ -193,7 +181,7 @@ void import_pad(Call& call) {
   }
   if (has_value && (!call.is_constant(2) || std::abs(call.input_real(2)) >= 0x1p53)) {
     return call.yield({call.input(0), reshaped(call, call.input(2), {})},
-                      [padding](Name name, Tensors in) { return pad_with(name, in[0], padding, in[1]); });
+                      [padding](Name name, Tensors in) { return ops::pad_with(name, in[0], padding, in[1]); });
   }
   if (has_value) padding.value = call.input_real(2);
   call.yield({call.input(0)}, [padding](Name name, Tensors in) { return pad(name, in[0], padding); });

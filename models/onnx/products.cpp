@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cmath>
 
+#include "dsl/ops/reduction.h"
 #include "models/onnx/operators.h"
 #include "models/onnx/quantization.h"
 
@@ -127,7 +128,7 @@ Tensor einsum(Name name, const std::string& text, Tensors inputs) {
     const Expr factor = ops::broadcast_at(inputs[i], index);
     term = term.defined() ? term * factor : factor;
   }
-  return compute(name, kept, summed.empty() ? term : sum(summed, term));
+  return compute(name, kept, summed.empty() ? term : ops::wrapping_sum(summed, term));
 }
 
 void import_einsum(Call& call) {

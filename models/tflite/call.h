@@ -44,6 +44,9 @@ class Call {
   /// The axes of the first input that input `i` lists.
   std::vector<int> axes(int i);
 
+  /// What a run says where the operator has `fault`.
+  std::string failure(const std::string& fault) const { return fmt::format("{} '{}' {}", name_, output_name(), fault); }
+  const std::string& op_name() const { return name_; }
   const std::string& output_name() const { return results_[0].name; }
   Type output_type() const { return file_.type(op_.outputs()->Get(0)); }
   const Quantization& output_quantization() const { return results_[0].quantization; }
@@ -51,13 +54,16 @@ class Call {
   Encoding in(int i) const;
   Encoding out() const;
 
-  /// The operator's options, or their defaults.
+  template <typename T>
+  bool has_options() const {
+    return op_.options_type() == schema::OptionsTraits<T>::enum_value && op_.options() != nullptr;
+  }
+  /// The operator's options, or their defaults. Without options, TFLite takes zero even where the default is not.
   template <typename T>
   const T& options() const {
     // A list of no fields, then a table that points back to it.
     alignas(4) static constexpr std::uint8_t empty[] = {4, 0, 4, 0, 4, 0, 0, 0};
-    const bool stored = op_.options_type() == schema::OptionsTraits<T>::enum_value && op_.options() != nullptr;
-    return *static_cast<const T*>(stored ? op_.options() : empty + 4);
+    return *static_cast<const T*>(has_options<T>() ? op_.options() : empty + 4);
   }
 
   /// Makes `operation`, on the inputs at `positions`, the meaning of the operator.
@@ -99,6 +105,9 @@ std::span<const Builtin> elementwise_builtins();
 std::span<const Builtin> layer_builtins();
 std::span<const Builtin> movement_builtins();
 std::span<const Builtin> reduction_builtins();
+
+/// The chosen subgraph of `file`.
+models::Graph import_graph(const ModelFile& file, const ModelOptions& options);
 
 /// The definitions that `ModelOptions::custom_operators` adds to.
 std::map<std::string, CustomOperator> known_custom_operators();

@@ -83,8 +83,12 @@ void rsqrt(Call& call) {
 
 void rectifier(Call& call, float low, float high) {
   const Encoding in = call.in(0), out = call.out();
-  if (!in.quantized())
-    return unary(call, [=](const Expr& x) { return std::isinf(high) ? max(x, low) : clamp(x, low, high); });
+  if (!in.quantized()) {
+    return unary(call, [=](const Expr& x) {
+      const Expr raised = ops::at_least(x, low);
+      return std::isinf(high) ? raised : ops::at_most(raised, high);
+    });
+  }
   require_quantized({out});
   unary(call, [=](const Expr& x) {
     const Expr steps = in.scale == out.scale ? in.steps(x) : scaled(in.steps(x), in.scale / out.scale);
@@ -155,8 +159,9 @@ void add_or_subtract(Call& call) {
   const auto shift_of = [out](const Encoding& e) {
     return static_cast<int>(std::round(std::log2(out.scale)) - std::round(std::log2(e.scale)));
   };
-  if (out.type == i16 && call.options<Options>().pot_scale_int16() && is_power_of_two(a) && is_power_of_two(b) &&
-      is_power_of_two(out) && std::min(shift_of(a), shift_of(b)) == 0 && std::max(shift_of(a), shift_of(b)) < 32) {
+  const bool shifts = call.has_options<Options>() && call.options<Options>().pot_scale_int16();
+  if (out.type == i16 && shifts && is_power_of_two(a) && is_power_of_two(b) && is_power_of_two(out) &&
+      std::min(shift_of(a), shift_of(b)) == 0 && std::max(shift_of(a), shift_of(b)) < 32) {
     return binary(call, [=](const Expr& x, const Expr& y) {
       return out.from_steps(
           combine(ops::rounding_shift(a.steps(x), shift_of(a)), ops::rounding_shift(b.steps(y), shift_of(b))),
@@ -181,17 +186,26 @@ void multiply(Call& call) {
   });
 }
 
+// `f`, for a divisor. TFLite stops at an integer one that stands for zero.
+Binary refusing_zero(const Call& call, const Binary& f) {
+  if (is_float(call.in(1).type)) return f;
+  return [f, zero = call.in(1).zero_point, message = call.failure("divides by zero")](const Expr& x, const Expr& y) {
+    return require(y != zero, f(x, y), message);
+  };
+}
+
 void divide(Call& call) {
   const Encoding a = call.in(0), b = call.in(1), out = call.out();
   const Activation activation = call.options<schema::DivOptions>().activation();
   if (!out.quantized()) {
-    return plain(call, [=](const Expr& x, const Expr& y) {
+    const auto quotient = [=](const Expr& x, const Expr& y) {
       return out.activate(is_float(x.type()) ? x / y : ops::truncating_div(x, y), activation);
-    });
+    };
+    return plain(call, refusing_zero(call, quotient));
   }
   require_quantized({a, b});
   const ops::FixedPoint multiplier = ops::FixedPoint::of(a.scale / (b.scale * out.scale));
-  binary(call, [=](const Expr& x, const Expr& y) {
+  const auto in_fixed_point = [=](const Expr& x, const Expr& y) {
     const Expr dividend = select(b.steps(y) < 0, -a.steps(x), a.steps(x));
     const Fraction inverse = reciprocal(abs(b.steps(y)), 31);
     const Expr headroom = leading_zeros(select(dividend < 0, ~dividend, dividend)) - 1;
@@ -200,7 +214,8 @@ void divide(Call& call) {
     const Expr steps =
         ops::rounding_shift(ops::doubling_high_multiply(quotient, multiplier.mantissa), clamp(shift, 0, 31));
     return out.from_steps(select(shift > 31, 0, steps), activation);
-  });
+  };
+  binary(call, refusing_zero(call, in_fixed_point));
 }
 
 void squared_difference(Call& call) {
@@ -219,6 +234,24 @@ Expr floor_mod(const Expr& x, const Expr& y) {
   const Expr rest = fmod(x, y);
   return select(rest != 0 && ((rest < 0) != (y < 0)), rest + y, rest);
 }
+
+// TFLite divides floats as doubles, so 1 / 0.1F is 9. The remainder is exact, and leaves a quotient that is whole.
+Expr floored_quotient(const Expr& x, const Expr& y) {
+  if (!is_float(x.type())) return x / y;
+  const Expr rest = fmod(x, y), truncated = round((x - rest) / y);
+  const Expr exact = select(rest != 0 && ((rest < 0) != (y < 0)), truncated - 1, truncated);
+  return select(abs(truncated) < INFINITY && abs(y) < INFINITY, exact, x / y);
+}
+
+void power(Call& call) {
+  plain(call, [message = call.failure("raises an integer to a negative power")](const Expr& x, const Expr& y) {
+    return is_float(x.type()) ? pow(x, y) : require(y >= 0, ops::integer_pow(x, y), message);
+  });
+}
+
+// Where the two have no order, TFLite gives the second.
+Expr larger(const Operand& x, const Operand& y) { return is_float(x.value.type()) ? select(x > y, x, y) : max(x, y); }
+Expr smaller(const Operand& x, const Operand& y) { return is_float(x.value.type()) ? select(x < y, x, y) : min(x, y); }
 
 // An operator that TFLite applies to the stored elements, whatever their scales.
 template <Expr (*f)(const Operand&, const Operand&)>
@@ -267,8 +300,26 @@ void convert(Call& call) {
   });
 }
 
+void quantize_floats(Call& call) {
+  const Quantization q = call.output_quantization();
+  const Type type = call.output_type();
+  if (q.scales.empty() || bits_of(type) > 16) unsupported("its output needs a scale, and 8 or 16 bits");
+  const int axis = q.scales.size() == 1 ? -1 : call.axis(q.axis);
+  if (axis >= 0 && std::ssize(q.scales) != call.shape(0)[axis])
+    unsupported(fmt::format("it has {} scales for axis {} of {}", q.scales.size(), axis, shape_text(call.shape(0))));
+  call.define_unary([=](const std::string& name, const Tensor& x) {
+    return ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
+      const auto of_channel = [&](const std::string& part, const std::vector<double>& values) {
+        return ops::lookup(name + part, f32, values, axis < 0 ? Expr(0) : index[axis]);
+      };
+      return cast(type, nearest_steps(cast(f32, x.at(index)), q.scales, bits_of(type), of_channel) +
+                            of_channel(".zero_point", {q.zero_points.begin(), q.zero_points.end()}));
+    });
+  });
+}
+
 void quantize(Call& call) {
-  if (is_float(call.input(0).type)) return call.define(models::Quantize{call.output_type(), false}, {0});
+  if (is_float(call.input(0).type)) return quantize_floats(call);
   const Quantization from = call.input(0).quantization, to = call.output_quantization();
   if (from.scales.size() != 1 || to.scales.size() != 1) unsupported("it requantises only from one scale to one scale");
   unary(call, [=, type = call.output_type()](const Expr& x) {
@@ -305,9 +356,8 @@ constexpr Builtin builtins[] = {
     {EXP, 2, [](Call& c) { tabulated(c, [](const Expr& x) { return exp(x); }, [](float x) { return std::exp(x); }); },
      rounded_once},
     {FLOOR, 1, math<floor>},
-    {FLOOR_DIV, 3,
-     [](Call& c) { plain(c, [](const Expr& x, const Expr& y) { return is_float(x.type()) ? floor(x / y) : x / y; }); }},
-    {FLOOR_MOD, 2, [](Call& c) { plain(c, floor_mod); }},
+    {FLOOR_DIV, 3, [](Call& c) { plain(c, refusing_zero(c, floored_quotient)); }},
+    {FLOOR_MOD, 2, [](Call& c) { plain(c, refusing_zero(c, floor_mod)); }},
     {GELU, 3, gelu, rounded_once},
     {GREATER, 3, compare<(operator>)>},
     {GREATER_EQUAL, 3, compare<(operator>=)>},
@@ -322,15 +372,12 @@ constexpr Builtin builtins[] = {
     {LOGICAL_OR, 1, raw<operator|| >},
     {LOGISTIC, 3, [](Call& c) { tabulated(c, ops::logistic, [](float x) { return 1 / (1 + std::exp(-x)); }); },
      rounded_once},
-    {MAXIMUM, 4, raw<max>},
-    {MINIMUM, 4, raw<min>},
+    {MAXIMUM, 4, raw<larger>},
+    {MINIMUM, 4, raw<smaller>},
     {MUL, 8, multiply},
     {NEG, 1, math<operator- >},
     {NOT_EQUAL, 4, compare<operator!=, 16>},
-    {POW, 1,
-     [](Call& c) {
-       plain(c, [](const Expr& x, const Expr& y) { return is_float(x.type()) ? pow(x, y) : ops::integer_pow(x, y); });
-     }},
+    {POW, 1, power},
     {PRELU, 1, prelu},
     {QUANTIZE, 6, quantize},
     {RELU, 3, [](Call& c) { rectifier(c, 0, INFINITY); }},

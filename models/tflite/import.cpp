@@ -53,8 +53,8 @@ std::map<std::string, CustomCall::Attribute> attributes_in(const std::vector<std
 
 class Importer {
  public:
-  Importer(const std::string& path, const ModelOptions& options)
-      : file_(path), options_(options), customs_(options.custom_operators) {
+  Importer(const ModelFile& file, const ModelOptions& options)
+      : file_(file), options_(options), customs_(options.custom_operators) {
     customs_.merge(known_custom_operators());
   }
 
@@ -141,7 +141,7 @@ class Importer {
     return call;
   }
 
-  const ModelFile file_;
+  const ModelFile& file_;
   const ModelOptions& options_;
   const std::map<BuiltinOperator, Builtin> builtins_ = all_builtins();
   std::map<std::string, CustomOperator> customs_;
@@ -257,11 +257,9 @@ void Call::dequantize_weights(int i) {
   if (std::ranges::find(graph_.notes, note) == graph_.notes.end()) graph_.notes.push_back(note);
 }
 
-}  // namespace tflite
+models::Graph import_graph(const ModelFile& file, const ModelOptions& options) { return Importer(file, options).run(); }
 
-models::Graph models::import_tflite(const std::string& path, const ModelOptions& options) {
-  return tflite::Importer(path, options).run();
-}
+}  // namespace tflite
 
 std::vector<models::SupportedOperator> models::tflite_operators() {
   std::vector<SupportedOperator> rows;

@@ -275,7 +275,9 @@ Tensor bilinear(const std::string& name, const Tensor& input, const std::array<S
       weights[d][0] = one - weights[d][1];
     }
     const auto corner = [&](int y, int x) {
-      return cast(wide, input(index[0], positions[0][y], positions[1][x], index[3])) * weights[0][y] * weights[1][x];
+      const Expr part =
+          cast(wide, input(index[0], positions[0][y], positions[1][x], index[3])) * weights[0][y] * weights[1][x];
+      return type == u8 ? unfused(part) : part;
     };
     const Expr total = corner(0, 0) + corner(1, 0) + corner(0, 1) + corner(1, 1);
     if (!fixed_point) return cast(type, is_float(type) ? total : total + 0.5);

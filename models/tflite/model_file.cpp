@@ -87,7 +87,8 @@ Shape numbers(const flatbuffers::Vector<std::int32_t>* list) {
   return list == nullptr ? Shape() : Shape(list->begin(), list->end());
 }
 
-ModelFile::ModelFile(std::string path) : path_(std::move(path)), bytes_(models::read_model_file(path_)) {
+ModelFile::ModelFile(std::string path, const std::string& signature)
+    : path_(std::move(path)), bytes_(models::read_model_file(path_)) {
   const auto* start = reinterpret_cast<const std::uint8_t*>(bytes_.data());
   if (bytes_.size() < 8 || !schema::ModelBufferHasIdentifier(start)) reject("it does not start as a TFLite file does");
   flatbuffers::Verifier verifier(start, std::min<std::size_t>(bytes_.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1));
@@ -95,9 +96,45 @@ ModelFile::ModelFile(std::string path) : path_(std::move(path)), bytes_(models::
   model_ = schema::GetModel(start);
   if (model_->version() != 3)
     reject(fmt::format("its format has version {}, and Weft reads version 3", model_->version()));
-  if (length(model_->subgraphs()) == 0 || length(graph().tensors()) == 0) reject("it holds no graph");
+  choose_graph(signature);
   if (length(graph().operators()) > models::max_operators)
     reject(fmt::format("it has more than {} operators", models::max_operators));
+  name_inputs();
+}
+
+std::vector<std::string> ModelFile::signature_keys() const {
+  std::vector<std::string> keys(length(model_->signature_defs()));
+  for (std::size_t i = 0; i < keys.size(); ++i)
+    keys[i] = flatbuffers::GetString(model_->signature_defs()->Get(i)->signature_key());
+  return keys;
+}
+
+void ModelFile::choose_graph(const std::string& signature) {
+  const std::vector<std::string> keys = signature_keys();
+  auto key = std::ranges::find(keys, signature.empty() ? "serving_default" : signature);
+  if (key == keys.end() && !signature.empty()) {
+    fail("bad-option", {}, fmt::format("'{}' has no signature '{}'", path_, signature),
+         {keys.empty() ? "it has no signatures" : fmt::format("it has '{}'", join(keys, "', '"))});
+  }
+  if (key == keys.end()) key = keys.begin();
+  if (key != keys.end()) signature_ = model_->signature_defs()->Get(key - keys.begin());
+  const std::size_t index = signature_ == nullptr ? 0 : signature_->subgraph_index();
+  if (index >= length(model_->subgraphs())) reject(fmt::format("it has no graph {}", index));
+  graph_ = model_->subgraphs()->Get(index);
+  if (length(graph().tensors()) == 0) reject("it holds no graph");
+}
+
+// TFLite binds inputs by position, so their names may repeat.
+void ModelFile::name_inputs() {
+  const std::vector<int> inputs = items(graph().inputs());
+  std::map<std::string, int> uses;
+  for (int index : inputs) uses[name(index)] = 0;
+  for (int index : inputs) {
+    const std::string own = name(index);
+    int& copy = uses[own];
+    if (copy++ == 0) continue;
+    while (!uses.emplace(renamed_[index] = fmt::format("{}.{}", own, copy - 1), 1).second) ++copy;
+  }
 }
 
 void ModelFile::reject(const std::string& why) const {
@@ -128,6 +165,7 @@ const schema::Tensor& ModelFile::tensor(int index) const {
 }
 
 std::string ModelFile::name(int index) const {
+  if (const auto found = renamed_.find(index); found != renamed_.end()) return found->second;
   const flatbuffers::String* text = tensor(index).name();
   return text == nullptr || text->size() == 0 ? fmt::format("tensor{}", index) : text->str();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,17 +21,22 @@ Shape numbers(const flatbuffers::Vector<std::int32_t>* list);
 /// A verified TFLite file. Nothing in it is trusted: each function throws `Error` if what it reads makes no sense.
 class ModelFile {
  public:
-  explicit ModelFile(std::string path);
+  /// `signature` is as in `ModelOptions`.
+  ModelFile(std::string path, const std::string& signature);
   ModelFile(const ModelFile&) = delete;
 
   [[noreturn]] void reject(const std::string& why) const;
 
-  /// The main subgraph.
-  const schema::SubGraph& graph() const { return *model_->subgraphs()->Get(0); }
+  /// The one that was chosen, or null if the file has none.
+  const schema::SignatureDef* signature() const { return signature_; }
+  std::vector<std::string> signature_keys() const;
+  /// That signature's subgraph, or else the first.
+  const schema::SubGraph& graph() const { return *graph_; }
   const schema::OperatorCode& code_of(const schema::Operator& op) const;
   std::span<const std::byte> custom_options(const schema::Operator& op) const;
 
   const schema::Tensor& tensor(int index) const;
+  /// No two inputs have the same.
   std::string name(int index) const;
   /// Four-bit integers count as i8.
   Type type(int index) const;
@@ -39,12 +45,17 @@ class ModelFile {
   std::optional<Buffer> data(int index) const;
 
  private:
+  void choose_graph(const std::string& signature);
+  void name_inputs();
   std::span<const std::byte> stored(const flatbuffers::Vector<std::uint8_t>* inside, std::uint64_t offset,
                                     std::uint64_t size) const;
 
   std::string path_;
   std::vector<std::byte> bytes_;
   const schema::Model* model_ = nullptr;
+  const schema::SignatureDef* signature_ = nullptr;
+  const schema::SubGraph* graph_ = nullptr;
+  std::map<int, std::string> renamed_;  // by tensor index
 };
 
 }  // namespace weft::tflite

@@ -15,8 +15,11 @@ void reshape_to(Call& call, const Shape& shape) {
 }
 
 void reshape_input(Call& call) {
-  const bool has_shape_input = call.has_input(1) && call.rank(1) == 1;
-  Shape shape = has_shape_input ? call.integers(1) : numbers(call.options<schema::ReshapeOptions>().new_shape());
+  // TFLite prefers the options to a list of any other type than i32.
+  const auto* stored = call.options<schema::ReshapeOptions>().new_shape();
+  const bool has_shape_input =
+      call.has_input(1) && call.rank(1) == 1 && (call.input(1).type == i32 || stored == nullptr);
+  Shape shape = has_shape_input ? call.integers(1) : numbers(stored);
   if (!has_shape_input && shape == Shape{0}) shape.clear();  // how old files write a scalar
   // A stored shape that starts with the file's batch follows the batch.
   const Shape declared = call.declared_shape(0);
@@ -210,6 +213,12 @@ Padding padding_of(Call& call, int i, int first, int count) {
 
 void pad_constant(Call& call) {
   Padding padding = padding_of(call, 1, 0, call.rank(0));
+  if (call.has_input(2) && (!call.input(2).constant || call.input(2).type == i64)) {
+    if (element_count(call.shape(2)) != 1) unsupported("it pads with one number, not " + shape_text(call.shape(2)));
+    return call.define(
+        [padding](const std::string& name, const Inputs& in) { return ops::pad_with(name, in[0], padding, in[1]); },
+        {0, 2});
+  }
   if (call.has_input(2)) padding.value = call.number(2);
   call.define_unary([padding](const std::string& name, const Tensor& x) { return pad(name, x, padding); });
 }
@@ -289,16 +298,47 @@ void space_to_depth(Call& call) {
   call.define_unary([=](const std::string& name, const Tensor& x) { return ops::space_to_depth(name, x, block, 3); });
 }
 
+ops::IndexRule index_rule(const Call& call) { return {call.op_name(), false}; }
+
 void gather(Call& call) {
   const auto& o = call.options<schema::GatherOptions>();
   const int axis = o.axis(), batch_dims = o.batch_dims() < 0 ? o.batch_dims() + call.rank(1) : o.batch_dims();
   call.define(
-      [=](const std::string& name, const Inputs& in) { return ops::gather(name, in[0], in[1], axis, batch_dims); },
+      [=, rule = index_rule(call)](const std::string& name, const Inputs& in) {
+        return ops::gather(name, in[0], in[1], axis, batch_dims, rule);
+      },
       {0, 1});
 }
 
 void gather_nd(Call& call) {
-  call.define([](const std::string& name, const Inputs& in) { return ops::gather_nd(name, in[0], in[1]); }, {0, 1});
+  call.define([rule = index_rule(call)](const std::string& name,
+                                        const Inputs& in) { return ops::gather_nd(name, in[0], in[1], 0, rule); },
+              {0, 1});
+}
+
+// Inputs: the indices and the table. A table of integers stays one, and the rows that are taken are scaled.
+void embedding_lookup(Call& call) {
+  const Quantization q = call.input(1).quantization;
+  const Type type = call.output_type();
+  const bool scales = is_float(type) && is_integer(call.input(1).type);
+  if (call.rank(0) != 1 || call.rank(1) < 2) unsupported("it takes a list of indices and a table of rows");
+  const std::int64_t rows = call.shape(1)[0];
+  const bool has_scales = q.scales.size() == 1 || (q.axis == 0 && std::ssize(q.scales) == rows);
+  if (scales && (!has_scales || std::ranges::count(q.zero_points, 0) != std::ssize(q.zero_points)))
+    unsupported("its table needs one scale, or one for each row, and no zero point");
+  call.define(
+      [=, rule = index_rule(call)](const std::string& name, const Inputs& in) {
+        const Tensor taken = ops::gather(scales ? name + ".rows" : name, in[1], in[0], 0, 0, rule);
+        if (!scales) return taken;
+        return ops::generate(name, taken.shape(), [&](const std::vector<Expr>& index) {
+          const Expr row = clamp(cast(i32, in[0](index[0])), 0, rows - 1);
+          // As with weights, TFLite reads uint8 as signed here.
+          const Expr steps = taken.type() == u8 ? cast(i8, taken.at(index)) : taken.at(index);
+          return cast(type,
+                      cast(f32, steps) * ops::lookup(name + ".scale", f32, {q.scales.begin(), q.scales.end()}, row));
+        });
+      },
+      {0, 1});
 }
 
 void tile(Call& call) {
@@ -339,7 +379,23 @@ void define_generated(Call& call, const Shape& shape, const std::function<Expr(s
   call.define([=](const std::string& name, const Inputs&) { return ops::generate(name, shape, element); }, {});
 }
 
+// A double lacks the last bits of an i64.
+void integer_range(Call& call) {
+  const std::int64_t start = call.integers(0, 1)[0], limit = call.integers(1, 1)[0], step = call.integers(2, 1)[0];
+  const auto distance = [](std::int64_t a, std::int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  const bool is_empty = step == 0 || start == limit || (start < limit) != (step > 0);
+  const std::uint64_t count = is_empty ? 0 : (distance(start, limit) - 1) / distance(step, 0) + 1;
+  if (count < 1 || count > INT32_MAX) unsupported(fmt::format("it has {} elements", count));
+  define_generated(call, {static_cast<std::int64_t>(count)},
+                   [=, type = call.output_type()](const std::vector<Expr>& i) {
+                     return cast(type, start) + cast(type, i[0]) * cast(type, step);
+                   });
+}
+
 void range(Call& call) {
+  if (!is_float(call.output_type())) return integer_range(call);
   const double start = call.number(0), step = call.number(2);
   const Type type = call.output_type();
   const double steps = (call.number(1) - start) / step;
@@ -352,7 +408,6 @@ void range(Call& call) {
 }
 
 using enum BuiltinOperator;
-constexpr const char* clamped = "an index that is out of range is clamped";
 
 constexpr Builtin builtins[] = {
     {BATCH_TO_SPACE_ND, 4, batch_to_space},
@@ -362,15 +417,16 @@ constexpr Builtin builtins[] = {
     {CONCATENATION, 7, concatenate, "no fused activation"},
     {DENSIFY, 1, [](Call& c) { c.define_unary([](const std::string&, const Tensor& x) { return x; }); }},
     {DEPTH_TO_SPACE, 2, depth_to_space},
+    {EMBEDDING_LOOKUP, 4, embedding_lookup},
     {EXPAND_DIMS, 1, [](Call& c) { reshape_to(c, with_unit_axis(c, c.integers(1, 1)[0])); }},
     {FILL, 5, [](Call& c) { expand(c, 1, 0); }},
-    {GATHER, 8, gather, clamped},
-    {GATHER_ND, 6, gather_nd, clamped},
+    {GATHER, 8, gather},
+    {GATHER_ND, 6, gather_nd},
     {MIRROR_PAD, 3, mirror_pad},
     {ONE_HOT, 1, one_hot},
     {PACK, 5, pack},
     {PAD, 6, pad_constant},
-    {PADV2, 6, pad_constant, "the value is a constant"},
+    {PADV2, 6, pad_constant},
     {RANGE, 2, range},
     {RANK, 1, [](Call& c) { c.define_constant(Buffer(c.output_type(), {}, {static_cast<double>(c.rank(0))})); }},
     {RESHAPE, 1, reshape_input},

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "dsl/ops/support.h"
 
@@ -55,7 +56,10 @@ Expr Encoding::from_steps(const Expr& steps, Activation activation) const {
 
 Expr Encoding::real(const Expr& x) const { return cast(f32, steps(x)) * scale; }
 
-Expr Encoding::from_real(const Expr& x) const { return cast(type, ops::round_away(x / scale) + zero_point); }
+Expr Encoding::from_real(const Expr& x) const {
+  const auto only = [](const std::string&, const std::vector<double>& values) { return ops::scalar(f32, values[0]); };
+  return cast(type, nearest_steps(x, {scale}, bits_of(type), only) + zero_point);
+}
 
 std::pair<std::int32_t, std::int32_t> Encoding::bounds(Activation activation) const {
   require_quantized({*this});
@@ -67,8 +71,42 @@ Expr Encoding::activate(const Expr& x, Activation activation) const {
   if (activation == Activation::NONE) return x;
   if (quantized()) return clamp(x, bounds(activation).first, bounds(activation).second);
   const auto [low, high] = real_bounds(activation);
-  const Expr raised = max(x, ops::scalar(x.type(), low));
-  return std::isinf(high) ? raised : min(raised, ops::scalar(x.type(), high));
+  const Expr raised = ops::at_least(x, ops::scalar(x.type(), low));
+  return std::isinf(high) ? raised : ops::at_most(raised, ops::scalar(x.type(), high));
+}
+
+// Neither back end fuses across a minimum, which no compiler can see to be idle.
+Expr unfused(const Expr& product) { return min(product, 0x1p24); }
+
+// An estimate leaves two candidates. The rounded quotient reaches the half between them if the true one is within half
+// a float's gap of it. Every product in that test is exact, so it does not matter which are fused.
+Expr nearest_steps(const Expr& x, const std::vector<float>& scales, int bits, const ChannelValue& of_channel) {
+  const auto for_each_scale = [&](const std::string& part, const auto& f) {
+    std::vector<double> values(scales.size());
+    std::ranges::transform(scales, values.begin(), f);
+    return of_channel(part, values);
+  };
+  const Expr scale = for_each_scale(".scale", std::identity());
+  const Expr size = ops::at_most(abs(x), scale * std::ldexp(1.0, bits));
+  const Expr lower = floor(size * for_each_scale(".inverse", [](double s) { return 1 / s; }));
+  const Expr half = lower + 0.5;
+  const Expr gap = half - unfused(half * (1 - 0x1p-24));
+
+  // `half` has at most bits + 2 digits, so the scale is cut into parts that have the rest.
+  constexpr int digits = std::numeric_limits<float>::digits;
+  const int width = digits - bits - 2;
+  const auto leading = [](double s, int count) {
+    int exponent = 0;
+    const double fraction = std::frexp(s, &exponent);
+    return std::ldexp(std::trunc(std::ldexp(fraction, count)), exponent - count);
+  };
+  Expr excess = size;
+  for (int first = 0; first < digits; first += width) {
+    const auto part = [&](double s) { return leading(s, first + width) - leading(s, first); };
+    excess = excess - half * for_each_scale(fmt::format(".scale{}", first), part);
+  }
+  const Expr steps = select(excess >= gap * scale * -0.5, lower + 1, lower);
+  return select(x < 0, -steps, steps);
 }
 
 void require_quantized(std::initializer_list<Encoding> encodings) {

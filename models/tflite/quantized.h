@@ -38,6 +38,15 @@ struct Encoding {
   Expr activate(const Expr& x, schema::Activation activation) const;
 };
 
+/// The f32 `x / scale` with halves rounded away from zero, or for a quotient past 2^bits, that bound. It has the
+/// result of an IEEE division on a device whose own is inexact. `of_channel(part, values)` gives the one of `values`,
+/// which has an entry for each of `scales`, that applies to `x`.
+using ChannelValue = std::function<Expr(const std::string& part, const std::vector<double>& values)>;
+Expr nearest_steps(const Expr& x, const std::vector<float>& scales, int bits, const ChannelValue& of_channel);
+
+/// The float `product`, of a magnitude below 2^24, kept from being fused with the sum that it goes into.
+Expr unfused(const Expr& product);
+
 /// Throws unless each of `encodings` is quantised.
 void require_quantized(std::initializer_list<Encoding> encodings);
 

@@ -60,8 +60,12 @@ void quantized_sum(Call& call, bool averages) {
   });
 }
 
+Expr wide_product(const std::vector<Axis>& axes, const Expr& x) {
+  return is_float(x.type()) ? product(axes, x) : cast(x.type(), product(axes, ops::widen(x)));
+}
+
 void total(Call& call) {
-  call.in(0).quantized() ? quantized_sum(call, false) : call.define_unary(reducing(call, over<sum>));
+  call.in(0).quantized() ? quantized_sum(call, false) : call.define_unary(reducing(call, ops::wrapping_sum));
 }
 
 void average(Call& call) {
@@ -134,7 +138,7 @@ void l2_normalize(Call& call) {
         ops::reduce_axes(name + ".squares", x, {-1}, true,
                          [&](const std::vector<Axis>& axes, const Expr& e) { return sum(axes, value(e) * value(e)); });
     return ops::zip(name, x, squares, [&](const Expr& e, const Expr& square) {
-      if (!in.quantized()) return cast(e.type(), value(e) / max(sqrt(square), 1e-6));
+      if (!in.quantized()) return cast(e.type(), value(e) / ops::at_least(sqrt(square), 1e-6));
       const Fraction root = inverse_sqrt(square);
       // The factor 128 meets the shift in the int8 kernel, and comes before it in the uint8 one.
       const Expr left = in.type == u8 ? 7 : max(7 - root.shift, 0);
@@ -175,7 +179,7 @@ constexpr Builtin builtins[] = {
     {REDUCE_ANY, 1, extreme<max_over>},
     {REDUCE_MAX, 3, extreme<max_over>},
     {REDUCE_MIN, 3, extreme<min_over>},
-    {REDUCE_PROD, 2, [](Call& c) { define_in_floats(c, reducing(c, over<product>)); }, in_floats},
+    {REDUCE_PROD, 2, [](Call& c) { define_in_floats(c, reducing(c, wide_product)); }, in_floats},
     {SOFTMAX, 4, softmax_last, "int16 is rounded from floats"},
     {SUM, 2, total},
 };

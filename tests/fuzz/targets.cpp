@@ -7,6 +7,7 @@
 
 #include "dsl/ops/spec.h"
 #include "models/graph.h"
+#include "models/tflite/load.h"
 #include "runtime/error.h"
 #include "tests/support/system.h"
 #include "tools/labels.h"
@@ -50,9 +51,10 @@ void compile_some(const Pipeline& pipeline, std::string_view data) {
   if (std::hash<std::string_view>{}(data) % 16 == 0) compile_completed(Schedule{pipeline}, Target{});
 }
 
-template <auto import>
-void read_model(std::string_view data) {
-  compile_some(models::build_model("model", import(as_file(data), {}), {}).pipeline, data);
+void read_tflite(std::string_view data) { compile_some(tflite::load("model", as_file(data), {}).pipeline, data); }
+
+void read_onnx(std::string_view data) {
+  compile_some(models::build_model("model", models::import_onnx(as_file(data), {}), {}).pipeline, data);
 }
 
 void read_pipelines(std::string_view data) {
@@ -80,8 +82,8 @@ using Parser = void (*)(std::string_view);
 
 Parser chosen_parser() {
   const std::map<std::string, Parser> parsers{
-      {"tflite", read_model<models::import_tflite>},
-      {"onnx", read_model<models::import_onnx>},
+      {"tflite", read_tflite},
+      {"onnx", read_onnx},
       {"npy", [](std::string_view data) { tools::parse_npy(data, "array"); }},
       {"photo", read_photo},
       {"labels", [](std::string_view data) { tools::fit_labels(tools::parse_labels(data, "labels"), 3, "labels"); }},

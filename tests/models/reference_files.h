@@ -49,6 +49,8 @@ inline void expect_outputs(const std::string& folder, const Model& model, const 
       EXPECT_LE(relative_error(outputs[i], expected), tolerance) << folder;
       continue;
     }
+    // A double lacks the last bits of an i64.
+    EXPECT_TRUE(steps > 0 || outputs[i] == expected) << folder;
     double largest = 0;
     int count = 0;
     for (std::int64_t j = 0; j < expected.size(); ++j) {

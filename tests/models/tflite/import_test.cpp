@@ -55,9 +55,28 @@ class File {
     return output;
   }
 
+  // Makes a subgraph of the tensors and operators so far.
+  void end_graph(const std::vector<int>& inputs, const std::vector<int>& outputs) {
+    graphs_.push_back(CreateSubGraphDirect(builder, &tensors_, &inputs, &outputs, &operators_));
+    tensors_.clear();
+    operators_.clear();
+  }
+
+  // Of the subgraph that has yet to end.
+  using Names = std::map<std::string, int>;
+  void signature(const char* key, const Names& inputs, const Names& outputs) {
+    const auto entries = [&](const Names& names) {
+      std::vector<flatbuffers::Offset<TensorMap>> list;
+      for (const auto& [name, index] : names) list.push_back(CreateTensorMapDirect(builder, name.c_str(), index));
+      return list;
+    };
+    const auto in = entries(inputs), out = entries(outputs);
+    signatures_.push_back(CreateSignatureDefDirect(builder, &in, &out, key, graphs_.size()));
+  }
+
   std::string save(const std::vector<int>& inputs, const std::vector<int>& outputs) {
-    const std::vector graphs{CreateSubGraphDirect(builder, &tensors_, &inputs, &outputs, &operators_)};
-    FinishModelBuffer(builder, CreateModelDirect(builder, 3, &codes_, &graphs, &buffers_));
+    end_graph(inputs, outputs);
+    FinishModelBuffer(builder, CreateModelDirect(builder, 3, &codes_, &graphs_, &buffers_, &signatures_));
     return save({reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()});
   }
 
@@ -72,6 +91,8 @@ class File {
   std::vector<flatbuffers::Offset<schema::Buffer>> buffers_{CreateBuffer(builder)};
   std::vector<flatbuffers::Offset<OperatorCode>> codes_;
   std::vector<flatbuffers::Offset<Operator>> operators_;
+  std::vector<flatbuffers::Offset<SubGraph>> graphs_;
+  std::vector<flatbuffers::Offset<SignatureDef>> signatures_;
 };
 
 using weft::Buffer;
@@ -186,6 +207,91 @@ TEST(Tflite, EveryTensorCanBeKept) {
   }
   EXPECT_THAT(outputs, ElementsAre("2 SOFTMAX scores", "0 CONV_2D features", "1 RESHAPE flat"));
   EXPECT_EQ(model.own_outputs, 1);
+}
+
+// "encode" negates its input. The second signature gives the magnitude, and the square of that.
+std::string two_signatures(File& file, const char* second) {
+  const int x = file.real("encode_x:0", {2}), code = file.op(NEG, {x}, file.real("call:0"));
+  file.signature("encode", {{"x", x}}, {{"code", code}});
+  file.end_graph({x}, {code});
+  const int image = file.real("image:0", {2}), size = file.op(ABS, {image}, file.real("call_1:0"));
+  const int square = file.op(SQUARE, {size}, file.real("call_1:1"));
+  file.signature(second, {{"state", image}}, {{"size", size}, {"state", square}});
+  return file.save({image}, {size, square});
+}
+
+TEST(Tflite, ServingDefaultRunsUnlessAnotherSignatureIsChosen) {
+  File file, other;
+  const std::string path = two_signatures(file, "serving_default");
+  const Buffer input(f32, {2}, {3, -4});
+  EXPECT_THAT(run(load_model(path), input), ElementsAre(3, 4));
+  EXPECT_THAT(load_model(path).notes,
+              ElementsAre(AllOf(HasSubstr("signature 'serving_default'"), HasSubstr("'encode'"))));
+  EXPECT_THAT(run(load_model(path, {.signature = "encode"}), input), ElementsAre(-3, 4));
+  EXPECT_THAT(
+      [&] { load_model(path, {.signature = "decode"}); },
+      ThrowsMessage<Error>(AllOf(HasSubstr("no signature 'decode'"), HasSubstr("'encode', 'serving_default'"))));
+  EXPECT_THAT(load_model(two_signatures(other, "decode")).notes, ElementsAre(HasSubstr("signature 'encode'")));
+}
+
+TEST(Tflite, ASignaturesNamesServeEveryOption) {
+  File file;
+  const std::string path = two_signatures(file, "serving_default");
+  const Model model = load_model(path, {.shapes = {{"state", {3}}}, .outputs = {"state", "size"}});
+  EXPECT_THAT(run(model, Buffer(f32, {3}, {1, -2, 3})), ElementsAre(1, 4, 9));
+  EXPECT_EQ(model.pipeline.inputs()[0].name(), "image:0");
+  EXPECT_THAT(model.inputs[0].aliases, ElementsAre("state"));
+  EXPECT_THAT(model.outputs[1].aliases, ElementsAre("size"));
+  EXPECT_TRUE(load_model(path, {.constants = {{"state", Buffer(f32, {2})}}}).inputs.empty());
+  EXPECT_THAT([&] { load_model(path, {.shapes = {{"state", {3}}, {"image:0", {4}}}}); },
+              ThrowsMessage<Error>(HasSubstr("given twice")));
+}
+
+TEST(Tflite, InputsWithOneNameGetSuffixes) {
+  File file;
+  const int a = file.real("in", {1}), b = file.real("in", {1}), c = file.real("in.1", {1});
+  const int out = file.op(MUL, {file.op(SUB, {a, b}, file.real("in")), c}, file.real("out"));
+  const Pipeline pipeline = load_model(file.save({a, b, c}, {out})).pipeline;
+  EXPECT_EQ(pipeline.inputs()[1].name(), "in.2");
+  EXPECT_EQ(pipeline.inputs()[2].name(), "in.1");
+  EXPECT_EQ(evaluate(pipeline, {{f32, {1}, {5}}, {f32, {1}, {2}}, {f32, {1}, {10}}})[0].get(0), 30);
+}
+
+TEST(Tflite, AnIndexOutOfRangeFailsTheRun) {
+  for (const BuiltinOperator code : {GATHER, GATHER_ND, EMBEDDING_LOOKUP}) {
+    File file;
+    const int ids = file.tensor("ids", TensorType::INT32, {1});
+    const int table = file.constant(Buffer(f32, {3, 1}, {10, 20, 30}));
+    const std::vector inputs = code == EMBEDDING_LOOKUP ? std::vector{ids, table} : std::vector{table, ids};
+    const Model model = load_model(file.save({ids}, {file.op(code, inputs, file.real("rows"))}));
+    EXPECT_THAT(run(model, Buffer(i32, {1}, {2})), ElementsAre(30));
+    for (const double bad : {-1, 3}) {
+      EXPECT_THAT([&] { run(model, Buffer(i32, {1}, {bad})); },
+                  ThrowsMessage<Error>(HasSubstr(EnumNameBuiltinOperator(code) + std::string(" 'rows' has an index"))));
+    }
+  }
+}
+
+TEST(Tflite, AnIntegerOperandThatTfliteRefusesFailsTheRun) {
+  for (const BuiltinOperator code : {DIV, FLOOR_DIV, FLOOR_MOD, POW}) {
+    File file;
+    const int y = file.tensor("y", TensorType::INT32, {1});
+    const int out = file.op(code, {file.constant(Buffer(i32, {1}, {7})), y}, file.tensor("out", TensorType::INT32));
+    const Model model = load_model(file.save({y}, {out}));
+    EXPECT_THAT(run(model, Buffer(i32, {1}, {1})), ElementsAre(code == FLOOR_MOD ? 0 : 7));
+    EXPECT_THAT([&] { run(model, Buffer(i32, {1}, {code == POW ? -1.0 : 0.0})); },
+                ThrowsMessage<Error>(HasSubstr(EnumNameBuiltinOperator(code) + std::string(" 'out'"))));
+  }
+}
+
+// A phone's division may be 2.5 ulp off, which no device here shows.
+TEST(Tflite, QuantisingDoesNotDivide) {
+  File file;
+  const int x = file.real("x", {4});
+  const int out = file.op(QUANTIZE, {x}, file.tensor("out", TensorType::INT8, {}, {{0.1F}, {3}}));
+  const Model model = load_model(file.save({x}, {out}));
+  EXPECT_THAT(to_json({model.pipeline}), Not(HasSubstr("\"div\"")));
+  EXPECT_THAT(run(model, Buffer(f32, {4}, {0.25, -0.25, INFINITY, -1e30})), ElementsAre(6, 0, 127, -128));
 }
 
 TEST(Tflite, ShapeComputationsFold) {

@@ -1,37 +1,87 @@
 // TFLite models against the reference kernels: the sweep that sweep.py writes, and pretrained networks.
 
+#include <algorithm>
 #include <cstdlib>
-#include <set>
+#include <functional>
 #include <sstream>
 
 #include "models/graph.h"
 #include "tests/models/reference_files.h"
 #include "tests/support/system.h"
 #include "tests/support/through_json.h"
+#include "weft/autoschedule.h"
+#include "weft/compile.h"
 
 namespace weft::testing {
 namespace {
 
-TEST(TfliteSweep, EveryOperatorMatchesTheReferenceKernels) {
-  const std::vector<std::string> folders = list_folder(WEFT_TFLITE_SWEEP);
-  if (folders.empty()) GTEST_SKIP() << "scripts/test has LiteRT write the cases to " WEFT_TFLITE_SWEEP;
-  std::set<std::string> swept;
-  for (const std::string& folder : folders) {
-    int steps = 0;
-    std::string op;
-    std::istringstream(read_text(folder + "/about.txt")) >> steps >> op;
-    swept.insert(op);
-    try {
-      const Model model = load_model(folder + "/model.tflite");
-      expect_outputs(folder, model, evaluate(model.pipeline, read_inputs(folder, model.pipeline)), 2e-6, steps);
-      EXPECT_TRUE(survives_json(load_model(folder + "/model.tflite", {.precision = f16}).pipeline)) << folder;
-    } catch (const std::exception& error) {
-      ADD_FAILURE() << folder << ": " << error.what();
+struct SweepCase {
+  std::string folder;
+  int steps = 0;  // by which an integer may differ
+  std::string op;
+  bool on_device = false;  // whether it tests what a driver may do, and so is always in the device's sample
+};
+
+std::vector<Buffer> run_on(const Target& target, const Pipeline& pipeline, const std::vector<Buffer>& inputs) {
+  Schedule schedule{pipeline};
+  autoschedule(schedule, target);
+  return Jit{compile(schedule, target)}(inputs);
+}
+
+class TfliteSweep : public ::testing::Test {
+ protected:
+  using Runner = std::function<std::vector<Buffer>(const Pipeline&, const std::vector<Buffer>&)>;
+
+  void SetUp() override {
+    for (const std::string& folder : list_folder(WEFT_TFLITE_SWEEP)) {
+      SweepCase& c = cases_.emplace_back(SweepCase{folder});
+      std::istringstream(read_text(folder + "/about.txt")) >> c.steps >> c.on_device >> c.op;
+    }
+    if (cases_.empty()) GTEST_SKIP() << "scripts/test has LiteRT write the cases to " WEFT_TFLITE_SWEEP;
+  }
+
+  /// Runs each case as its file has it, and then in f16 if that is another pipeline.
+  void expect_reference_outputs(const Runner& run) const {
+    for (const SweepCase& c : cases_) {
+      try {
+        const Model model = load_model(c.folder + "/model.tflite");
+        const std::vector<Buffer> inputs = read_inputs(c.folder, model.pipeline);
+        expect_outputs(c.folder, model, run(model.pipeline, inputs), 2e-6, c.steps);
+        const Model narrow = load_model(c.folder + "/model.tflite", {.precision = f16});
+        if (to_json({narrow.pipeline}) == to_json({model.pipeline})) continue;
+        SCOPED_TRACE("in f16");
+        expect_outputs(c.folder, narrow, run(narrow.pipeline, inputs), 1e-2, c.steps);
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << c.folder << ": " << error.what();
+      }
     }
   }
+
+  std::vector<SweepCase> cases_;
+};
+
+TEST_F(TfliteSweep, HasEveryOperator) {
   for (const models::SupportedOperator& op : models::tflite_operators()) {
-    EXPECT_TRUE(swept.contains(op.name) || op.remarks == "custom operator") << op.name << " has no case";
+    EXPECT_TRUE(std::ranges::count(cases_, op.name, &SweepCase::op) > 0 || op.remarks == "custom operator") << op.name;
   }
+}
+
+TEST_F(TfliteSweep, TheEvaluatorMatchesTheReferenceKernels) {
+  expect_reference_outputs([](const Pipeline& pipeline, const std::vector<Buffer>& inputs) {
+    if (!survives_json(pipeline)) throw std::runtime_error("its pipeline changes on the way through JSON");
+    return evaluate(pipeline, inputs);
+  });
+}
+
+TEST_F(TfliteSweep, TheCpuMatchesTheReferenceKernels) {
+  expect_reference_outputs(std::bind_front(run_on, Target::named("cpu")));
+}
+
+TEST_F(TfliteSweep, ASampleOnTheDeviceMatchesTheReferenceKernels) {
+  constexpr std::size_t period = 61;
+  for (std::size_t i = 0; i < cases_.size(); i += period) cases_[i].on_device = true;
+  std::erase_if(cases_, [](const SweepCase& c) { return !c.on_device; });
+  expect_reference_outputs(std::bind_front(run_on, Target::of_device()));
 }
 
 std::uint32_t crc32(std::span<const std::byte> bytes) {

@@ -350,12 +350,93 @@ def shapes() -> Iterator[Case]:
         yield Case("ONE_HOT", inputs, [output(t)], "OneHot", {"axis": axis})
 
 
+def floats(values: Any, shape: Sequence[int] = (-1,)) -> Tensor:
+    return Tensor("f32", np.array(values, "float32").reshape(shape))
+
+
+def not_a_number() -> Iterator[Case]:
+    values, real = [np.nan, -7, 0.5, 9] * 4, [output("f32")]
+    for op in ("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "ELU", "HARD_SWISH", "LOGISTIC", "TANH", "SIGN", "ABS"):
+        yield Case(op, [floats(values)], real, on_device=op == "RELU6")
+    for op, other in product(("MAXIMUM", "MINIMUM", "PRELU"), ([1] * 8 + [np.nan] * 8, [1], [np.nan])):
+        yield Case(op, [floats(values), floats(other)], real)
+        yield Case(op, [floats(other), floats(values)], real)
+    rows, image = floats([1, np.nan, 2, 3, 1, 2, np.nan, 4, 5], (3, 3)), floats(values, (1, 2, 8, 1))
+    one, zero, window = constant([[[[1]]]], "f32"), constant([0], "f32"), {"strideH": 1, "strideW": 1}
+    pool = window | {"padding": VALID, "filterHeight": 1, "filterWidth": 2}
+    for choice in (1, 2, 3):
+        for op in ("Add", "Sub", "Mul", "Div"):
+            yield Case(op.upper(), [floats(values), floats([2])], real, op, activation(choice))
+        yield Case("CONV_2D", [image, one, zero], real, "Conv2D", window | activation(choice), on_device=choice == 1)
+        fields = window | {"depthMultiplier": 1} | activation(choice)
+        yield Case("DEPTHWISE_CONV_2D", [image, one, zero], real, "DepthwiseConv2D", fields)
+        inputs = [rows, constant([[1, 2, 3]], "f32"), zero]
+        yield Case("FULLY_CONNECTED", inputs, real, "FullyConnected", activation(choice))
+        for op in ("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"):
+            yield Case(op, [image], real, "Pool2D", pool | activation(choice))
+    yield Case("L2_NORMALIZATION", [rows], real, "L2Norm")
+    yield Case("SOFTMAX", [rows], real, "Softmax", {"beta": 1})
+    for op in ("REDUCE_MAX", "REDUCE_MIN", "MEAN"):
+        yield Case(op, [rows, constant([1])], real, "Reducer")
+    for op in ("Max", "Min"):
+        fields = {"outputType": schema.TensorType.INT32}
+        yield Case(f"ARG_{op.upper()}", [rows, constant([1])], [output("i32")], f"Arg{op}", fields)
+
+
+def last_bits() -> Iterator[Case]:
+    """Results that a fused multiply-add, an inexact division or a narrower type would change."""
+    x = tensor("u8", (1, 20, 20, 8))
+    for size, corners in product(((30, 30), (50, 24), (39, 58)), (False, True)):
+        flags = {"alignCorners": corners, "halfPixelCenters": not corners}
+        yield Case("RESIZE_BILINEAR", [x, constant(size)], [x.like()], "ResizeBilinear", flags, on_device=not corners)
+    for t, scale in product(QUANTIZED, (1 / 255, 0.1, 1 + 2**-23, 2 - 2**-23, *rng.uniform(0.001, 3, 3))):
+        steps = rng.integers(-33000, 33000, 2000) if t == "i16" else np.arange(-258, 258)
+        halves = ((steps + 0.5) * float(np.float32(scale))).astype("float32")
+        neighbors = (halves.view("int32")[:, None] + np.arange(-3, 4, dtype="int32")).view("float32")
+        result = Tensor(t, None, [scale], {"u8": 0, "i8": 127, "i16": 0}[t])
+        yield Case("QUANTIZE", [floats(neighbors)], [result], on_device=scale == 0.1)
+    dividends, divisors = floats(np.arange(-40, 41) / 2, (-1, 1)), floats([0.1, -0.2, 0.7, 41, -3, 1 / 3, np.inf])
+    yield Case("FLOOR_DIV", [dividends, divisors], [output("f32")], on_device=True)
+    yield Case("FLOOR_DIV", [floats([np.inf, -np.inf, np.nan, 1e30, -1e-30]), floats([3])], [output("f32")])
+    large = 2**62 + 1
+    wide = Tensor("i64", np.array([[large, 2], [-large, -5]]))
+    yield Case("MEAN", [Tensor("i32", np.full((2, 7), 2**30 + 1, "int32")), constant([1])], [output("i32")], "Reducer")
+    for op in ("MEAN", "SUM", "REDUCE_MAX"):
+        yield Case(op, [wide, constant([1])], [wide.like()], "Reducer")
+    for value in (constant(large, "i64"), Tensor("i64", np.array([large]))):
+        yield Case("PADV2", [wide, constant([[1, 0], [0, 2]]), value], [wide.like()])
+    yield Case("RANGE", [constant(n, "i64") for n in (large, large - 5, -2)], [wide.like()])
+
+
+def defaults() -> Iterator[Case]:
+    """Without options, TFLite takes zeros, whatever the schema's defaults."""
+    for op in ("ADD", "SUB"):
+        a, b = (Tensor("i16", tensor("i16", (300,)).data, [scale]) for scale in (2**-12, 2**-14))
+        yield Case(op, [a, b], [a.like()])
+    x = tensor("f32", (2, 3, 4))
+    for op in ("LEAKY_RELU", "SOFTMAX", "GELU", "SQUEEZE"):
+        yield Case(op, [x], [x.like()])
+    yield Case("CONCATENATION", [x, x.another((1, 3, 4))], [x.like()])
+    yield Case("MEAN", [x, constant([1])], [x.like()])
+    yield Case("RESHAPE", [x, constant([4, 6], "i64")], [x.like()], "Reshape", {"newShape": [6, 4]})
+
+
+def lookups() -> Iterator[Case]:
+    ids = Tensor("i32", rng.integers(0, 5, 7, "int32"))
+    for t in ("f32", "i8", "i32"):
+        rows = tensor(t, (5, 2, 3))
+        yield Case("EMBEDDING_LOOKUP", [ids, rows], [rows.like()])
+    for t, count in (("i8", 1), ("i8", 5), ("u8", 1)):
+        rows = Tensor(t, tensor(t, (5, 6)).data, list(rng.uniform(0.1, 1, count)), constant=True)
+        yield Case("EMBEDDING_LOOKUP", [ids, rows], [output("f32")])
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
     shutil.rmtree(folder, ignore_errors=True)
     families = [convolutions(), products(), pools_and_resizes(), unary(), conversions(), sparse(), binary()]
     families += [reductions(), norms(), strided_slices(), shapes(), *(movement(tensor(t, (4, 1, 6, 8))) for t in EVERY)]
-    families.append(mixed_layers())
+    families += [mixed_layers(), not_a_number(), last_bits(), defaults(), lookups()]
     written = refused = 0
     for number, case in enumerate(case for family in families for case in family):
         types = dict.fromkeys(t.type for t in (*case.inputs, *case.outputs) if t is not None and not t.constant)

@@ -91,6 +91,7 @@ class Case:
     fields: dict[str, Any] = field(default_factory=dict)
     steps: int = 0  # by which an integer result may differ
     kernels: Any = OpResolverType.BUILTIN_REF
+    on_device: bool = False  # always in the sample that runs through OpenCL
 
     def serialize(self) -> bytes:
         model, graph, op, code = schema.ModelT(), schema.SubGraphT(), schema.OperatorT(), schema.OperatorCodeT()
@@ -120,7 +121,7 @@ class Case:
         interpreter.invoke()
         folder.mkdir(parents=True)
         (folder / "model.tflite").write_bytes(model)
-        (folder / "about.txt").write_text(f"{self.steps} {self.op} {self.fields}\n")
+        (folder / "about.txt").write_text(f"{self.steps} {int(self.on_device)} {self.op} {self.fields}\n")
         for i, data in enumerate(inputs):
             np.save(folder / f"input_{i}.npy", data)
         for i, details in enumerate(interpreter.get_output_details()):
