@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "dsl/error.h"
+#include "dsl/identities.h"
 #include "dsl/traverse.h"
 
 namespace weft {
@@ -87,7 +88,28 @@ Expr extreme(Type type, bool largest) {
   return ir::make_float(type, type == boolean ? largest : largest ? infinity : -infinity);
 }
 
+// Wider integers wrap as C's do, but a few terms are enough to overflow 8 or 16 bits.
+void refuse_narrow_total(Op op, const std::vector<Axis>& axes, const Operand& operand) {
+  const Expr& value = operand.value;
+  if (!is_integer(value.type()) || bits_of(value.type()) > 16) return;
+  const int64_t count = element_count(ir::extents_of(axes));
+  const ir::Range room = ir::range_of(value.type());
+  const auto terms = static_cast<double>(count);
+  const auto low = static_cast<double>(value->range.min), high = static_cast<double>(value->range.max);
+  const bool fits = op == Op::add
+                        ? low * terms >= static_cast<double>(room.min) && high * terms <= static_cast<double>(room.max)
+                        : std::pow(std::max(-low, high), terms) <= static_cast<double>(room.max);
+  if (fits || count == 1) return;
+  const char* name = op == Op::add ? "sum" : "product";
+  const std::string wide = fmt::format("{}({{{}}}, cast(i32, {}))", name, ir::names_of(axes), to_string(value));
+  fail("bad-reduction", operand.where,
+       fmt::format("this {} of {} values may overflow their type, {}", name, count, to_string(value.type())),
+       {"widen them first: " + wide,
+        fmt::format("if it is meant to wrap, cast that back to {}", to_string(value.type()))});
+}
+
 Expr reduce_with(Op op, const std::vector<Axis>& axes, const Operand& value, const Expr& identity) {
+  if (op == Op::add || op == Op::mul) refuse_narrow_total(op, axes, value);
   const auto combine = [op](const std::vector<Expr>& a, const std::vector<Expr>& b) {
     return std::vector{ir::make(op, {a[0], b[0]})};
   };
@@ -278,6 +300,7 @@ std::vector<Expr> reduce(const std::vector<Axis>& axes, const std::vector<Expr>&
       fail("bad-reduction", where,
            fmt::format("the combiner {} depends on more than its arguments", to_string(combined)));
   }
+  ir::check_identities(*reduction, where);
   for (size_t i = 0; i < axes.size(); ++i) {
     bool repeated = ir::index_of(axes, axes[i]) != static_cast<int>(i);
     for (const Expr& value : typed) repeated |= ir::reduces_over(value, axes[i]);

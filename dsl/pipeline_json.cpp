@@ -8,6 +8,7 @@
 
 #include "dsl/error.h"
 #include "dsl/json.h"
+#include "dsl/pipeline_version_1.h"
 #include "dsl/traverse.h"
 #include "weft/pipeline.h"
 
@@ -210,6 +211,8 @@ Expr apply(Op op, const std::vector<Expr>& args) {
 
 class Reader {
  public:
+  explicit Reader(int64_t version) : version_(version) {}
+
   /// Keeps `place` at the part being read, for errors.
   Pipeline read(const json& pipeline, std::string& place) {
     const std::string name = pipeline.at("name");
@@ -286,7 +289,10 @@ class Reader {
       for (Expr& e : combined) e = ir::substitute(e, partials);
       return combined;
     };
-    return reduce(all<Axis>(node, "axes"), all<Expr>(node, "values"), all<Expr>(node, "identities"), combine);
+    const std::vector<Axis> axes = all<Axis>(node, "axes");
+    const Components values = all<Expr>(node, "values"), identities = all<Expr>(node, "identities");
+    return version_ == 1 ? ir::version_1_reduction(axes, values, identities, combine)
+                         : reduce(axes, values, identities, combine);
   }
 
   Expr expression(Op op, const json& node) const {
@@ -324,6 +330,7 @@ class Reader {
     refuse(fmt::format("there is no operation '{}'", op));
   }
 
+  int64_t version_;
   std::vector<Node> nodes_;
 };
 
@@ -341,11 +348,12 @@ std::vector<Pipeline> pipelines_from_json(std::string_view text) {
   try {
     const json file = parse_json(text);
     if (!file.contains("pipelines")) refuse("it has no list of 'pipelines'");
-    if (const int64_t version = to_integer(file.at("version")); version < 1 || version > format_version) {
+    const int64_t version = to_integer(file.at("version"));
+    if (version < 1 || version > format_version) {
       refuse(fmt::format("it has format version {}, and this Weft reads versions 1 to {}", version, format_version));
     }
     std::vector<Pipeline> pipelines;
-    for (const json& pipeline : list_at(file, "pipelines")) pipelines.push_back(Reader().read(pipeline, place));
+    for (const json& pipeline : list_at(file, "pipelines")) pipelines.push_back(Reader(version).read(pipeline, place));
     return pipelines;
   } catch (const json::exception& error) {
     refuse(fmt::format("cannot read {}: {}", place, error.what()));

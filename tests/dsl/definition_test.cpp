@@ -57,6 +57,36 @@ TEST(Reductions, NestAndFindTheFirstExtreme) {
   EXPECT_THAT(values_of(compute("out", {}, product({k}, a(1, k)))), ElementsAre(25));
 }
 
+TEST(Reductions, ANarrowTotalThatMayOverflowIsRefused) {
+  const Axis k{"k", 9};
+  const Expr byte = constant("bytes", {u8, {9}, std::vector<double>(9, 200)})(k);
+  for (const Type type : {u8, i8, u16, i16}) {
+    const Expr value = placeholder("values", type, {9})(k);
+    EXPECT_TRUE(
+        says(refusal([&] { sum({k}, value); }), "bad-reduction", {"overflow", "sum({k}, cast(i32, values(k)))"}));
+    EXPECT_TRUE(says(refusal([&] { product({k}, value); }), "bad-reduction", {"overflow"}));
+  }
+  EXPECT_THAT(values_of(compute("out", {}, sum({k}, cast(u16, byte)))), ElementsAre(1800));
+  EXPECT_THAT(values_of(compute("out", {}, sum({k}, cast(u8, byte > 0)))), ElementsAre(9));
+}
+
+TEST(Reductions, AFalseIdentityIsRefused) {
+  const Axis k{"k", 2};
+  const auto add = [](const auto& a, const auto& b) { return std::vector{a[0] + b[0]}; };
+  const auto softmax = [](const auto& a, const auto& b) {
+    const Expr peak = max(a[0], b[0]);
+    return std::vector{peak, a[1] * exp(a[0] - peak) + b[1] * exp(b[0] - peak)};
+  };
+  for (const Type type : {f32, f16}) {
+    const Expr x = constant("x", {type, {2}, {-INFINITY, 3}})(k), one = cast(type, 1);
+    EXPECT_TRUE(
+        says(refusal([&] { reduce({k}, {x}, {1}, add); }), "bad-reduction", {"not an identity", "0 for a sum"}));
+    EXPECT_TRUE(says(refusal([&] { reduce({k}, {x, one}, {-INFINITY, 0}, softmax); }), "bad-reduction",
+                     {"not an identity", "a finite identity"}));
+    EXPECT_THAT(values_of(compute("out", {}, reduce({k}, {x, one}, {-65504, 0}, softmax)[1])), ElementsAre(1));
+  }
+}
+
 class Mistakes : public ::testing::Test {
  protected:
   Tensor image = placeholder("image", f32, {4, 5});

@@ -53,6 +53,27 @@ TEST(PipelineJson, ASumOfHalvesStillRoundsOnce) {
   EXPECT_EQ(evaluate(read, {Buffer(f16, {4096}, std::vector<double>(4096, 1))})[0].get(0), 4096);
 }
 
+TEST(PipelineJson, AReductionOfVersion1KeepsItsMeaning) {
+  const auto value_of = [](const std::string& type, const std::string& start) {
+    const std::string typed = R"("type":")" + type + "\"";
+    const std::string text = R"({"version":1,"pipelines":[{"name":"p","inputs":[0],"params":[],"outputs":[9],"nodes":[
+        {"op":"input","name":"x","shape":[3],)" +
+                             typed + R"(},{"op":"axis","name":"k","extent":3},
+        {"op":"load","tensor":0,"args":[1]},{"op":"constant","value":)" +
+                             start + "," + typed + R"(},
+        {"op":"partial",)" + typed +
+                             R"(},{"op":"partial",)" + typed + R"(},
+        {"op":"add","args":[4,5]},
+        {"op":"reduction","axes":[1],"values":[2],"identities":[3],"lhs":[4],"rhs":[5],"combined":[6]},
+        {"op":"reduce","of":7,"component":0},{"op":"stage","name":"out","axes":[],"value":8}]}]})";
+    const Pipeline read = pipelines_from_json(text)[0];
+    EXPECT_NO_THROW(pipelines_from_json(to_json({read})));
+    return evaluate(read, {Buffer(read.inputs()[0].type(), {3}, {200, 200, 200})})[0].get(0);
+  };
+  EXPECT_EQ(value_of("u8", "0"), 600 % 256);
+  EXPECT_EQ(value_of("f32", "5"), 605);
+}
+
 TEST(PipelineJson, KeepsSharingAndTakesLongChains) {
   const Axis i{"i", 2};
   const Tensor input = placeholder("input", i32, {2});

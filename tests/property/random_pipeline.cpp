@@ -4,6 +4,7 @@
 
 #include "dsl/error.h"
 #include "dsl/ir.h"
+#include "dsl/ops/reduction.h"
 
 namespace weft::testing {
 namespace {
@@ -217,7 +218,8 @@ class Generator {
     if (is_exact(magnitude) && random_.percent(35))
       return stage(all, {tap(0) - tap(window - 1), magnitude, in.work * 2});
     const Axis k = axis('k', window);
-    if (is_exact(magnitude) && random_.percent(60)) return stage(all, {sum({k}, tap(k)), magnitude, in.work * window});
+    if (is_exact(magnitude) && random_.percent(60))
+      return stage(all, {ops::wrapping_sum({k}, tap(k)), magnitude, in.work * window});
     return stage(all, {max_over({k}, tap(k)), in.magnitude, in.work * window});
   }
 
@@ -251,7 +253,7 @@ class Generator {
     }
     std::vector<Axis> weight_axes = reduced;
     weight_axes.push_back(all[dimension]);
-    const Expr total = sum(reduced, checked(in.tensor.at(indices), in) * at(weights, weight_axes));
+    const Expr total = ops::wrapping_sum(reduced, checked(in.tensor.at(indices), in) * at(weights, weight_axes));
     return stage(all, {random_.one_of({total, max(total + 1, 0)}), magnitude, in.work * terms});
   }
 
@@ -276,7 +278,7 @@ class Generator {
       case 3: return stage(all, spread_of(k, value, in));
       default:
         if (!is_exact(total + k.extent())) return stage(all, {max_over({k}, value), in.magnitude, work});
-        return stage(all, {sum({k}, random_.one_of({value, value + 1})), total + k.extent(), work});
+        return stage(all, {ops::wrapping_sum({k}, random_.one_of({value, value + 1})), total + k.extent(), work});
     }
   }
 
@@ -304,12 +306,12 @@ class Generator {
     const std::int64_t magnitude = capped(in.magnitude * 10);
     if (!is_exact(magnitude)) return elementwise(in);
     const Expr value = random_.one_of({
-        sum({k}, tap(k)) - max_over({k}, tap(k)) + tap(i),
-        sum({k}, tap(k)) + min_over({j}, tap(size - 1 - j)),
-        sum({k}, max_over({j}, tap((i + k + j) % size)) - tap(k)),
-        select(i + k.extent() <= size, sum({k}, tap(i + k)), tap(i)),
-        sum({k}, select(k <= i, tap(i - k), 1)),
-        select(max_over({j}, tap(j)) > 1, sum({k}, tap(k)), 2),
+        ops::wrapping_sum({k}, tap(k)) - max_over({k}, tap(k)) + tap(i),
+        ops::wrapping_sum({k}, tap(k)) + min_over({j}, tap(size - 1 - j)),
+        ops::wrapping_sum({k}, max_over({j}, tap((i + k + j) % size)) - tap(k)),
+        select(i + k.extent() <= size, ops::wrapping_sum({k}, tap(i + k)), tap(i)),
+        ops::wrapping_sum({k}, select(k <= i, tap(i - k), 1)),
+        select(max_over({j}, tap(j)) > 1, ops::wrapping_sum({k}, tap(k)), 2),
     });
     return stage(all, {value, magnitude, in.work * k.extent() * j.extent()});
   }
