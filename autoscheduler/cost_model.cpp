@@ -38,6 +38,12 @@ void check(int status) {
 /// estimated at 1.4 times another's time starts with odds of 1 to e of being faster.
 float prior(const Estimate& estimate) { return static_cast<float>(-3 * std::log(estimate.cycles + 1)); }
 
+/// As NumPy's array interface does, which is how XGBoost takes memory.
+std::string describe_array(const void* data, const char* type, const std::string& shape) {
+  return fmt::format(R"({{"data": [{}, true], "shape": [{}], "typestr": "{}", "version": 3}})",
+                     reinterpret_cast<std::uintptr_t>(data), shape, type);
+}
+
 void append_row(std::vector<float>& matrix, const Estimate& estimate) {
   // XGBoost refuses infinities, and takes NaN as "missing".
   for (const float feature : estimate.features) matrix.push_back(std::isfinite(feature) ? feature : NAN);
@@ -84,7 +90,8 @@ CostModel::Booster CostModel::fit(const Samples& samples) {
   const std::shared_ptr<void> owner(data, XGDMatrixFree);
   check(XGDMatrixSetFloatInfo(data, "label", labels.data(), labels.size()));
   check(XGDMatrixSetFloatInfo(data, "base_margin", priors.data(), priors.size()));
-  check(XGDMatrixSetUIntInfo(data, "group", groups.data(), groups.size()));
+  check(XGDMatrixSetInfoFromInterface(data, "group",
+                                      describe_array(groups.data(), "<u4", std::to_string(groups.size())).c_str()));
 
   BoosterHandle handle = nullptr;
   check(XGBoosterCreate(&data, 1, &handle));
@@ -92,6 +99,15 @@ CostModel::Booster CostModel::fit(const Samples& samples) {
   for (const auto& [name, value] : settings) check(XGBoosterSetParam(handle, name, value));
   for (int round = 0; round < rounds; ++round) check(XGBoosterUpdateOneIter(handle, round, data));
   return booster;
+}
+
+std::string CostModel::settings_in_effect() const {
+  const std::lock_guard lock(mutex_);
+  if (!booster_) return {};
+  bst_ulong size = 0;
+  const char* json = nullptr;
+  check(XGBoosterSaveJsonConfig(booster_.get(), &size, &json));
+  return {json, size};
 }
 
 std::vector<float> CostModel::scores(const std::vector<const Estimate*>& candidates) const {
@@ -104,9 +120,8 @@ std::vector<float> CostModel::scores(const std::vector<const Estimate*>& candida
 
   std::vector<float> matrix;
   for (const Estimate* estimate : candidates) append_row(matrix, *estimate);
-  const std::string array = fmt::format(R"({{"data": [{}, true], "shape": [{}, {}], "typestr": "<f4", "version": 3}})",
-                                        reinterpret_cast<std::uintptr_t>(matrix.data()), candidates.size(),
-                                        matrix.size() / candidates.size());
+  const std::string array =
+      describe_array(matrix.data(), "<f4", fmt::format("{}, {}", candidates.size(), matrix.size() / candidates.size()));
   const char* margins = R"({"type": 1, "training": false, "iteration_begin": 0, "iteration_end": 0,
                             "strict_shape": false, "missing": NaN, "cache_id": 0})";
   const bst_ulong* shape = nullptr;

@@ -22,6 +22,8 @@ class CostModel {
   void refresh();
   /// For candidates of one kernel; higher is faster. Until the first fit, this is the analytic model's order.
   std::vector<float> scores(const std::vector<const Estimate*>& candidates) const;
+  /// XGBoost's own account of the last fit's settings, as JSON. It leaves out any that it ignored. Empty before a fit.
+  std::string settings_in_effect() const;
 
  private:
   struct Sample {

@@ -97,6 +97,16 @@ TEST(CostModel, CarriesWhatItLearnsToAnotherKernel) {
   EXPECT_LT(model.scores({&slow})[0], model.scores({&fast})[0]);
 }
 
+TEST(CostModel, SamplesFourPairsUnderAnyVersionOfXgboost) {
+  CostModel model;
+  for (int i = 0; i < 20; ++i) model.add("a", {1000.0 + i, {float(i)}}, 5 + i);
+  model.refresh();
+  EXPECT_THAT(model.settings_in_effect(),
+              ::testing::AnyOf(HasSubstr(R"("num_pairsample":"4")"),
+                               ::testing::AllOf(HasSubstr(R"("lambdarank_pair_method":"mean")"),
+                                                HasSubstr(R"("lambdarank_num_pair_per_sample":"4")"))));
+}
+
 TEST(Search, AConfigOfAChangedSpaceIsNotMistakenForOneOfThis) {
   const Bowl space(2, 5);
   EXPECT_EQ(parse_config(space, {{"k1", 4}, {"k0", 2}}), (Config{2, 4}));
