@@ -19,9 +19,11 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
 }
 
-/// As a spreadsheet quotes a cell that holds a comma.
+/// As a spreadsheet quotes a cell that holds a comma, or Python prints a dict's value.
 std::string unquoted(std::string_view cell) {
-  if (cell.size() < 2 || cell.front() != '"' || cell.back() != '"') return std::string(cell);
+  if (cell.ends_with("',") || cell.ends_with("\",")) cell.remove_suffix(1);
+  if (cell.size() < 2 || cell.front() != cell.back() || (cell.front() != '"' && cell.front() != '\''))
+    return std::string(cell);
   std::string text;
   for (std::size_t i = 1; i + 1 < cell.size(); i += cell.substr(i).starts_with("\"\"") ? 2 : 1) text += cell[i];
   return text;
@@ -81,6 +83,9 @@ void find_numbers(Labels& labels, const std::string& path) {
 }
 
 Labels from_lines(std::string_view text, const std::string& path) {
+  // A Python dict with an entry on each line, which is how ImageNet's labels are often passed around.
+  if (const std::string_view all = trimmed(text); all.starts_with("{0:") && all.ends_with('}'))
+    text = all.substr(1, all.size() - 2);
   const char line_end = text.find('\n') == text.npos ? '\r' : '\n';
   Labels labels;
   for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {

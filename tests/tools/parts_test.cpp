@@ -100,8 +100,9 @@ TEST(Labels, MayBeNumberedInAnyOrderOrJson) {
   for (const char* text :
        {"2 d\n0 a\n1 b, c\n", "2,d\r\n0,a\r\n1,\"b, c\"\r\n", "index;name\n1;b, c\n2;d\n0;a", "0: a\n\n2:d\n1 : b, c",
         "02\td\n00\ta\n01\tb, c", "\"1\",\"b, c\"\n\"0\",\"a\"\n\"2\",\"d\"", "3 d\n1 a\n2 b, c",
-        "1 a\n0 __background__\n3 d\n2 b, c", R"(["a", "b, c", "\u0064"])", "[\n  \"???\",\n\"a\",\"b, c\",\"d\"\n]\n",
-        R"({"2": "d", "0": "a", "1": "b, c"})", R"({"0": ["n1", "a"], "1": ["n2", "b, c"], "2": ["n3", "d"]})",
+        "{0: 'a',\n 1: \"b, c\",\n 2: 'd'}\n", "1 a\n0 __background__\n3 d\n2 b, c", R"(["a", "b, c", "\u0064"])",
+        "[\n  \"???\",\n\"a\",\"b, c\",\"d\"\n]\n", R"({"2": "d", "0": "a", "1": "b, c"})",
+        R"({"0": ["n1", "a"], "1": ["n2", "b, c"], "2": ["n3", "d"]})",
         R"({"id2label": {"0": "a", "1": "b, c", "2": "d"}, "size": 7})"}) {
     EXPECT_THAT(fit(text), ElementsAre("a", "b, c", "d")) << text;
   }
