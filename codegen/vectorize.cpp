@@ -17,7 +17,7 @@ class Vectorizer {
     for (const Stmt& stmt : block) {
       if (stmt->kind == StmtKind::store && (is_dense(stmt->indices) || is_texel(stmt->indices))) {
         evaluated_.clear();
-        note_evaluated(stmt->value);
+        note_evaluated(stmt->value, evaluated_);
         done_.clear();
         result.push_back(make_store(stmt->buffer, first_of(stmt->indices), widen(vector(stmt->value)), stmt->stage));
       } else if (stmt->kind == StmtKind::loop || (stmt->kind == StmtKind::guard && !uses(stmt->value, lane_))) {
@@ -68,21 +68,27 @@ class Vectorizer {
     return simplify(all_of(terms));
   }
 
-  void note_evaluated(const Expr& root) {
+  static void note_evaluated(const Expr& root, ExprMap<bool>& evaluated) {
     visit(root, [&](const Expr& e) {
-      if (e->op == Op::load || e->check) evaluated_.emplace(e, true);
-      if (e->op == Op::select) note_evaluated(e->args[0]);
+      if (!evaluated.emplace(e, true).second) return false;
+      if (e->op == Op::select) note_evaluated(e->args[0], evaluated);
       return e->has_load && e->op != Op::select;
     });
   }
 
-  // A vector select evaluates both sides, which is safe if they load and check only what the statement does anyway.
-  bool can_speculate(const Expr& branch) const {
+  // A vector select evaluates both sides, which is safe if they load and check only what the statement or the
+  // condition does anyway.
+  bool can_speculate(const Expr& choice) const {
+    ExprMap<bool> tested;
+    note_evaluated(choice->args[0], tested);
     bool safe = true;
-    visit(branch, [&](const Expr& e) {
-      if (e->op == Op::load || e->check) safe &= evaluated_.contains(e);
-      return safe && e->has_load && e->op != Op::load;
-    });
+    for (const Expr& side : {choice->args[1], choice->args[2]}) {
+      visit(side, [&](const Expr& e) {
+        if (evaluated_.contains(e) || tested.contains(e)) return false;
+        safe &= e->op != Op::load && !e->check;
+        return safe && e->has_load;
+      });
+    }
     return safe;
   }
 
@@ -116,7 +122,7 @@ class Vectorizer {
     }
     if (e->op == Op::load || !e->has_load || needs_scalar_code(e)) return gather(e);
     const bool selects_by_lane = e->op == Op::select && uses(e->args[0], lane_);
-    if (selects_by_lane && !(can_speculate(e->args[1]) && can_speculate(e->args[2]))) return gather(e);
+    if (selects_by_lane && !can_speculate(e)) return gather(e);
     std::vector<Expr> args;
     for (const Expr& arg : e->args) {
       const bool stays_scalar = e->op == Op::select && args.empty();
