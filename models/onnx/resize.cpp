@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "dsl/ops/movement.h"
-#include "dsl/ops/scalar.h"
 #include "models/onnx/operators.h"
 
 namespace weft::onnx {
@@ -225,7 +224,7 @@ Expr grid_position(const GridMethod& method, const Expr& coordinate, std::int64_
   const double span = static_cast<double>(extent) - 1 - 2 * low;
   Expr offset = (cast(f32, coordinate) + 1) * (span / 2);
   if (method.padding == "reflection" && span > 0) offset = span - abs(fmod(abs(offset), 2 * span) - span);
-  return method.padding == "zeros" ? ops::clip(offset + low, -2, extent + 1) : ops::clip(offset + low, 0, extent - 1);
+  return method.padding == "zeros" ? clamp(offset + low, -2, extent + 1) : clamp(offset + low, 0, extent - 1);
 }
 
 Tensor grid_sample(Name name, const Tensor& input, const Tensor& grid, const GridMethod& method) {
@@ -251,7 +250,7 @@ Tensor grid_sample(Name name, const Tensor& input, const Tensor& grid, const Gri
         inside = inside && tap >= 0 && tap < extent;
         source.push_back(clamp(cast(i32, tap), 0, extent - 1));
       }
-      total = total + weight * select(inside, cast(f32, input.at(source)), 0);
+      total = total + select(inside, weight * cast(f32, input.at(source)), 0);
     }
     return cast(input.type(), total);
   });
