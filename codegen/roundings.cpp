@@ -29,9 +29,18 @@ class Unrounder {
   }
 
  private:
-  Expr rounded(const Expr& cast) {
-    const Expr value = unrounded(cast->args[0], cast->check != nullptr);
+  Expr rounded(Expr cast) {
+    const Expr operand = cast->args[0];
+    if (const Expr inner = padded_narrowing(operand); inner.defined() && !cast->check) cast = inner;
+    const Expr value = unrounded(operand, cast->check != nullptr);
     return is_exact(value) ? make_cast(f16, value) : with_args(cast, {value});
+  }
+
+  // The narrowing that `e` only surrounds with constants, as a cache or a border does. Its check can move outside them.
+  Expr padded_narrowing(const Expr& e) {
+    if (is_rounding(e)) return is_narrowing(e->args[0]) ? e->args[0] : Expr();
+    const bool pads = e->op == Op::select && !e->args[2]->has_load && is_exact(e->args[2]);
+    return pads ? padded_narrowing(e->args[1]) : Expr();
   }
 
   // Whether `e` is an f32 that an f16 can hold.

@@ -11,6 +11,8 @@ add_test(NAME property_guard_ends_loop COMMAND property_test --first 1915 --coun
 if(WEFT_WITH_LLVM)
   add_test(NAME property_cpu COMMAND property_test --target cpu --count 250 --min-uses 1)
   add_test(NAME property_cpu_autoschedule COMMAND property_test --target cpu --autoschedule --scale 30 --count 60)
+  # A check on the zeros with which a cache fills a padded tail.
+  add_test(NAME property_check_in_tail COMMAND property_test --target cpu --first 345 --count 1)
 endif()
 
 find_program(WEFT_OCLGRIND oclgrind REQUIRED)

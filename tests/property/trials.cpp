@@ -8,6 +8,7 @@
 
 #include "codegen/device_target.h"
 #include "dsl/error.h"
+#include "runtime/error.h"
 #include "schedules/lower.h"
 #include "tests/property/random_pipeline.h"
 #include "tests/property/random_schedule.h"
@@ -199,9 +200,30 @@ class Runner {
     for (std::size_t i = 0; i < batch.size(); ++i) {
       if (const auto difference = fault.empty() ? first_difference(batch[i], results[i]) : fault) {
         report(batch[i], *difference);
+      } else if (misses_a_check(batch[i])) {
+        report(batch[i], "with zeros for its inputs of ones, it fails no check");
       } else {
         accept(batch[i]);
       }
+    }
+  }
+
+  /// Each element of such an input is checked to be one. On a CPU alone, where running a trial again builds nothing.
+  bool misses_a_check(const Trial& trial) const {
+    if (!trial.target.is_cpu()) return false;
+    std::vector<Buffer> inputs = trial.drawn.inputs;
+    bool has_checks = false;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!trial.drawn.pipeline.inputs()[i].name().starts_with("ones")) continue;
+      inputs[i] = Buffer(inputs[i].type(), inputs[i].shape());
+      has_checks = true;
+    }
+    if (!has_checks) return false;
+    try {
+      run_together(context_, {{*trial.module, inputs, trial.drawn.params}});
+      return true;
+    } catch (const runtime::Error& error) {
+      return error.status() != WEFT_CHECK_FAILED;
     }
   }
 
