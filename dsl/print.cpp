@@ -9,6 +9,16 @@ namespace {
 // A shared node is printed at each use, so the text could be exponential in the size of the expression.
 constexpr size_t max_text = 4000;
 
+// The max or the min that `ops::at_least` or `ops::at_most` is, but for NaN. Undefined for any other expression.
+Expr as_plain_bound(const Expr& e) {
+  if (e->op != Op::select || e->args[0]->op != Op::bit_not || !is_float(e.type())) return {};
+  const Expr& order = e->args[0]->args[0];
+  const std::vector<Expr> sides{e->args[1], e->args[2]};
+  if (order->op != Op::lt) return {};
+  if (equal(order->args, sides)) return make(Op::max, sides);
+  return equal(order->args, {sides[1], sides[0]}) ? make(Op::min, sides) : Expr();
+}
+
 std::string constant_text(const Expr& e) {
   if (e.type() == boolean) return e->value.integer != 0 ? "true" : "false";
   if (e.type() == u64) return std::to_string(static_cast<uint64_t>(e->value.integer));
@@ -148,6 +158,7 @@ void Fingerprint::add(const std::vector<Axis>& axes) {
 
 void Fingerprint::add(const Expr& e, bool values) {
   if (!values_ && e->has_check) return add(without_checks(e), values);
+  if (const Expr bound = values_ ? Expr() : as_plain_bound(e); bound.defined()) return add(bound, values);
   if (!e->args.empty()) {
     const auto [entry, fresh] = exprs_.emplace(e, exprs_.size());
     if (!fresh) {

@@ -26,7 +26,7 @@ bool is_keyword(std::string_view name);
 class Fingerprint {
  public:
   /// Without `values`, checks and the constants that take no part in an index are left out: they do not change which
-  /// schedule is best.
+  /// schedule is best. Nor does whether a bound keeps NaN.
   explicit Fingerprint(bool values) : values_(values) {}
 
   void add(const Expr& e) { add(e, values_); }

@@ -7,9 +7,12 @@
 
 namespace weft::ops {
 
-Expr at_least(const Expr& x, const Expr& low) { return is_float(x.type()) ? select(x < low, low, x) : max(x, low); }
+// Record keys know these two by their form.
+Expr at_least(const Expr& x, const Expr& low) { return is_float(x.type()) ? select(!(x < low), x, low) : max(x, low); }
 
-Expr at_most(const Expr& x, const Expr& high) { return is_float(x.type()) ? select(x > high, high, x) : min(x, high); }
+Expr at_most(const Expr& x, const Expr& high) {
+  return is_float(x.type()) ? select(!(x > high), x, high) : min(x, high);
+}
 
 Expr clip(const Expr& x, const Expr& low, const Expr& high) { return at_most(at_least(x, low), high); }
 

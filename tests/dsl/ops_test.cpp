@@ -10,6 +10,7 @@
 #include "dsl/ops/scalar.h"
 #include "dsl/ops/spec.h"
 #include "dsl/ops/window.h"
+#include "dsl/print.h"
 
 namespace weft {
 namespace {
@@ -233,6 +234,17 @@ TEST(OpSpec, MistakesAreNamed) {
   for (const auto& mistake : mistakes) {
     EXPECT_THAT([&] { ops::pipeline_from_spec(mistake.first); }, ThrowsMessage<Error>(HasSubstr(mistake.second)));
   }
+}
+
+TEST(Bounds, ThatKeepNaNShareTheRecordsOfThoseThatDoNot) {
+  const Expr x = placeholder("x", f32, {1})(0);
+  const auto print = [](const Expr& e, bool values) {
+    ir::Fingerprint fingerprint(values);
+    fingerprint.add(e);
+    return fingerprint.text();
+  };
+  EXPECT_EQ(print(ops::clip(x + 1, 0, 6), false), print(clamp(x + 1, 0, 6), false));
+  EXPECT_NE(print(ops::clip(x + 1, 0, 6), true), print(clamp(x + 1, 0, 6), true));
 }
 
 }  // namespace
