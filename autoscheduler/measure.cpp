@@ -1,9 +1,12 @@
 #include "autoscheduler/measure.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "autoscheduler/images.h"
 #include "codegen/module.h"
+#include "dsl/evaluate.h"
+#include "dsl/traverse.h"
 #include "dsl/types.h"
 #include "worker/farm.h"
 
@@ -23,6 +26,38 @@ const char* name_of(worker::WorkerLost::Cause cause) {
   return cause == crash ? "crash" : cause == hang ? "hang" : "disconnect";
 }
 
+bool has_limited_domain(const Pipeline& pipeline) {
+  using enum ir::Op;
+  bool found = false;
+  for (const Tensor& stage : pipeline.stages()) {
+    ir::visit(stage->body, [&](const Expr& e) {
+      for (const ir::Op op : {sqrt, log, log1p, pow, asin, acos, acosh, atanh}) found |= e->op == op;
+      return !found;
+    });
+  }
+  return found;
+}
+
+int nans_in_sample(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const std::vector<double>& params) {
+  constexpr int points = 16;
+  const std::int64_t size = element_count(pipeline.outputs()[0].shape());
+  std::vector<std::int64_t> positions;
+  for (int i = 0; i < points && size > 0; ++i) positions.push_back((size - 1) * i / (points - 1));
+  const Buffer values = ir::evaluate_at(pipeline, 0, positions, inputs, params);
+  int nans = 0;
+  for (std::int64_t i = 0; i < values.size(); ++i) nans += std::isnan(values.get(i));
+  return nans;
+}
+
+/// With each float x as |x| + `least`.
+std::vector<Buffer> made_positive(std::vector<Buffer> inputs, double least) {
+  for (Buffer& input : inputs) {
+    for (std::int64_t i = 0; is_float(input.type()) && i < input.size(); ++i)
+      input.set(i, std::abs(input.get(i)) + least);
+  }
+  return inputs;
+}
+
 }  // namespace
 
 worker::Connector connector_for(const DeviceAddress& address) {
@@ -36,6 +71,35 @@ Reference::Reference(Pipeline pipeline) : pipeline_(std::move(pipeline)), tolera
     params_.push_back(typical_value(param.type(), param.min(), param.max()));
     job_.scalars.push_back(ir::to_number(param.type(), params_.back()));
   }
+  if (has_limited_domain(pipeline_)) avoid_nans();
+}
+
+// A NaN that is expected hides a wrong element, and one that was never written.
+void Reference::avoid_nans() {
+  const std::vector<Buffer> seeded = inputs();
+  int fewest = nans_in_sample(pipeline_, seeded, params_);
+  for (const double least : {0.0, 1.0}) {
+    if (fewest == 0) return;
+    const std::vector<Buffer> positive = made_positive(seeded, least);
+    const int nans = nans_in_sample(pipeline_, positive, params_);
+    if (nans >= fewest) continue;
+    fewest = nans;
+    for (std::size_t i = 0; i < positive.size(); ++i) job_.inputs[i].data = to_blob(positive[i]);
+  }
+}
+
+std::vector<Buffer> Reference::inputs() const {
+  std::vector<Buffer> buffers;
+  for (const Tensor& tensor : pipeline_.inputs()) {
+    const worker::Input& input = job_.inputs[buffers.size()];
+    const std::span<std::byte> bytes = buffers.emplace_back(tensor.type(), tensor.shape()).bytes();
+    if (input.data) {
+      std::ranges::copy(*input.data, bytes.begin());
+    } else {
+      worker::fill_seeded(ir::to_dlpack(tensor.type()), input.seed, bytes);
+    }
+  }
+  return buffers;
 }
 
 std::string Reference::check(worker::Client& client, worker::PlanId id, const runtime::Plan& plan, bool is_default,
@@ -44,20 +108,19 @@ std::string Reference::check(worker::Client& client, worker::PlanId id, const ru
   closed_.wait(lock, [&] { return is_default || default_closed_; });
   if (expected_) {
     lock.unlock();
-    const std::string fault =
-        tolerance_.judge(client.compare(id, {expected_}, timeout_seconds).at(0), element_count(plan.outputs[0].shape))
-            .fault;
+    const worker::Difference difference = client.compare(id, {expected_}, timeout_seconds).at(0);
+    const std::int64_t points = element_count(plan.outputs[0].shape);
+    if (tolerance_.judge(difference, points).fault.empty()) return {};
+    // Each of the two schedules has its own errors.
+    const double rounding =
+        2 * rounding_error_at(pipeline_, static_cast<std::int64_t>(difference.worst_index), inputs(), params_);
+    const std::string fault = tolerance_.judge(difference, points, rounding).fault;
     return fault.empty() ? fault : "against the default schedule, " + fault;
   }
   const runtime::Blob output = client.outputs(id, timeout_seconds).at(0);
-  std::vector<Buffer> inputs;
-  for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
-    Buffer& input = inputs.emplace_back(pipeline_.inputs()[i].type(), pipeline_.inputs()[i].shape());
-    worker::fill_seeded(plan.inputs[i].type, job_.inputs[i].seed, input.bytes());
-  }
   const Sampling sampling = is_default ? Sampling{} : Sampling{.points = 1 << 16, .seconds = 1};
   const std::string fault =
-      check_samples(pipeline_, inputs, params_, to_buffer(plan.outputs[0], *output), sampling).fault;
+      check_samples(pipeline_, inputs(), params_, to_buffer(plan.outputs[0], *output), sampling).fault;
   if (!fault.empty()) return "against the reference evaluator, " + fault;
   expected_ = output;
   return {};

@@ -31,6 +31,9 @@ class Reference {
   void close_default();
 
  private:
+  void avoid_nans();
+  std::vector<Buffer> inputs() const;
+
   Pipeline pipeline_;
   std::vector<double> params_;
   worker::Job job_;

@@ -137,6 +137,18 @@ Target Workbench::find_target() {
   return read_target(name, [&] { return device(); });
 }
 
+Target Workbench::target_within_limits() {
+  Target lowered = target();
+  lowered.max_threads = proven_thread_limit_.value_or(lowered.max_threads);
+  return lowered;
+}
+
+runtime::Plan Workbench::default_plan(const Pipeline& pipeline) {
+  Schedule schedule(pipeline);
+  autoschedule(schedule, target_within_limits());
+  return compile(schedule, target()).state().plan;
+}
+
 Build Workbench::build(const Source& source) {
   if (source.plan) {
     if (!flags_.schedules.empty()) note(fmt::format("'{}' is already compiled, so it uses no records", source.name));
@@ -147,11 +159,8 @@ Build Workbench::build(const Source& source) {
     return {.plan = *source.plan, .kernel_of_launch = std::vector(source.plan->launches.size(), -1)};
   }
   Build build{.schedule = source.schedule};
-  if (!source.scheduled_by_hand) {
-    Target lowered = target();
-    lowered.max_threads = proven_thread_limit_.value_or(lowered.max_threads);
-    build.kernels = complete_from_records(*build.schedule, lowered, records_, flags_.strict);
-  }
+  if (!source.scheduled_by_hand)
+    build.kernels = complete_from_records(*build.schedule, target_within_limits(), records_, flags_.strict);
   const Module module = compile(*build.schedule, target());
   build.plan = module.state().plan;
   build.plan.name = source.name;

@@ -39,6 +39,8 @@ class Workbench {
   const autoscheduler::Records& records() const { return records_; }
 
   Build build(const Source& source);
+  /// With default schedules, whatever the records hold.
+  runtime::Plan default_plan(const Pipeline& pipeline);
   /// With `each`, a line for each kernel. Says nothing without --schedules.
   void note_records_used(const Build& build, bool each);
 
@@ -57,6 +59,7 @@ class Workbench {
  private:
   std::string selector() const;
   Target find_target();
+  Target target_within_limits();
 
   const CommonFlags& flags_;
   std::optional<worker::Client> client_;

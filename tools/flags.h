@@ -42,7 +42,7 @@ inline void add_common_flags(CLI::App& app, CommonFlags& flags) {
   app.add_option("--threads", flags.address.threads, "For a CPU target. Default: WEFT_THREADS, else one on each core")
       ->check(CLI::Range(1, 1024).description(""))
       ->type_name("N");
-  app.add_option("--precision", flags.source.precision, "How floats are stored between operators")
+  app.add_option("--precision", flags.source.precision, "Whether floats may be halves")
       ->check(CLI::IsMember({"f32", "f16"}).description(""))
       ->type_name("f32|f16");
   add_list(app, "--keep-f32", flags.source.keep_f32, "Never round this tensor of a model to f16")->type_name("TENSOR");

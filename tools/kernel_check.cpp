@@ -9,6 +9,8 @@
 #include "dsl/evaluate.h"
 #include "dsl/traverse.h"
 #include "schedules/rewrites/rewrite.h"
+#include "tools/model_check.h"
+#include "tools/non_finite.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -18,13 +20,17 @@ namespace {
 constexpr double total_seconds = 10;
 constexpr double least_seconds = 0.1;
 constexpr std::int64_t most_points = 1 << 22;
+/// Of a whole network, about as much as the evaluator does in that time.
+constexpr double most_operations = 2e9;
 
 class Checker {
  public:
   Checker(Workbench& bench, const Workbench::Ran& ran)
       : bench_(bench), ran_(ran), whole_(ran.build.schedule->pipeline()) {
-    for (std::size_t i = 0; i < whole_.inputs().size(); ++i)
+    for (std::size_t i = 0; i < whole_.inputs().size(); ++i) {
       values_.emplace(whole_.inputs()[i].node(), ran.inputs.tensors[i]);
+      tracer_.see_input(whole_.inputs()[i].name(), ran.inputs.tensors[i]);
+    }
   }
 
   void check_kernel(const autoscheduler::ScheduledKernel& kernel) {
@@ -44,6 +50,7 @@ class Checker {
 
     add_row(task.label, autoscheduler::check_samples(task.pipeline, inputs.tensors, inputs.params, output, sampling()),
             output.size());
+    tracer_.see_kernel(task.pipeline, inputs, output);
     const Tensor result = original_of(task, task.pipeline.outputs()[0]);
     values_.emplace(result.node(), std::move(output));
     if (!task.rewrite) return;
@@ -56,32 +63,52 @@ class Checker {
 
   /// This catches what goes wrong only when the kernels share an arena.
   void check_outputs(const std::vector<Buffer>& outputs) {
-    // The kernels of a hand schedule cannot be taken apart.
-    if (ran_.build.kernels.empty()) {
-      std::vector<Buffer> expected = evaluate(whole_, ran_.inputs.tensors, ran_.inputs.params);
-      for (std::size_t i = 0; i < outputs.size(); ++i)
-        values_.emplace(whole_.outputs()[i].node(), std::move(expected[i]));
-    }
     for (int i = 0; i < std::ssize(outputs); ++i) {
       const Tensor& output = whole_.outputs()[i];
-      const worker::Difference difference =
-          worker::compare_data(ir::to_dlpack(output.type()), outputs[i].bytes(), value_of(output).bytes());
-      add_row("output " + output.name(), autoscheduler::Tolerance(whole_, i).judge(difference, outputs[i].size()),
-              outputs[i].size());
+      add_row("output " + output.name(), compare(i, outputs[i], value_of(output)), outputs[i].size());
+    }
+  }
+
+  /// This catches what narrowing loses, and errors that are small in each kernel but grow along the network.
+  void check_whole(const std::vector<Buffer>& outputs) {
+    const EndToEnd result = check_end_to_end(bench_, ran_, outputs, most_operations);
+    for (std::size_t i = 0; i < outputs.size(); ++i) add_final_row(i, result.outputs[i]);
+    if (!result.by_evaluator)
+      note("the model is too large for the evaluator, so its reference ran on the device, with nothing narrowed");
+  }
+
+  /// The kernels of a hand schedule cannot be taken apart.
+  void check_hand_schedule(const std::vector<Buffer>& outputs) {
+    const std::vector<Buffer> expected = evaluate(whole_, ran_.inputs.tensors, ran_.inputs.params);
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      add_final_row(i, compare(i, outputs[i], expected[i]));
+      tracer_.see_kernel(whole_, ran_.inputs, outputs[i]);
     }
   }
 
   bool print() const {
     fmt::print("{}", table_text(rows_, "llrr"));
     for (const std::string& fault : faults_) fmt::print(stderr, "{}\n", printable(fault));
+    for (const std::string& finding : tracer_.findings()) note(finding);
     fmt::print("check {}: {} of {} agree with the reference\n", faults_.empty() ? "passed" : "FAILED",
-               rows_.size() - 1 - faults_.size(), rows_.size() - 1);
+               std::ranges::count(rows_, "ok", [](const Row& row) { return row[0]; }), rows_.size() - 1);
     return faults_.empty();
   }
 
  private:
   autoscheduler::Sampling sampling() const {
     return {most_points, std::max(least_seconds, total_seconds / static_cast<double>(ran_.build.kernels.size()))};
+  }
+
+  autoscheduler::Verdict compare(int output, const Buffer& actual, const Buffer& expected) const {
+    const worker::Difference difference =
+        worker::compare_data(ir::to_dlpack(actual.type()), actual.bytes(), expected.bytes());
+    const autoscheduler::Tolerance tolerance(whole_, output);
+    autoscheduler::Verdict verdict = tolerance.judge(difference, actual.size());
+    if (!verdict.fault.empty() && ran_.build.kernels.empty())
+      return tolerance.judge(difference, actual.size(), rounding_error_of(whole_, output, ran_.inputs, difference));
+    if (verdict.fault.empty() && autoscheduler::is_all_nan(actual)) verdict.fail_as_only_nan();
+    return verdict;
   }
 
   /// The kernels of a rewrite agree with their own definitions. This compares their result with the one they replace.
@@ -126,11 +153,20 @@ class Checker {
   }
 
   void add_row(const std::string& name, const autoscheduler::Verdict& verdict, std::int64_t elements) {
-    rows_.push_back({verdict.fault.empty() ? "ok" : "FAIL", name,
+    rows_.push_back({verdict.only_nan        ? "NaN"
+                     : verdict.fault.empty() ? "ok"
+                                             : "FAIL",
+                     name,
                      verdict.points == elements ? fmt::format("all {}", elements)
                                                 : fmt::format("{} of {}", verdict.points, elements),
                      fmt::format("{:.1e}", verdict.error)});
-    if (!verdict.fault.empty()) faults_.push_back(name + ": " + verdict.fault);
+    if (!verdict.fault.empty() && !verdict.only_nan) faults_.push_back(name + ": " + verdict.fault);
+  }
+
+  /// A tensor of NaNs on the way may yet be masked. An output of them fails.
+  void add_final_row(std::size_t output, autoscheduler::Verdict verdict) {
+    verdict.only_nan = false;
+    add_row(whole_.outputs()[output].name() + ", end to end", verdict, verdict.points);
   }
 
   Workbench& bench_;
@@ -139,14 +175,20 @@ class Checker {
   std::map<const void*, Buffer> values_;
   std::vector<Row> rows_{{"", "kernel", "elements", "error"}};
   std::vector<std::string> faults_;
+  NonFiniteTracer tracer_;
 };
 
 }  // namespace
 
 bool check_kernels(Workbench& bench, const Workbench::Ran& ran, const std::vector<Buffer>& outputs) {
   Checker checker(bench, ran);
-  for (const autoscheduler::ScheduledKernel& kernel : ran.build.kernels) checker.check_kernel(kernel);
-  checker.check_outputs(outputs);
+  if (ran.build.kernels.empty()) {
+    checker.check_hand_schedule(outputs);
+  } else {
+    for (const autoscheduler::ScheduledKernel& kernel : ran.build.kernels) checker.check_kernel(kernel);
+    checker.check_outputs(outputs);
+    checker.check_whole(outputs);
+  }
   return checker.print();
 }
 

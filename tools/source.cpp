@@ -10,6 +10,7 @@
 
 #include "dsl/error.h"
 #include "dsl/ops/spec.h"
+#include "models/precision.h"
 #include "runtime/error.h"
 #include "tools/terminal.h"
 
@@ -158,7 +159,10 @@ std::string true_extension(const std::string& path) {
 std::vector<Source> load_sources(const std::string& text, const SourceFlags& flags, bool keep_tensors) {
   if (text.starts_with("zoo:")) {
     accept_only(flags, "--precision --batch", text);
-    return {from_pipeline(zoo(text.substr(4), flags.batch.value_or(1), precision_of(flags)))};
+    const Pipeline network = zoo(text.substr(4), flags.batch.value_or(1), precision_of(flags));
+    Source source = from_pipeline(network);
+    source.unnarrowed = [network] { return models::assign_precision(network, {.precision = f32}); };
+    return {source};
   }
   if (text.starts_with("op:")) {
     accept_only(flags, "--precision", text);

@@ -10,6 +10,7 @@
 #include "autoscheduler/replay.h"
 #include "tools/build.h"
 #include "tools/input_files.h"
+#include "tools/model_check.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -103,7 +104,8 @@ class Progress {
   std::ptrdiff_t drawn_lines_ = 0;
 };
 
-void search(const std::vector<Schedule>& schedules, const Target& target, const CommonFlags& common,
+/// Returns whether any kernel has a tuned schedule, and the user did not interrupt.
+bool search(const std::vector<Schedule>& schedules, const Target& target, const CommonFlags& common,
             const TuneFlags& flags) {
   TuneOptions options{.records = flags.records,
                       .seconds = !flags.time.empty() ? parse_seconds(flags.time)
@@ -139,6 +141,8 @@ void search(const std::vector<Schedule>& schedules, const Target& target, const 
   }
   note(fmt::format("{}the records for target '{}' are in '{}'; give that to --schedules",
                    *options.stop ? "interrupted; " : "", target.name, flags.records));
+  return !*options.stop &&
+         std::ranges::any_of(report.kernels, [](const KernelTuning& k) { return k.best_microseconds > 0; });
 }
 
 void replay(const std::vector<Schedule>& schedules, const Target& target, const TuneFlags& flags) {
@@ -177,9 +181,16 @@ void print_cpp(std::vector<Schedule> schedules, const Target& target, const std:
   }
 }
 
-void tune_source(const std::string& text, const CommonFlags& common, const TuneFlags& flags) {
+/// Its trials have shown all that there is to see of a lone kernel that is as its user wrote it.
+bool needs_whole_check(const Source& source, const Target& target) {
+  return !source.scheduled_by_hand &&
+         (source.unnarrowed || autoscheduler::find_workload({*source.schedule}, target).tasks.size() > 1);
+}
+
+int tune_source(const std::string& text, const CommonFlags& common, const TuneFlags& flags) {
   std::vector<Schedule> schedules;
-  for (const Source& source : load_sources(text, common.source)) {
+  const std::vector<Source> sources = load_sources(text, common.source);
+  for (const Source& source : sources) {
     InputFiles(common, source).protect_from("-o", flags.records);
     if (source.plan) reject(fmt::format("'{}' is already compiled; tune the model that it was made from", text));
     if (source.scheduled_by_hand) {
@@ -188,12 +199,20 @@ void tune_source(const std::string& text, const CommonFlags& common, const TuneF
       schedules.push_back(*source.schedule);
     }
   }
-  if (schedules.empty()) return;
+  if (schedules.empty()) return success;
   const Target target = Workbench(common).target();
-  if (flags.replay) return replay(schedules, target, flags);
+  if (flags.replay) {
+    replay(schedules, target, flags);
+    return success;
+  }
   const bool only_reads = (flags.print_cpp || flags.compact) && flags.time.empty() && flags.trials == 0;
-  if (!only_reads || !has_winners(schedules, target, flags.records)) search(schedules, target, common, flags);
+  const bool tuned =
+      (!only_reads || !has_winners(schedules, target, flags.records)) && search(schedules, target, common, flags);
   if (flags.print_cpp) print_cpp(schedules, target, flags.records);
+  const auto is_wrong = [&](const Source& source) {
+    return needs_whole_check(source, target) && !check_tuned(source, common, flags.records);
+  };
+  return tuned && std::ranges::any_of(sources, is_wrong) ? check_failed : success;
 }
 
 }  // namespace
@@ -201,12 +220,12 @@ void tune_source(const std::string& text, const CommonFlags& common, const TuneF
 int tune_command(const std::string& text, const CommonFlags& common, const TuneFlags& flags) {
   if (text.empty() && (!flags.compact || flags.print_cpp || flags.replay)) reject("SOURCE is required; see --help");
   InputFiles(common).protect_from("-o", flags.records);
-  if (!text.empty()) tune_source(text, common, flags);
+  const int status = text.empty() ? success : tune_source(text, common, flags);
   if (flags.compact) {
     const std::size_t kept = autoscheduler::compact_records(flags.records);
     note(fmt::format("'{}' now holds {}, the best of each kernel", flags.records, counted(kept, "record")));
   }
-  return success;
+  return status;
 }
 
 }  // namespace weft::tools

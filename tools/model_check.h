@@ -1,0 +1,31 @@
+#pragma once
+
+// Whether a whole run gave what its source defines.
+
+#include <string>
+#include <vector>
+
+#include "autoscheduler/check.h"
+#include "tools/build.h"
+
+namespace weft::tools {
+
+/// How far rounding alone may move the element of an output that `difference` found worst.
+double rounding_error_of(const Pipeline& pipeline, int output, const Inputs& inputs,
+                         const worker::Difference& difference);
+
+struct EndToEnd {
+  std::vector<autoscheduler::Verdict> outputs;  // each `error` is relative, in the L2 norm
+  bool by_evaluator = true;
+};
+
+/// Compares `outputs` with those of the source with nothing narrowed, on the same inputs. The reference evaluator gives
+/// those if that takes at most `most_operations`, and else the device does, with default schedules.
+EndToEnd check_end_to_end(Workbench& bench, const Workbench::Ran& ran, const std::vector<Buffer>& outputs,
+                          double most_operations);
+
+/// Runs `source` with the records in that file on seeded inputs, and checks it from end to end. Says how that went, and
+/// returns false if an output is wrong.
+bool check_tuned(const Source& source, CommonFlags flags, const std::string& records);
+
+}  // namespace weft::tools
