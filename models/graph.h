@@ -120,6 +120,7 @@ class Graph {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::vector<std::string> notes;
+  std::vector<std::string> side_files;  ///< That held weights.
 };
 
 /// The definition of one use of a custom operator. `call` lacks only its name and its inputs.

@@ -186,7 +186,11 @@ Model build_model(const std::string& name, Graph graph, const ModelOptions& opti
   std::vector<Tensor> inputs;
   for (ValueId id : graph.inputs) inputs.push_back(tensors[id]);
   return {assign_precision(Pipeline(name, inputs, outputs, {}, {}), precision_options(graph, options, own_outputs)),
-          describe(graph, graph.inputs), describe(graph, graph.outputs), own_outputs, graph.notes};
+          describe(graph, graph.inputs),
+          describe(graph, graph.outputs),
+          own_outputs,
+          graph.notes,
+          graph.side_files};
 }
 
 }  // namespace models
@@ -196,10 +200,13 @@ Model load_model(const std::string& path, const ModelOptions& options) {
     fail("bad-option", {}, fmt::format("the batch is at least 1, not {}", *options.batch));
   const std::string file = path.substr(path.find_last_of('/') + 1);
   const std::string name = file.substr(0, file.find_last_of('.'));
-  if (path.ends_with(".tflite") || models::has_tflite_identifier(path)) return tflite::load(name, path, options);
-  if (!options.signature.empty())
+  const bool is_tflite = path.ends_with(".tflite") || models::has_tflite_identifier(path);
+  if (!is_tflite && !options.signature.empty())
     fail("bad-option", {}, fmt::format("'{}' is not a TFLite file, so it has no signatures", path));
-  return models::build_model(name, models::import_onnx(path, options), options);
+  Model model = is_tflite ? tflite::load(name, path, options)
+                          : models::build_model(name, models::import_onnx(path, options), options);
+  model.files.insert(model.files.begin(), path);
+  return model;
 }
 
 }  // namespace weft

@@ -51,7 +51,7 @@ void InputFiles::add(const std::string& path) {
 }
 
 void InputFiles::add(const Source& source) {
-  for (const std::string& path : source.files) add(path);
+  for (const std::string& path : source.model ? source.model->files : source.files) add(path);
 }
 
 void InputFiles::protect_from(std::string_view flag, const std::string& path) const {

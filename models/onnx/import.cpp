@@ -272,7 +272,10 @@ class Importer {
 namespace weft::models {
 
 Graph import_onnx(const std::string& path, const ModelOptions& options) {
-  return onnx::Importer{onnx::read_model(path), options}.run();
+  const onnx::ModelDef model = onnx::read_model(path);
+  Graph graph = onnx::Importer{model, options}.run();
+  graph.side_files = model.side_files;
+  return graph;
 }
 
 std::vector<SupportedOperator> onnx_operators() {

@@ -8,6 +8,7 @@
 
 #include "runtime/files.h"
 #include "tests/library/workspace.h"
+#include "tests/support/side_file_model.h"
 
 namespace weft::testing {
 namespace {
@@ -87,6 +88,26 @@ class Package : public Workspace {
     EXPECT_THAT(build(), Not(HasSubstr(compiling)));
   }
 
+  /// `small` reads the model through its generator, and `plain` directly.
+  void check_side_files(const std::string& generator) const {
+    copy_project("tests/library/project");
+    const std::string model = side_file_model("side file");
+    runtime::replace_file(folder / "project/m.onnx", std::as_bytes(std::span(model)));
+    succeeds(
+        "printf earliest >'project/side file' && sed -i 's/product=[^ ]*/m.onnx/' project/CMakeLists.txt && "
+        "echo 'weft_add_kernel_library(plain MODELS m.onnx)' >>project/CMakeLists.txt");
+    configure_with_installed("-G " + shell_word(generator));
+    build();
+    EXPECT_THAT(build(), Not(HasSubstr(compiling)));
+    succeeds("printf freshest >'project/side file'");
+    build();
+    succeeds(
+        "grep -q freshest build/small_weft/library/libsmall.a && grep -q freshest build/plain_weft/library/libplain.a");
+    EXPECT_THAT(build(), Not(HasSubstr(compiling)));
+    EXPECT_THAT(succeeds("! build/small_weft/small_generator 'project/side file' project/m.onnx"),
+                HasSubstr("an input of this command"));
+  }
+
   static bool wants_slow_tests() { return std::getenv("WEFT_SLOW_TESTS") != nullptr; }
 
   bool has_parrot = false;
@@ -112,6 +133,10 @@ TEST_F(Package, ALessonOfTheTutorialBuildsAgainstAnInstalledWeft) {
 TEST_F(Package, NinjaRebuildsWhatChangedAndUsesNewRecords) { check_rebuilds("Ninja"); }
 
 TEST_F(Package, MakeRebuildsWhatChangedAndUsesNewRecords) { check_rebuilds("Unix Makefiles"); }
+
+TEST_F(Package, NinjaRebuildsWhenASideFileChanges) { check_side_files("Ninja"); }
+
+TEST_F(Package, MakeRebuildsWhenASideFileChanges) { check_side_files("Unix Makefiles"); }
 
 TEST_F(Package, ABadHandScheduleFailsTheBuildAtItsLine) {
   copy_project("tests/library/project");

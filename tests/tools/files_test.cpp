@@ -58,14 +58,15 @@ TEST_F(Files, NoOutputReplacesAnInputUnderAnyName) {
   run("ln -s w*.bin soft.weft && ln w*.bin hard.weft && : >records && weft compile one.json -o plan.weft && "
       "weft devices --json --device cpu >profile && weft run one.json --output-dir out");
   for (const char* command :
-       {"weft compile m.ONNX -o m.ONNX", "weft compile f=m.ONNX -o out/../m.ONNX",
+       {"weft compile m.ONNX -o m.ONNX", "weft compile f=m.ONNX -o out/../m.ONNX", "weft compile m.ONNX -o w*.bin",
+        "weft compile m.ONNX -o soft.weft", "weft compile m.ONNX -o hard.weft",
         "weft compile m.ONNX -o new.weft --depfile m.ONNX", "weft compile plan.weft -o plan.weft",
         "weft compile one.json --schedules records -o records", "weft compile one.json --target profile -o profile",
         "weft inspect one.json --html one.json", "weft inspect m.ONNX --schedules records --html ./records",
-        "weft bench one.json --input x=x.npy --html x.npy",
+        "weft bench m.ONNX --html soft.weft", "weft bench one.json --input x=x.npy --html x.npy",
         "weft bench one.json --input /dev/stdin --html x.npy <x.npy",
         "weft devices --self-test --target ./profile -o profile",
-        "weft run one.json --input out/output_0.npy --output-dir out",
+        "weft run one.json --input out/output_0.npy --output-dir out", "autosched m.ONNX -o hard.weft",
         "autosched one.json --target profile -o profile --compact"}) {
     expect_refusal(command, "an input of this command");
   }
@@ -109,6 +110,12 @@ TEST_F(Files, AFileThatWeftDidNotWriteIsNeitherReplacedNorRemoved) {
   expect_refusal("weft compile one.json --emit-cl cl", "'cl/002_k2_y2.ll'");
   // Copied without the hidden list, files are still taken if they are to get what they hold.
   run("weft run one.json --output-dir a && mkdir b && cp a/* b && weft run one.json --output-dir b");
+}
+
+TEST_F(Files, TheDepfileNamesSideFiles) {
+  run("weft compile m.ONNX -o m.weft --depfile m.d");
+  EXPECT_EQ(read_text(folder / "m.d"),
+            fmt::format("{0}/m.weft: \\\n  {0}/m.ONNX \\\n  {0}/w\\ $$\\#.bin\n", run("printf %s \"$(pwd -P)\"")));
 }
 
 TEST_F(Files, CompactingKeepsWhatItDoesNotKnow) {
