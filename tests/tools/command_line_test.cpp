@@ -69,6 +69,20 @@ TEST_F(CommandLine, RunsOnFilesLocallyRemotelyAndFromAPlan) {
               StartsWith(fmt::format("item 0\nlabel{0}  class {0}  ", best)));
 }
 
+TEST_F(CommandLine, AFailedCheckEndsARunButNotATiming) {
+  const Tensor ids = placeholder("ids", i32, {8});
+  const Axis i{"i", 8};
+  const Tensor next = compute("next", {i}, require(ids(i) == 0, ids(i) + 1, "an id is not 0"));
+  write_text(folder / "ids.json", to_json({{"ids", {ids}, {next}}}));
+  write_text(folder / "good.npy", to_npy(Buffer(i32, {8})));
+  write_text(folder / "bad.npy", to_npy(Buffer(i32, {8}, {0, 0, 0, 0, 0, 0, 0, 1})));
+  run("weft run ids.json --input good.npy");
+  EXPECT_THAT(run("weft run ids.json --input bad.npy --output-dir out", 2), HasSubstr("error: an id is not 0"));
+  run("test ! -e out/output_0.npy");
+  EXPECT_THAT(run("weft run ids.json"), HasSubstr("the random inputs failed a check"));
+  EXPECT_THAT(run("weft bench ids.json"), HasSubstr("median"));
+}
+
 TEST_F(CommandLine, ChecksMergedLayersAgainstTheirOwnDefinitions) {
   const Tensor x = placeholder("x", f32, {4, 8});
   const auto branch = [&](const char* name, std::int64_t width) {
