@@ -204,7 +204,7 @@ std::vector<Buffer> Workbench::outputs(worker::PlanId id, const runtime::Plan& p
 Workbench::Ran Workbench::run(const Source& source, const InputFlags& flags) {
   Build built = build(source);
   note_records_used(built, false);
-  Inputs inputs = gather_inputs(built.plan, flags);
+  Inputs inputs = gather_inputs(built.plan, source.model ? without_aliases(flags, *source.model) : flags);
   for (;;) {
     worker::PlanId id = 0;
     try {

@@ -283,5 +283,12 @@ TEST(Workbench, TheCheckFailsOnAWrongOutput) {
   EXPECT_FALSE(check_kernels(bench, ran, outputs));
 }
 
+TEST(InputFiles, MayBeNamedByASignaturesNames) {
+  const Tensor a = placeholder("serving_a:0", f32, {}), b = placeholder("x=y", f32, {});
+  const Model model{Pipeline{"p", {a, b}, {compute("out", {}, a() + b())}}, {{.aliases = {"x"}}, {}}};
+  EXPECT_EQ(without_aliases({.files = {"x=a.npy", "x=y=b.npy", "x.npy"}}, model).files,
+            (std::vector<std::string>{"serving_a:0=a.npy", "x=y=b.npy", "x.npy"}));
+}
+
 }  // namespace
 }  // namespace weft::tools
