@@ -21,6 +21,8 @@ constexpr std::int64_t most_terms_of_a_formula = 4;
 constexpr std::int64_t largest_count = 2048;
 // Normal halves are off by half of this at most, so only values that underflow reach it.
 constexpr double most_relative_error = 1e-3;
+// Adding a constant of this size may take away an offset that used up most digits of a half.
+constexpr double least_large_offset = 64;
 
 Expr without_widening(const Expr& e) { return e->op == Op::cast && e->args[0].type() == f16 ? e->args[0] : e; }
 
@@ -52,10 +54,11 @@ bool Product::is_of_matrices(const Tensor& stage) const {
 }
 
 Sensitivity::Sensitivity(const std::vector<Tensor>& stages, const TensorSet& results, const TensorSet& kept)
-    : fixed_(fixed_tensors(stages)), fragile_(kept) {
+    : fixed_(fixed_tensors(stages)) {
+  for (const ir::TensorNode* tensor : kept) fragile_[tensor] = Fragility::size;
   for (const Tensor& stage : stages) {
     if (fixed_.contains(stage.node())) continue;
-    if (Answers known; is_fragile(stage->body, known)) fragile_.insert(stage.node());
+    if (const Fragility why = fragility_of(stage->body); why != Fragility::none) fragile_[stage.node()] = why;
   }
   for (const Tensor& stage : std::views::reverse(stages)) {
     if (fixed_.contains(stage.node())) continue;
@@ -69,24 +72,25 @@ Sensitivity::Sensitivity(const std::vector<Tensor>& stages, const TensorSet& res
 }
 
 bool Sensitivity::may_store_as_half(const Tensor& stage) const {
-  return need_of(stage) == Need::none && !fragile_.contains(stage.node());
+  return need_of(stage) == Need::none && !is_fragile(stage);
 }
 
 bool Sensitivity::may_round_operands(const Tensor& stage, const Product& product) {
   return need_of(stage) != Need::exact && std::ranges::all_of(product.loads, [&](const Expr& load) {
-           return !fragile_.contains(load->tensor.node()) && fit_of(load) == Fit::good;
+           return !is_fragile(load->tensor) && rounding_of(load).fit == Fit::good;
          });
 }
 
 Sensitivity::Rounded Sensitivity::round_all(const std::string& name, const Buffer& values) {
   Buffer halves(f16, values.shape());
-  double squares = 0, squared_errors = 0;
+  double squares = 0, squared_errors = 0, largest = 0;
   bool all_whole = true;
   for (std::int64_t i = 0, size = values.size(); i < size; ++i) {
     const double value = values.get(i);
     halves.set(i, value);
     if (!std::isfinite(value)) continue;
     const double error = halves.get(i) - value;
+    largest = std::max(largest, std::abs(value));
     squares += value * value;
     squared_errors += error * error;
     all_whole = all_whole && value == std::floor(value);
@@ -95,59 +99,78 @@ Sensitivity::Rounded Sensitivity::round_all(const std::string& name, const Buffe
   const Fit fit = std::isinf(squared_errors) || (all_whole && squared_errors > 0)        ? Fit::too_large
                   : std::sqrt(squared_errors) > most_relative_error * std::sqrt(squares) ? Fit::too_small
                                                                                          : Fit::good;
-  return {constant(name, std::move(halves), {}), fit};
+  return {constant(name, std::move(halves), {}), fit, largest};
 }
 
 const Sensitivity::Rounded& Sensitivity::rounded(const Tensor& fixed) {
   if (const auto known = rounded_.find(fixed.node()); known != rounded_.end()) return known->second;
-  return rounded_[fixed.node()] = fixed.type() == f16      ? Rounded{fixed, Fit::good}
+  return rounded_[fixed.node()] = fixed.type() == f16      ? Rounded{fixed}
                                   : ir::is_constant(fixed) ? round_all(fixed.name(), *fixed->data)
                                                            : round_all(fixed.name(), ir::evaluate_constant(fixed));
 }
 
 // Of a number, or of the whole of a fixed tensor. Anything else counts as good.
-Sensitivity::Fit Sensitivity::fit_of(const Expr& e) {
-  if (e.type() != f32) return Fit::good;
-  if (e->op == Op::constant) return round_all("number", Buffer(f32, {1}, {e->value.real})).fit;
-  return e->op == Op::load && fixed_.contains(e->tensor.node()) ? rounded(e->tensor).fit : Fit::good;
+Sensitivity::Rounded Sensitivity::rounding_of(const Expr& e) {
+  if (e.type() != f32) return {};
+  if (e->op == Op::constant) return round_all("number", Buffer(f32, {1}, {e->value.real}));
+  return e->op == Op::load && fixed_.contains(e->tensor.node()) ? rounded(e->tensor) : Rounded{};
 }
 
 bool Sensitivity::is_data(const Expr& e) const {
   return std::ranges::any_of(ir::tensors_read(e), [&](const Tensor& read) { return !fixed_.contains(read.node()); });
 }
 
-bool Sensitivity::is_fragile(const Expr& e, Answers& known) {
-  if (const auto found = known.find(e.node()); found != known.end()) return found->second;
-  return known[e.node()] = is_float(e.type()) && makes_fragile(e, known);
+Sensitivity::Fragility Sensitivity::fragility_of(const Expr& e) {
+  if (!is_float(e.type())) return Fragility::none;
+  if (const auto known = fragilities_.find(e.node()); known != fragilities_.end()) return known->second;
+  return fragilities_[e.node()] = derive_fragility(e);
 }
 
-bool Sensitivity::makes_fragile(const Expr& e, Answers& known) {
-  const auto any_operand = [&] {
-    return std::ranges::any_of(e->args, [&](const Expr& operand) { return is_fragile(operand, known); });
+Sensitivity::Fragility Sensitivity::derive_fragility(const Expr& e) {
+  using enum Fragility;
+  const auto size_if = [](bool holds) { return holds ? size : none; };
+  const auto of_operands = [&] {
+    Fragility worst = none;
+    for (const Expr& operand : e->args) worst = std::max(worst, fragility_of(operand));
+    return worst;
   };
+  const auto is_tiny = [&](const Expr& factor) { return rounding_of(factor).fit == Fit::too_small; };
+  if (e->op == Op::load && is_fragile(e->tensor)) return fragile_.at(e->tensor.node());
   switch (e->op) {
-    case Op::constant: return fit_of(e) == Fit::too_large;
-    case Op::load: return fragile_.contains(e->tensor.node()) || fit_of(e) == Fit::too_large;
+    case Op::constant:
+    case Op::load: return size_if(rounding_of(e).fit == Fit::too_large);
     case Op::cast:
-      if (is_integer(e->args[0].type())) return !e->args[0]->range.within(-largest_count, largest_count);
-      return e.type() == f32 && any_operand();
-    case Op::pow: return true;
+      if (is_integer(e->args[0].type())) return size_if(!e->args[0]->range.within(-largest_count, largest_count));
+      return e.type() == f32 ? of_operands() : none;
+    case Op::pow: return square;
     // A factor or a divisor that is computed from the data is how a network brings values back into range.
     case Op::mul:
-      if (is_data(e->args[0]) && is_data(e->args[1])) return is_square(e);
-      return any_operand() || fit_of(e->args[0]) == Fit::too_small || fit_of(e->args[1]) == Fit::too_small;
-    case Op::div: return !is_data(e->args[1]) && is_fragile(e->args[0], known);
+      if (is_data(e->args[0]) && is_data(e->args[1])) return is_square(e) ? square : none;
+      return std::max(of_operands(), size_if(std::ranges::any_of(e->args, is_tiny)));
+    case Op::div: return is_data(e->args[1]) ? none : of_operands();
+    case Op::reduce:
+      if (Product::of(e)) return none;
+      return of_operands() == square ? sum_of_squares : of_operands();
     case Op::floor:
     case Op::ceil:
     case Op::round:
-    case Op::trunc: return any_operand();
-    default: return !ir::is_math(e->op) && !Product::of(e) && any_operand();
+    case Op::trunc: return of_operands();
+    default: return ir::is_math(e->op) ? none : of_operands();
   }
 }
 
 Sensitivity::Need Sensitivity::need_of(const Tensor& tensor) const {
   const auto found = needs_.find(tensor.node());
   return found == needs_.end() ? Need::none : found->second;
+}
+
+// What a sum or a difference asks of one of its two terms, which the other may cancel.
+Sensitivity::Need Sensitivity::need_of_term(const Expr& e, std::size_t operand) {
+  const Expr &term = e->args[operand], &other = e->args[1 - operand];
+  // As in the distance |a|^2 + |b|^2 - 2ab.
+  if (fragility_of(other) == Fragility::sum_of_squares && fragility_of(term) == Fragility::none) return Need::exact;
+  const bool may_cancel = (e->op == Op::sub && other->has_load) || rounding_of(other).largest >= least_large_offset;
+  return may_cancel ? Need::wide : Need::none;
 }
 
 // What `e`, whose own value has `need`, asks of one of its operands.
@@ -168,7 +191,8 @@ Sensitivity::Need Sensitivity::need_of_operand(const Expr& e, std::size_t operan
     case Op::atan: return need;
     case Op::div: return operand == 1 ? at_least_wide : need;
     case Op::mul: return is_square(e) ? at_least_wide : need;
-    case Op::sub: return e->args[0]->has_load && e->args[1]->has_load ? at_least_wide : need;
+    case Op::add:
+    case Op::sub: return std::max(need, need_of_term(e, operand));
     case Op::reduce: return e->reduction->combined[0]->op == Op::mul ? at_least_wide : need;
     default: return ir::is_math(e->op) ? at_least_wide : need;
   }
@@ -182,7 +206,7 @@ void Sensitivity::pass_need(const Tensor& stage, const Expr& e, Need need, Needs
     const bool rounds = may_round_operands(stage, *product);
     for (const Expr& load : product->loads) {
       // What a sum of squares needs, the squares need too.
-      const bool passes_on = need == Need::exact && fragile_.contains(load->tensor.node());
+      const bool passes_on = need == Need::exact && is_fragile(load->tensor);
       pass_need(stage, load, rounds ? Need::none : passes_on ? Need::exact : Need::wide, seen);
     }
     return;

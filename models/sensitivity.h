@@ -42,24 +42,29 @@ class Sensitivity {
   enum class Fit : std::uint8_t { good, too_small, too_large };
   struct Rounded {
     Tensor halves;
-    Fit fit;
+    Fit fit = Fit::good;
+    double largest = 0;  // of the finite magnitudes
   };
+  // Why a value may take the range or the digits of an f32, whatever reads it.
+  enum class Fragility : std::uint8_t { none, size, square, sum_of_squares };
   using Needs = std::unordered_map<const ir::ExprNode*, Need>;
-  using Answers = std::unordered_map<const ir::ExprNode*, bool>;
 
   static Rounded round_all(const std::string& name, const Buffer& values);
-  static Need need_of_operand(const Expr& e, std::size_t operand, Need need);
 
   const Rounded& rounded(const Tensor& fixed);
-  Fit fit_of(const Expr& e);
+  Rounded rounding_of(const Expr& e);
   bool is_data(const Expr& e) const;
-  bool is_fragile(const Expr& e, Answers& known);
-  bool makes_fragile(const Expr& e, Answers& known);
+  bool is_fragile(const Tensor& tensor) const { return fragile_.contains(tensor.node()); }
+  Fragility fragility_of(const Expr& e);
+  Fragility derive_fragility(const Expr& e);
+  Need need_of_term(const Expr& e, std::size_t operand);
+  Need need_of_operand(const Expr& e, std::size_t operand, Need need);
   Need need_of(const Tensor& tensor) const;
   void pass_need(const Tensor& stage, const Expr& e, Need need, Needs& seen);
 
   TensorSet fixed_;
-  TensorSet fragile_;  // may take the range or the digits of an f32, whatever reads them
+  std::unordered_map<const ir::TensorNode*, Fragility> fragile_;
+  std::unordered_map<const ir::ExprNode*, Fragility> fragilities_;
   std::unordered_map<const ir::TensorNode*, Need> needs_;
   std::unordered_map<const ir::TensorNode*, Rounded> rounded_;
 };

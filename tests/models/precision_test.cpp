@@ -134,6 +134,29 @@ TEST(Precision, SquaresAreNotRoundedEvenForAProduct) {
   }
 }
 
+TEST(Precision, TermsThatCancelAreNotRounded) {
+  const Tensor x = placeholder("x", f32, {256, 16});
+  const std::vector far{scaled(Buffer::random(f32, x.shape()), 1, 300)};
+  const Tensor lengths = row_sums("lengths", square("squares", x));
+  const Tensor cross = times("cross", matmul("gram", x, transpose("columns", x, {1, 0})), -1);
+  const Pipeline distances("net", {x}, {add("y", lengths, cross)});
+  EXPECT_EQ(error_of(narrowed(distances), distances, far), 0);
+
+  const Tensor peaks = max_pool2d_nhwc("peaks", reshape("image", x, {1, 16, 16, 16}), {1, 2}, {.after = {0, 1}});
+  const Tensor centred = ops::map("centred", peaks, [](const Expr& v) { return v + -300; });
+  const Tensor sums = conv2d_nhwc("sums", centred, weights("w", {1, 1, 16, 8}));
+  const Pipeline offset("net", {x}, {sums});
+  EXPECT_LT(error_of(narrowed(offset), offset, far), 2e-3);
+}
+
+TEST(Precision, ValuesThatAConstantMakesTinyAreNotRounded) {
+  const Tensor x = placeholder("x", f32, {8, 16});
+  for (const Tensor& tiny : {times("tiny", x, 1e-7), ops::map("tiny", x, [](const Expr& v) { return v / 1e7; })}) {
+    const Pipeline model("net", {x}, {matmul("y", tiny, weights("w", {16, 8}))});
+    EXPECT_EQ(error_of(narrowed(model), model), 0);
+  }
+}
+
 TEST(Precision, CoordinatesKeepEveryDigit) {
   const Tensor table = placeholder("table", f32, {6000}), points = placeholder("points", f32, {600, 8});
   const Tensor moved = times("moved", matmul("mapped", points, weights("w", {8, 8})), 3000);
