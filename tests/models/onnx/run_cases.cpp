@@ -1,14 +1,17 @@
 // Runs folders of cases in the layout of ONNX's backend tests. A case passes, is refused by name, or fails.
 //
-//     onnx_cases [--compile | --device] [--at-least N] [--verbose] FOLDER...
+//     onnx_cases [--device N] [--passing FILE [--update]] [--verbose] FOLDER...
 //
-// A FOLDER is one case, or holds cases. They are evaluated; --compile also schedules and compiles each for the portable
-// target, and --device runs them on the default device instead. Unless --at-least is given, all must pass.
+// A FOLDER is one case, or holds cases. Each is evaluated, compiled for the portable target and run on the CPU, and one
+// with floats is run in f16 too. With --device, every Nth also runs on the default device. All must pass, or else just
+// those that FILE lists, which --update rewrites.
 
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
+#include <set>
 
 #include "dsl/error.h"
 #include "dsl/types.h"
@@ -22,8 +25,6 @@ namespace weft::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-
-enum class Mode : std::uint8_t { evaluate, compile, device };
 
 /// The inputs that set a shape or choose a branch, and so are bound as constants.
 bool sets_shape(const std::string& op, std::size_t position) {
@@ -69,6 +70,14 @@ std::string difference(const Buffer& actual, const TensorDef& expected, double s
   return is_real || slack >= 1 || actual == *expected.values ? "" : "differs in its low bits";
 }
 
+/// The same in f16, where floats may have a relative error of 1e-2 over the whole tensor.
+std::string difference_in_f16(const Buffer& actual, const TensorDef& expected, double slack) {
+  std::string fault = difference(actual, expected, slack);
+  if (fault.empty() || !is_float(actual.type())) return fault;
+  const double error = relative_error(actual, *expected.values);
+  return error <= 1e-2 ? "" : fmt::format("has a relative error of {:.2g}", error);
+}
+
 /// 1e-7, as in ONNX's runner, unless the case says otherwise.
 double absolute_tolerance(const fs::path& folder) {
   double tolerance = 1e-7;
@@ -83,16 +92,37 @@ struct Outcome {
 };
 using enum Outcome::Kind;
 
-std::vector<Buffer> run(const Pipeline& pipeline, const std::vector<Buffer>& inputs, Mode mode) {
-  if (mode == Mode::evaluate) return evaluate(pipeline, inputs);
-  const Target target = mode == Mode::device ? Target::of_device() : Target::named("opencl");
+Module compile_for(const Pipeline& pipeline, const Target& target) {
   Schedule schedule{pipeline};
   autoschedule(schedule, target);
-  const Module module = compile(schedule, target);
-  return mode == Mode::device ? Jit{module}(inputs) : evaluate(pipeline, inputs);
+  return compile(schedule, target);
 }
 
-Outcome run_case(const fs::path& folder, Mode mode) {
+/// A case's data.
+struct Data {
+  std::vector<Buffer> inputs;
+  std::vector<TensorDef> outputs;
+  double slack;
+};
+
+/// Throws at the first way of running `pipeline` that gives other outputs.
+void check(const Pipeline& pipeline, const Data& data, bool in_f16, bool on_device) {
+  const auto expect = [&](const char* where, const std::vector<Buffer>& outputs) {
+    for (std::size_t i = 0; i < data.outputs.size(); ++i) {
+      const std::string fault = (in_f16 ? difference_in_f16 : difference)(outputs.at(i), data.outputs[i], data.slack);
+      if (fault.empty()) continue;
+      throw std::runtime_error(
+          fmt::format("{}{}, output '{}' {}", where, in_f16 ? " in f16" : "", pipeline.outputs()[i].name(), fault));
+    }
+  };
+  if (!testing::survives_json(pipeline)) throw std::runtime_error("its pipeline changes on the way through JSON");
+  expect("on the evaluator", evaluate(pipeline, data.inputs));
+  compile_for(pipeline, Target::named("opencl"));
+  expect("on the CPU", Jit{compile_for(pipeline, Target::named("cpu"))}(data.inputs));
+  if (on_device) expect("on the device", Jit{compile_for(pipeline, Target::of_device())}(data.inputs));
+}
+
+Outcome run_case(const fs::path& folder, bool on_device) {
   const auto tensor = [&](const char* role, std::size_t i) {
     return read_tensor(folder / "test_data_set_0" / fmt::format("{}_{}.pb", role, i));
   };
@@ -116,57 +146,89 @@ Outcome run_case(const fs::path& folder, Mode mode) {
   } catch (const Error& error) {
     return {names_a_culprit(error.what(), graph) ? refused : failed, error.what()};
   }
-  if (!testing::survives_json(model->pipeline)) return {failed, "its pipeline changes on the way through JSON"};
-  std::vector<Buffer> inputs;
-  for (const Tensor& input : model->pipeline.inputs()) inputs.push_back(given.at(input.name()));
-  const std::vector<Buffer> outputs = run(model->pipeline, inputs, mode);
-  for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-    const std::string fault = difference(outputs.at(i), tensor("output", i), absolute_tolerance(folder));
-    if (!fault.empty()) return {failed, fmt::format("output '{}' {}", graph.outputs[i].name, fault)};
+  Data data{.slack = absolute_tolerance(folder)};
+  for (const Tensor& input : model->pipeline.inputs()) data.inputs.push_back(given.at(input.name()));
+  for (std::size_t i = 0; i < graph.outputs.size(); ++i) data.outputs.push_back(tensor("output", i));
+  check(model->pipeline, data, false, on_device);
+
+  const auto is_real = [](const Tensor& output) { return is_float(output.type()); };
+  if (std::ranges::any_of(model->pipeline.outputs(), is_real) && !fs::exists(folder / "needs_f32")) {
+    options.precision = f16;
+    const Pipeline narrowed = load_model(folder / "model.onnx", options).pipeline;
+    if (to_json({narrowed}) != to_json({model->pipeline})) check(narrowed, data, true, on_device);
   }
   return {passed};
 }
 
-int run_all(const std::vector<std::string>& arguments) {
-  Mode mode = Mode::evaluate;
+struct Options {
+  std::size_t device_period = 0;
+  std::optional<fs::path> passing;
+  bool update = false;
   bool verbose = false;
-  std::optional<std::size_t> least;
   std::vector<fs::path> cases;
+};
+
+Options parse(const std::vector<std::string>& arguments) {
+  Options options;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string& word = arguments[i];
-    if (word == "--compile" || word == "--device") {
-      mode = word == "--compile" ? Mode::compile : Mode::device;
-    } else if (word == "--verbose") {
-      verbose = true;
-    } else if (word == "--at-least") {
-      least = std::stoul(arguments.at(++i));
+    if (word == "--device") {
+      options.device_period = std::stoul(arguments.at(++i));
+    } else if (word == "--passing") {
+      options.passing = arguments.at(++i);
+    } else if (word == "--update" || word == "--verbose") {
+      (word == "--update" ? options.update : options.verbose) = true;
     } else if (fs::exists(fs::path{word} / "model.onnx")) {
-      cases.emplace_back(word);
+      options.cases.emplace_back(word);
     } else if (!fs::is_directory(word)) {
       throw std::runtime_error("there is no folder " + word);
     } else {
-      cases.insert(cases.end(), fs::directory_iterator{word}, {});
+      options.cases.insert(options.cases.end(), fs::directory_iterator{word}, {});
     }
   }
-  std::ranges::sort(cases);
+  std::ranges::sort(options.cases);
+  return options;
+}
 
+/// Whether `list` names just the cases that pass.
+bool is_current(const fs::path& list, const std::set<std::string>& passing) {
+  std::ifstream file{list};
+  const std::set<std::string> listed{std::istream_iterator<std::string>{file}, {}};
+  for (const std::string& name : listed) {
+    if (!passing.contains(name)) fmt::print("{} no longer passes\n", name);
+  }
+  for (const std::string& name : passing) {
+    if (!listed.contains(name)) fmt::print("{} now passes: add it to {} with --update\n", name, list.string());
+  }
+  return listed == passing;
+}
+
+int run_all(const Options& options) {
   std::map<Outcome::Kind, std::size_t> counts;
-  for (const fs::path& folder : cases) {
+  std::set<std::string> passing;
+  for (const fs::path& folder : options.cases) {
     Outcome outcome;
     try {
-      outcome = run_case(folder, mode);
+      const std::size_t position = counts[passed] + counts[failed];
+      outcome = run_case(folder, options.device_period > 0 && position % options.device_period == 0);
     } catch (const std::exception& error) {
       outcome = {failed, error.what()};
     }
     ++counts[outcome.kind];
-    if (outcome.kind == failed || (outcome.kind == refused && (verbose || !least))) {
-      fmt::print("{} {}: {}\n", outcome.kind == failed ? "FAILED" : "refused", folder.filename().string(),
-                 outcome.detail);
+    const std::string name = folder.filename().string();
+    if (outcome.kind == passed) passing.insert(name);
+    if (outcome.kind == failed || (outcome.kind == refused && (options.verbose || !options.passing))) {
+      fmt::print("{} {}: {}\n", outcome.kind == failed ? "FAILED" : "refused", name, outcome.detail);
     }
   }
-  fmt::print("{} cases: {} passed, {} refused by name, {} failed\n", cases.size(), counts[passed], counts[refused],
-             counts[failed]);
-  return !cases.empty() && counts[failed] == 0 && counts[passed] >= least.value_or(cases.size()) ? 0 : 1;
+  fmt::print("{} cases: {} passed, {} refused by name, {} failed\n", options.cases.size(), counts[passed],
+             counts[refused], counts[failed]);
+  if (options.passing && options.update) {
+    std::ofstream file{*options.passing};
+    for (const std::string& name : passing) file << name << '\n';
+  }
+  const bool is_complete = options.passing ? is_current(*options.passing, passing) : counts[refused] == 0;
+  return is_complete && counts[passed] > 0 && counts[failed] == 0 ? 0 : 1;
 }
 
 }  // namespace
@@ -174,7 +236,7 @@ int run_all(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   try {
-    return weft::onnx::run_all({argv + 1, argv + argc});
+    return weft::onnx::run_all(weft::onnx::parse({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
     fmt::print(stderr, "onnx_cases: {}\n", error.what());
     return 2;

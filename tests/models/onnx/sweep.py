@@ -53,23 +53,28 @@ def make_model(nodes: list[Any], x: Array, constants: dict[str, Array], outputs:
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
 
 
+def run(model: Any, inputs: dict[str, Array]) -> list[Array] | None:
+    """ONNX Runtime's outputs, or None if it refuses."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    # Otherwise products of uint8 and int8 saturate on some x86 processors.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    try:
+        return ort.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    except Exception:  # It raises a different class for each kind of combination that it lacks.
+        return None
+
+
 class Cases:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.count = 0
 
-    def save(self, name: str, model: Any, x: Array, tolerance: float = 2e-5) -> None:
-        options = ort.SessionOptions()
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4
-        # Otherwise products of uint8 and int8 saturate on some x86 processors.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        try:
-            outputs = ort.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
-        except Exception:  # It raises a different class for each kind of combination that it lacks.
-            return
-        if any(output.size == 0 for output in outputs):
+    def save(self, name: str, model: Any, x: Array, tolerance: float = 2e-5, needs_f32: bool = False) -> None:
+        outputs = run(model, {"x": x})
+        if outputs is None or any(output.size == 0 for output in outputs):
             return
         self.count += 1
         case = self.folder / f"{name}_{self.count}"
@@ -77,6 +82,8 @@ class Cases:
         data.mkdir(parents=True, exist_ok=True)
         onnx.save(model, case / "model.onnx")
         (case / "tolerance.txt").write_text(str(tolerance))
+        if needs_f32:
+            (case / "needs_f32").touch()
         onnx.save_tensor(numpy_helper.from_array(x), data / "input_0.pb")
         for i, output in enumerate(outputs):
             onnx.save_tensor(numpy_helper.from_array(output), data / f"output_{i}.pb")
@@ -226,6 +233,71 @@ def arithmetic(cases: Cases) -> None:
             cases.add("Cast", 19, x, to=target)
 
 
+def not_numbers(cases: Cases) -> None:
+    """Wherever ONNX Runtime's answer does not depend on the order of its comparisons."""
+    x = floats(2, 3, 4, 8)
+    x[0, 1] = x[1, 2, 0] = np.nan
+    low, high = np.array(-1, np.float32), np.array(0.5, np.float32)
+    activations = "Relu Sigmoid HardSigmoid HardSwish Softplus Softsign Mish Elu Celu Selu LeakyRelu ThresholdedRelu"
+    functions = "Gelu Shrink Tanh Erf Exp Log Sqrt Abs Floor Round Sin Softmax LogSoftmax LpNormalization"
+    for data in (x, x.astype(np.float16)):
+        for op in f"{activations} {functions}".split():
+            cases.add(op, 21, data)
+        for op in ("Max", "Min", "PRelu", "Pow", "Less", "GreaterOrEqual", "Equal"):
+            cases.add(op, 21, data, data[::-1])
+        for op in ("Max", "Min", "Sum", "L2", "LogSumExp"):
+            cases.add("Reduce" + op, 18, data, longs(3))
+        cases.add("Clip", 21, data, low.astype(data.dtype), high.astype(data.dtype))
+        cases.add("MaxPool", 21, data, outputs=2, kernel_shape=[1, 2], strides=[1, 2])
+        cases.add("AveragePool", 21, data, kernel_shape=[2, 2])
+    cases.add("Clip", 9, x, min=-1.0)
+    cases.add("GridSample", 20, x, floats(2, 3, 3, 2))
+    cases.add("Sign", 21, x)
+    x.flat[random.permutation(x.size)[:40]] = [np.nan, np.nan, np.inf, -np.inf] * 10
+    for bounds in ([], [low], [None, high], [np.array(np.nan, np.float32), high]):
+        cases.add("Clip", 21, x, *bounds)
+    for a in grid(axis=[1, 3], largest=[0, 1]):
+        cases.add("TopK", 21, x, longs(3), outputs=2, **a)
+    x[np.isinf(x)] = 0
+    for a in grid(axis=[1, 3], keepdims=[0, 1], select_last_index=[0, 1]):
+        cases.add("ArgMax", 21, x, **a)
+        cases.add("ArgMin", 21, x, **a)
+
+
+def wide_integers(cases: Cases) -> None:
+    """Integers that a float cannot hold, and sums that their own type cannot."""
+    for dtype, size in ((np.int32, 2**30), (np.int64, 2**53)):
+        x = (integers(dtype, 3, 3) + size) | 1
+        for op in ("Max", "Min", "Div", "Mod", "Equal", "Greater"):
+            cases.add(op, 19, x, x.T.copy())
+        cases.add("Pad", 19, x, longs(1, 0, 0, 1), np.array(size + 1, dtype))
+        cases.add("Clip", 19, x, np.array(size + 1, dtype), np.array(size + 99, dtype))
+        cases.add("TopK", 19, x, longs(2), outputs=2)
+        cases.add("ArgMax", 19, x)
+        cases.add("ReduceMax", 18, x, longs(1))
+        for op in ("ReduceMean", "ReduceL2"):
+            cases.add(op, 18, ((integers(dtype, 3, 3) + 2**30) * [[1], [-1], [1]]).astype(dtype), longs(1))
+    cases.add("Pow", 19, np.array([-1, -2, 2], np.float32), longs(2**25 + 1, 3, -2))
+    cases.add("Pow", 19, np.array([3, 2**25 + 1, 0], np.int32), longs(19, 1, 2**33))
+
+
+def conversions(cases: Cases) -> None:
+    node = helper.make_node
+    widened = node("Cast", ["x"], ["wide"], to=onnx.TensorProto.DOUBLE)
+    # Each of these numbers rounds to an element of x, or lies between two.
+    numbers = np.array([[0.35], [0.1], [2], [-2.5], [2**24 + 0.5], [1e300], [-1e-300]])
+    elements = np.array([0.35, 0.1, 2, -2, -3, 0, 2**24, 2**24 + 1])
+    for dtype in (np.float32, np.int32, np.int8):
+        x = elements.astype(np.int64 if dtype == np.int8 else dtype).astype(dtype)
+        for op, operands in itertools.product(["Less", "GreaterOrEqual", "Equal"], [["wide", "c"], ["c", "wide"]]):
+            cases.save("Double", make_model([widened, node(op, operands, ["y"])], x, {"c": numbers}, ["y"], 19), x)
+        back = node("Cast", ["wide"], ["y"], to=onnx.TensorProto.INT64)
+        cases.save("Double", make_model([widened, back], x, {}, ["y"], 19), x)
+    x = (floats(2, 512) * 6).astype(np.float16)
+    for opset, a in [(21, {}), *((23, a) for a in grid(precision=[None, onnx.TensorProto.FLOAT]))]:
+        cases.add("QuantizeLinear", opset, x, np.array(0.1, np.float16), np.array(0, np.int8), **a)
+
+
 def small_network() -> Any:
     """Every operator that ONNX Runtime's quantiser has an operator form for."""
     constants = {
@@ -300,7 +372,8 @@ def main() -> None:
     logging.disable(logging.WARNING)
     cases = Cases(Path(sys.argv[1]))
     shutil.rmtree(cases.folder, ignore_errors=True)
-    for family in (windows, resizes, reductions, products, movements, arithmetic, quantized):
+    families = [windows, resizes, reductions, products, movements, arithmetic, quantized]
+    for family in [*families, not_numbers, wide_integers, conversions]:
         before = cases.count
         family(cases)
         if cases.count == before:
