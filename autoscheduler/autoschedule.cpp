@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "autoscheduler/records.h"
+#include "autoscheduler/tune/records.h"
 #include "dsl/error.h"
 
 namespace weft {

@@ -2,7 +2,7 @@
 
 #include <benchmark/benchmark.h>
 
-#include "schedules/lower.h"
+#include "schedules/lower/lower.h"
 #include "schedules/verify/verify.h"
 #include "tests/support/tiled_convolution.h"
 #include "weft/compile.h"

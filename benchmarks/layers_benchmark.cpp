@@ -6,7 +6,7 @@
 
 #include <cstdio>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/evaluate.h"
 #include "runtime/timing.h"
 #include "weft/ops.h"

@@ -12,7 +12,7 @@
 #include <map>
 #include <set>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/traverse.h"
 #include "models/graph.h"
 #include "schedules/state.h"

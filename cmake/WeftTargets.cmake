@@ -10,6 +10,13 @@ function(weft_configure_target target)
     $<$<BOOL:${WEFT_WARNINGS_AS_ERRORS}>:-Werror>)
 endfunction()
 
+# weft_sources_in(VARIABLE FOLDER...) lists the sources that lie directly in those folders.
+function(weft_sources_in variable)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
 # weft_add_library(NAME SOURCES...) declares weft_NAME, the one target of a source folder.
 function(weft_add_library name)
   add_library(weft_${name} STATIC ${ARGN})

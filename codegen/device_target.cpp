@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <climits>
 
-#include "codegen/module.h"
-#include "runtime/host_cpu.h"
+#include "codegen/plan/module.h"
+#include "runtime/cpu/host.h"
 #include "runtime/profile_name.h"
-#include "schedules/cpu_target.h"
-#include "schedules/profiles.h"
+#include "schedules/targets/cpu_target.h"
+#include "schedules/targets/profiles.h"
 
 namespace weft::ir {
 namespace {

@@ -4,13 +4,13 @@
 #include <map>
 #include <mutex>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "codegen/runtime_errors.h"
 #include "dsl/error.h"
 #include "dsl/ir.h"
 #include "runtime/argument_checks.h"
+#include "runtime/cpu/host.h"
 #include "runtime/executable.h"
-#include "runtime/host_cpu.h"
 #include "runtime/timing.h"
 
 namespace weft {

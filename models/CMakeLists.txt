@@ -6,11 +6,8 @@ add_custom_command(OUTPUT ${generated}/tflite_schema.h DEPENDS tflite/schema.fbs
   COMMAND ${CMAKE_COMMAND} -E rename ${generated}/schema.h ${generated}/tflite_schema.h
   VERBATIM)
 
-weft_add_library(models
-  graph.cpp layout.cpp model.cpp nodes.cpp passes.cpp precision.cpp sensitivity.cpp zoo.cpp
-  ${generated}/tflite_schema.h
-  tflite/elementwise.cpp tflite/import.cpp tflite/layers.cpp tflite/model_file.cpp tflite/movement.cpp
-  tflite/load.cpp tflite/quantized.cpp tflite/reduction.cpp user_file.cpp)
+weft_sources_in(sources . tflite)
+weft_add_library(models ${sources} ${generated}/tflite_schema.h)
 target_include_directories(weft_models SYSTEM PRIVATE ${generated} ${WEFT_FLATBUFFERS_INCLUDE})
 target_link_libraries(weft_models PUBLIC weft_dsl PRIVATE weft_autoscheduler weft_runtime fmt::fmt)
 # Without this, FlatBuffers needs its library as well as its headers.

@@ -8,7 +8,7 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "autoscheduler/fusion.h"
+#include "autoscheduler/partition/fusion.h"
 #include "dsl/ops/support.h"
 #include "dsl/traverse.h"
 #include "models/sensitivity.h"

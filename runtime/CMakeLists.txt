@@ -1,7 +1,5 @@
-weft_add_library(runtime
-  archive.cpp arena.cpp argument_checks.cpp c_api.cpp callers_buffer.cpp context.cpp device.cpp device_checks.cpp
-  executable.cpp files.cpp images.cpp opencl.cpp plan.cpp plan_version_1.cpp program.cpp replay.cpp status_word.cpp timing.cpp)
-target_sources(weft_runtime PRIVATE bundle.cpp cpu_executable.cpp host_cpu.cpp profile_name.cpp thread_pool.cpp)
+weft_sources_in(sources . cpu opencl)
+weft_add_library(runtime ${sources})
 # So that an application's linker can drop what only the tools use.
 target_compile_options(weft_runtime PRIVATE -ffunction-sections -fdata-sections)
 target_link_libraries(weft_runtime PRIVATE ${CMAKE_DL_LIBS} -pthread)

@@ -9,7 +9,7 @@
 #include "runtime/argument_checks.h"
 #include "runtime/bundle.h"
 #include "runtime/executable.h"
-#include "runtime/opencl.h"
+#include "runtime/opencl/api.h"
 #include "weft/runtime.h"
 
 using namespace weft::runtime;

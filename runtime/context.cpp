@@ -4,11 +4,11 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "runtime/cpu/host.h"
+#include "runtime/cpu/thread_pool.h"
 #include "runtime/error.h"
-#include "runtime/host_cpu.h"
-#include "runtime/opencl.h"
+#include "runtime/opencl/api.h"
 #include "runtime/status_word.h"
-#include "runtime/thread_pool.h"
 
 namespace weft::runtime {
 namespace {

@@ -57,7 +57,7 @@ class Context {
   bool has_opencl() const { return driver_ != nullptr; }
   /// Throws if the context has no OpenCL device. `user` says what needs one.
   void require_opencl(const std::string& user) const;
-  /// The OpenCL objects, for the rest of the runtime (runtime/opencl.h).
+  /// The OpenCL objects, for the rest of the runtime (runtime/opencl/api.h).
   const Driver& driver() const { return *driver_; }
 
  private:

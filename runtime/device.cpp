@@ -5,10 +5,10 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "runtime/cpu/host.h"
 #include "runtime/error.h"
-#include "runtime/host_cpu.h"
-#include "runtime/opencl.h"
-#include "runtime/replay.h"
+#include "runtime/opencl/api.h"
+#include "runtime/opencl/replay.h"
 
 namespace weft::runtime {
 namespace {

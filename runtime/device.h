@@ -50,7 +50,7 @@ std::vector<DeviceInfo> list_devices();
 
 /// `selector` is an index, or text found in the device's name, vendor or platform, in any case. If it is empty,
 /// WEFT_DEVICE is used; failing that the first GPU, else the first device. No match is a WEFT_INVALID_ARGUMENT.
-/// "cpu" is the host's own processor (runtime/host_cpu.h), which is no OpenCL device.
+/// "cpu" is the host's own processor (runtime/cpu/host.h), which is no OpenCL device.
 DeviceInfo select_device(std::string_view selector = {});
 /// `selector`, or if that is empty, WEFT_DEVICE.
 std::string effective_selector(std::string_view selector);

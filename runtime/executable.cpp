@@ -5,15 +5,15 @@
 #include <mutex>
 #include <utility>
 
-#include "runtime/arena.h"
 #include "runtime/argument_checks.h"
-#include "runtime/callers_buffer.h"
-#include "runtime/cpu_executable.h"
-#include "runtime/device_checks.h"
-#include "runtime/images.h"
-#include "runtime/opencl.h"
-#include "runtime/program.h"
-#include "runtime/replay.h"
+#include "runtime/cpu/executable.h"
+#include "runtime/opencl/api.h"
+#include "runtime/opencl/arena.h"
+#include "runtime/opencl/callers_buffer.h"
+#include "runtime/opencl/device_checks.h"
+#include "runtime/opencl/images.h"
+#include "runtime/opencl/program.h"
+#include "runtime/opencl/replay.h"
 #include "runtime/status_word.h"
 
 namespace weft::runtime {

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "runtime/archive.h"
-#include "runtime/cpu_abi.h"
+#include "runtime/cpu/abi.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "runtime/plan_version_1.h"

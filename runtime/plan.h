@@ -127,7 +127,7 @@ struct Plan {
   std::vector<Image> images;
   bool may_replay = false;          // from a command buffer, where the driver has a version that we know
   uint32_t launches_per_flush = 0;  // 0 flushes only at the end
-  Bytes code;                       // for a CPU: the kernels' functions, as runtime/cpu_abi.h describes them
+  Bytes code;                       // for a CPU: the kernels' functions, as runtime/cpu/abi.h describes them
   uint8_t offset_bits = 64;         // or 32: an offset in the arena is a ulong or a uint
 
   bool is_for_cpu() const { return !requirements.architecture.empty(); }

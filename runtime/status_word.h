@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/opencl.h"
+#include "runtime/opencl/api.h"
 #include "runtime/plan.h"
 
 namespace weft::runtime {

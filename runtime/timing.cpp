@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "runtime/opencl.h"
-#include "runtime/program.h"
+#include "runtime/opencl/api.h"
+#include "runtime/opencl/program.h"
 
 namespace weft::runtime {
 namespace {

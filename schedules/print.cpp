@@ -6,11 +6,11 @@
 
 #include "dsl/error.h"
 #include "dsl/print.h"
-#include "schedules/bindings.h"
-#include "schedules/cpu_target.h"
-#include "schedules/intrinsics.h"
-#include "schedules/lower.h"
+#include "schedules/lower/bindings.h"
+#include "schedules/lower/intrinsics.h"
+#include "schedules/lower/lower.h"
 #include "schedules/rewrites/rewrite.h"
+#include "schedules/targets/cpu_target.h"
 
 namespace weft {
 namespace {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <climits>
 
-#include "autoscheduler/measure.h"
-#include "codegen/module.h"
+#include "autoscheduler/tune/measure.h"
+#include "codegen/plan/module.h"
 #include "dsl/json.h"
-#include "runtime/host_cpu.h"
+#include "runtime/cpu/host.h"
 #include "schedules/state.h"
 #include "tools/terminal.h"
 #include "tools/waiting.h"

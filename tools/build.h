@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "autoscheduler/records.h"
+#include "autoscheduler/tune/records.h"
 #include "tools/inputs.h"
 #include "tools/source.h"
 #include "worker/client.h"

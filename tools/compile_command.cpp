@@ -2,7 +2,7 @@
 #include <set>
 
 #include "codegen/llvm/kernel_library.h"
-#include "runtime/host_cpu.h"
+#include "runtime/cpu/host.h"
 #include "tools/build.h"
 #include "tools/input_files.h"
 #include "tools/output_folder.h"

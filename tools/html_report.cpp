@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "tools/report.h"
 #include "tools/terminal.h"
 

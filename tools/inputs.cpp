@@ -6,8 +6,8 @@
 #include <charconv>
 #include <cmath>
 
-#include "autoscheduler/check.h"
-#include "codegen/module.h"
+#include "autoscheduler/tune/check.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "tools/npy.h"
 #include "tools/photo.h"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "autoscheduler/check.h"
-#include "autoscheduler/images.h"
-#include "codegen/module.h"
+#include "autoscheduler/partition/images.h"
+#include "autoscheduler/tune/check.h"
+#include "codegen/plan/module.h"
 #include "dsl/evaluate.h"
 #include "dsl/traverse.h"
 #include "schedules/rewrites/rewrite.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "autoscheduler/rounding_errors.h"
-#include "codegen/module.h"
+#include "autoscheduler/tune/rounding_errors.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "dsl/traverse.h"
 #include "tools/terminal.h"

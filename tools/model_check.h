@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "autoscheduler/check.h"
+#include "autoscheduler/tune/check.h"
 #include "tools/build.h"
 
 namespace weft::tools {

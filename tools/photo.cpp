@@ -7,7 +7,7 @@
 #include <climits>
 #include <cmath>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "dsl/ir.h"
 #include "tools/exif.h"

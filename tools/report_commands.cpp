@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "autoscheduler/measure.h"
+#include "autoscheduler/tune/measure.h"
 #include "codegen/device_target.h"
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
-#include "runtime/host_cpu.h"
+#include "runtime/cpu/host.h"
 #include "tools/input_files.h"
 #include "tools/report.h"
 #include "tools/self_test.h"

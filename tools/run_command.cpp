@@ -5,7 +5,7 @@
 #include <numeric>
 #include <optional>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "dsl/types.h"
 #include "tools/input_files.h"

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "autoscheduler/check.h"
-#include "codegen/module.h"
+#include "autoscheduler/tune/check.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "dsl/types.h"
-#include "schedules/intrinsics.h"
+#include "schedules/lower/intrinsics.h"
 #include "weft/autoschedule.h"
 #include "weft/ops.h"
 

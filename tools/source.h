@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/library_file.h"
+#include "codegen/plan/library_file.h"
 #include "runtime/plan.h"
 #include "tools/commands.h"
 #include "weft/model.h"

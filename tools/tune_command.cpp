@@ -6,8 +6,8 @@
 #include <cmath>
 #include <csignal>
 
-#include "autoscheduler/budget.h"
-#include "autoscheduler/replay.h"
+#include "autoscheduler/tune/budget.h"
+#include "autoscheduler/tune/replay.h"
 #include "tools/build.h"
 #include "tools/input_files.h"
 #include "tools/model_check.h"

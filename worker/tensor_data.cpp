@@ -6,7 +6,7 @@
 #include <random>
 
 #include "runtime/error.h"
-#include "runtime/opencl.h"
+#include "runtime/opencl/api.h"
 // After the header that sets the OpenCL version.
 #include <CL/cl_half.h>
 

@@ -5,8 +5,8 @@
 #include "codegen/llvm/kernel_body.h"
 #include "codegen/llvm/link.h"
 #include "dsl/error.h"
-#include "runtime/cpu_abi.h"
-#include "schedules/cpu_target.h"
+#include "runtime/cpu/abi.h"
+#include "schedules/targets/cpu_target.h"
 
 namespace weft::codegen {
 namespace {

@@ -15,7 +15,7 @@ struct CpuKernel {
   std::string source;  // LLVM IR
 };
 
-/// Machine code for a verified kernel, as runtime/cpu_abi.h describes it. Threads may call it at the same time.
+/// Machine code for a verified kernel, as runtime/cpu/abi.h describes it. Threads may call it at the same time.
 CpuKernel compile_for_cpu(const ir::Kernel& kernel, const std::string& name, const Target& target);
 
 }  // namespace weft::codegen

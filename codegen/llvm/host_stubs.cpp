@@ -3,7 +3,7 @@
 #include "codegen/llvm/api.h"
 #include "codegen/llvm/c_interface.h"
 #include "runtime/bundle.h"
-#include "runtime/cpu_abi.h"
+#include "runtime/cpu/abi.h"
 #include "runtime/error.h"
 
 namespace weft::codegen {

@@ -9,7 +9,7 @@
 
 #include "codegen/llvm/operations.h"
 #include "dsl/simplify.h"
-#include "schedules/cpu_target.h"
+#include "schedules/targets/cpu_target.h"
 
 namespace weft::codegen {
 

@@ -4,8 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "codegen/cpu_passes.h"
 #include "codegen/llvm/api.h"
+#include "codegen/passes/cpu_passes.h"
 #include "weft/target.h"
 
 namespace weft::codegen {

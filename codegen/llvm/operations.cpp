@@ -7,8 +7,8 @@
 #include <stdexcept>
 
 #include "dsl/scalar.h"
-#include "runtime/cpu_abi.h"
-#include "schedules/cpu_target.h"
+#include "runtime/cpu/abi.h"
+#include "schedules/targets/cpu_target.h"
 
 namespace weft::codegen {
 

@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "codegen/passes.h"
+#include "codegen/passes/passes.h"
 
 namespace weft::opencl {
 

@@ -2,7 +2,7 @@
 
 #include "dsl/error.h"
 #include "dsl/simplify.h"
-#include "schedules/images.h"
+#include "schedules/lower/images.h"
 
 namespace weft::opencl {
 

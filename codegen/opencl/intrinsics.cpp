@@ -2,7 +2,7 @@
 
 #include "codegen/opencl/operations.h"
 #include "dsl/error.h"
-#include "schedules/intrinsics.h"
+#include "schedules/lower/intrinsics.h"
 
 namespace weft::opencl {
 namespace {

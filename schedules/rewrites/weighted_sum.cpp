@@ -4,7 +4,7 @@
 
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
-#include "schedules/reductions.h"
+#include "schedules/lower/reductions.h"
 
 namespace weft::ir {
 namespace {

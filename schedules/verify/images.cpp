@@ -1,4 +1,4 @@
-#include "schedules/images.h"
+#include "schedules/lower/images.h"
 
 #include "dsl/error.h"
 #include "schedules/verify/checks.h"

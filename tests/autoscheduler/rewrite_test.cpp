@@ -6,13 +6,13 @@
 
 #include <map>
 
-#include "autoscheduler/budget.h"
-#include "autoscheduler/launch_price.h"
-#include "autoscheduler/records.h"
-#include "autoscheduler/space.h"
+#include "autoscheduler/partition/launch_price.h"
+#include "autoscheduler/spaces/space.h"
+#include "autoscheduler/tune/budget.h"
+#include "autoscheduler/tune/records.h"
 #include "dsl/evaluate.h"
 #include "dsl/ops/window.h"
-#include "schedules/lower.h"
+#include "schedules/lower/lower.h"
 #include "weft/autoschedule.h"
 #include "weft/compile.h"
 #include "weft/ops.h"

@@ -1,5 +1,5 @@
 // The parts of the tuner that need no device: searches, the budget and records.
-#include "autoscheduler/search.h"
+#include "autoscheduler/tune/search.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,7 +8,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "autoscheduler/budget.h"
+#include "autoscheduler/tune/budget.h"
 #include "runtime/files.h"
 #include "runtime/timing.h"
 #include "tests/support/system.h"

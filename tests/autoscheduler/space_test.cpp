@@ -1,14 +1,14 @@
 // Every schedule of a space must compile and be right, and fusion must give the kernels that a person would expect.
 
-#include "autoscheduler/space.h"
+#include "autoscheduler/spaces/space.h"
 
 #include <gmock/gmock.h>
 
 #include <random>
 
-#include "autoscheduler/structure.h"
-#include "schedules/lower.h"
-#include "schedules/reductions.h"
+#include "autoscheduler/partition/structure.h"
+#include "schedules/lower/lower.h"
+#include "schedules/lower/reductions.h"
 #include "schedules/state.h"
 #include "weft/autoschedule.h"
 #include "weft/compile.h"

@@ -1,5 +1,5 @@
 // Tuning that can be trusted, with real workers. To spare kernel builds, most candidates run as the default's plan.
-#include "autoscheduler/tuner.h"
+#include "autoscheduler/tune/tuner.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -8,9 +8,9 @@
 #include <regex>
 #include <set>
 
-#include "autoscheduler/check.h"
-#include "autoscheduler/replay.h"
-#include "codegen/module.h"
+#include "autoscheduler/tune/check.h"
+#include "autoscheduler/tune/replay.h"
+#include "codegen/plan/module.h"
 #include "runtime/files.h"
 #include "tests/support/system.h"
 #include "weft/ops.h"

@@ -5,7 +5,7 @@
 #include <regex>
 #include <string>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 
 namespace weft::testing {
 

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "autoscheduler/space.h"
+#include "autoscheduler/spaces/space.h"
 #include "tests/codegen/emulation.h"
 #include "tests/pitfalls/device.h"
 #include "tests/support/refusal.h"

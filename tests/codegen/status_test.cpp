@@ -6,10 +6,10 @@
 #include <functional>
 #include <optional>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/ir.h"
 #include "runtime/executable.h"
-#include "runtime/opencl.h"
+#include "runtime/opencl/api.h"
 #include "runtime/timing.h"
 #include "tests/support/opencl_shim.h"
 #include "weft/autoschedule.h"

@@ -2,7 +2,7 @@
 #include <cfloat>
 #include <random>
 
-#include "autoscheduler/space.h"
+#include "autoscheduler/spaces/space.h"
 #include "dsl/ops/spec.h"
 #include "tests/support/operator_cases.h"
 #include "tests/support/refusal.h"

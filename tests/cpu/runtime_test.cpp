@@ -3,9 +3,9 @@
 
 #include <thread>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
+#include "runtime/cpu/thread_pool.h"
 #include "runtime/executable.h"
-#include "runtime/thread_pool.h"
 
 namespace weft::runtime {
 namespace {

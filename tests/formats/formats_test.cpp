@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "codegen/library_file.h"
+#include "codegen/plan/library_file.h"
 #include "weft/autoschedule.h"
 #include "weft/compile.h"
 #include "weft/runtime.hpp"

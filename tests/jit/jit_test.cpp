@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "codegen/library_file.h"
+#include "codegen/plan/library_file.h"
 #include "tests/fuzz/seeds.h"
 #include "tests/support/opencl_shim.h"
 #include "weft/compile.h"

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 
 namespace weft {
 namespace {

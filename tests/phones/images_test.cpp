@@ -1,8 +1,8 @@
 // Image memory: what runs, what is refused, and what the autoscheduler puts there.
-#include "autoscheduler/images.h"
+#include "autoscheduler/partition/images.h"
 
-#include "codegen/image_pool.h"
-#include "codegen/module.h"
+#include "codegen/plan/image_pool.h"
+#include "codegen/plan/module.h"
 #include "tests/phones/network.h"
 #include "tests/pitfalls/device.h"
 #include "tests/support/refusal.h"

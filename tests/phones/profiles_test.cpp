@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "autoscheduler/tuner.h"
-#include "codegen/module.h"
+#include "autoscheduler/tune/tuner.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "runtime/executable.h"
 #include "tests/phones/network.h"

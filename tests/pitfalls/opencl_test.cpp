@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "dsl/ir.h"
 #include "tests/pitfalls/device.h"

@@ -1,6 +1,6 @@
 // Steps of a schedule that are right alone, and that other compilers get wrong together.
 
-#include "schedules/lower.h"
+#include "schedules/lower/lower.h"
 #include "tests/pitfalls/device.h"
 #include "tests/support/refusal.h"
 #include "weft/autoschedule.h"

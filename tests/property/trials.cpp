@@ -9,7 +9,7 @@
 #include "codegen/device_target.h"
 #include "dsl/error.h"
 #include "runtime/error.h"
-#include "schedules/lower.h"
+#include "schedules/lower/lower.h"
 #include "tests/property/random_pipeline.h"
 #include "tests/property/random_schedule.h"
 #include "tests/support/batch.h"

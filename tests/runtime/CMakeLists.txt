@@ -3,7 +3,6 @@ target_link_libraries(runtime_probe PRIVATE weft_runtime)
 
 # The same with the runtime's own sources under ThreadSanitizer, in one unit to save time.
 get_target_property(runtime_sources weft_runtime SOURCES)
-list(TRANSFORM runtime_sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
 add_executable(runtime_tsan_probe probe.cpp ${runtime_sources})
 set_target_properties(runtime_tsan_probe PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0 EXPORT_COMPILE_COMMANDS OFF)
 target_compile_options(runtime_tsan_probe PRIVATE -O0 -fno-sanitize=all -fsanitize=thread

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/arena.h"
 #include "runtime/bundle.h"
-#include "runtime/opencl.h"
+#include "runtime/opencl/api.h"
+#include "runtime/opencl/arena.h"
 #include "tests/runtime/sample_plan.h"
 #include "tests/support/opencl_shim.h"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "dsl/types.h"
 #include "runtime/executable.h"
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "autoscheduler/measure.h"
+#include "autoscheduler/tune/measure.h"
 #include "dsl/ops/reduction.h"
 #include "dsl/ops/support.h"
 #include "tests/support/system.h"

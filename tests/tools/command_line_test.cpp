@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "autoscheduler/records.h"
+#include "autoscheduler/tune/records.h"
 #include "tests/support/system.h"
 #include "tools/npy.h"
 #include "tools/terminal.h"

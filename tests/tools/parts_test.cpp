@@ -7,7 +7,7 @@
 #include <chrono>
 #include <thread>
 
-#include "codegen/module.h"
+#include "codegen/plan/module.h"
 #include "runtime/error.h"
 #include "tests/fuzz/seeds.h"
 #include "tests/support/opencl_shim.h"

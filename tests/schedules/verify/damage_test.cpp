@@ -4,7 +4,7 @@
 
 #include "dsl/error.h"
 #include "dsl/traverse.h"
-#include "schedules/lower.h"
+#include "schedules/lower/lower.h"
 #include "schedules/verify/verify.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tiled_convolution.h"

@@ -1,0 +1,206 @@
+#include "autoscheduler/partition/completion.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <numeric>
+
+#include "autoscheduler/partition/fusion.h"
+#include "autoscheduler/partition/images.h"
+#include "autoscheduler/partition/launch_price.h"
+#include "autoscheduler/spaces/space.h"
+#include "dsl/error.h"
+#include "schedules/primitives/trace.h"
+#include "schedules/rewrites/rewrite.h"
+
+namespace weft::autoscheduler {
+
+using namespace ir;
+
+namespace {
+
+// What a launch costs the host, in the model's unit.
+constexpr double launch_cycles = 7500;
+// The model's errors are of this size, so with no measurement a rewrite must promise to gain more,
+constexpr double rewrite_handicap = 1.1;
+// and one that it makes this many times as slow as the best is not measured.
+constexpr double hopeless_ratio = 1.8;
+
+// For a stage whose loops the user began to schedule and left unbound.
+void bind_outer_loops(Schedule& schedule, const Tensor& tensor, const Target& target) {
+  const ScheduleState& state = schedule.state();
+  const StageState& stage = state[tensor];
+  const auto hosts_a_stage = [&](const Axis& loop) {
+    return std::any_of(stage.attached.begin(), stage.attached.end(),
+                       [&](const Tensor& guest) { return same(*state[guest].at, loop); });
+  };
+  const bool shares_memory = std::any_of(stage.attached.begin(), stage.attached.end(), [&](const Tensor& guest) {
+    return state.memory_of(state[guest]) == Memory::local;
+  });
+  std::vector<Axis> outer;
+  bool hosts = false;
+  for (const Loop& loop : stage.loops) {
+    if (!loop.reduces && loop.kind == LoopKind::serial) outer.push_back(loop.axis);
+    if ((hosts = hosts_a_stage(loop.axis))) break;
+  }
+  Stage handle = schedule[tensor];
+  if (target.is_cpu()) {
+    handle.parallel(outer);
+    return;
+  }
+  if (outer.empty() || hosts || shares_memory || stage.has_root_cache) {
+    handle.bind_groups(outer);
+    return;
+  }
+  const auto [groups, threads] = handle.split(handle.fuse(outer), std::min(target.max_threads, 64));
+  handle.bind_groups({groups}).bind_threads({threads});
+}
+
+class DefaultSchedules {
+ public:
+  struct Entry {
+    std::string trace;
+    double cycles = 0;
+  };
+
+  explicit DefaultSchedules(const Target& target) : target_(target) {}
+
+  const Entry& of(const Task& task) {
+    const auto [entry, fresh] = entries_.try_emplace(task.key);
+    if (fresh) {
+      const std::unique_ptr<Space> space = make_space(task, target_);
+      const Config best = best_configs(*space, 1)[0];
+      entry->second = {space->schedule(best).to_json(), space->estimate(best)->cycles};
+    }
+    return entry->second;
+  }
+
+  double cycles(const std::vector<Task>& tasks) {
+    double total = 0;
+    for (const Task& task : tasks) {
+      try {
+        total += (of(task).cycles + launch_cycles) * (task.rewrite ? rewrite_handicap : 1);
+      } catch (const Error& error) {
+        if (!task.rewrite || error.diagnostic().code != "device-limit") throw;
+        return std::numeric_limits<double>::infinity();
+      }
+    }
+    return total;
+  }
+
+  // An iterator into `alternatives`.
+  auto favourite(auto& alternatives) {
+    return std::ranges::min_element(alternatives, {}, [&](const auto& tasks) { return cycles(tasks); });
+  }
+
+ private:
+  const Target& target_;
+  std::map<std::string, Entry> entries_;
+};
+
+// Empty unless each has one.
+std::vector<double> recorded_times(const std::vector<Task>& tasks, const TunedLookup& lookup) {
+  std::vector<double> times;
+  for (const Task& task : tasks) {
+    const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
+    if (!tuned) return {};
+    times.push_back(tuned->microseconds);
+  }
+  return times;
+}
+
+double price_of_a_launch(const std::vector<Choice>& choices, const TunedLookup& lookup) {
+  std::vector<ChoiceTimes> all;
+  for (const Choice& choice : choices) {
+    ChoiceTimes& times = all.emplace_back();
+    for (const std::vector<Task>& tasks : choice.alternatives) times.push_back(recorded_times(tasks, lookup));
+    std::erase(times, std::vector<double>{});
+  }
+  return launch_price(all);
+}
+
+const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& lookup, double price,
+                                  DefaultSchedules& defaults) {
+  if (choice.alternatives.size() == 1) return choice.alternatives[0];
+  const auto microseconds = [&](const std::vector<Task>& tasks) {
+    const std::vector<double> times = recorded_times(tasks, lookup);
+    if (times.empty()) return std::numeric_limits<double>::infinity();
+    return std::accumulate(times.begin(), times.end(), price * static_cast<double>(times.size()));
+  };
+  // Otherwise a search that was cut short would leave a build slower than no search does.
+  const std::vector<Task>& favourite = *defaults.favourite(choice.alternatives);
+  const std::vector<Task>& fastest = *std::ranges::min_element(choice.alternatives, {}, microseconds);
+  const bool is_beaten = !recorded_times(favourite, lookup).empty() && microseconds(fastest) < microseconds(favourite);
+  return is_beaten ? fastest : favourite;
+}
+
+// Merged siblings are slices of one stage, and need no kernels of their own.
+void apply_rewrites(const std::vector<ScheduledKernel>& kernels, Schedule& schedule) {
+  std::vector<const Replacement*> rewrites;
+  for (const ScheduledKernel& kernel : kernels) {
+    const Replacement* rewrite = kernel.task.rewrite.get();
+    if (rewrite != nullptr && std::ranges::count(rewrites, rewrite) == 0)
+      apply(*rewrites.emplace_back(rewrite), schedule.state());
+  }
+  for (const Replacement* rewrite : rewrites) {
+    if (rewrite->stages.size() == 1) continue;
+    for (const Tensor& slice : rewrite->stages) schedule[slice].compute_inline();
+  }
+}
+
+}  // namespace
+
+std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target) {
+  std::vector<Choice> choices = find_choices(schedule, target);
+  DefaultSchedules defaults(target);
+  const auto is_rewritten = [](const std::vector<Task>& tasks) {
+    return std::ranges::any_of(tasks, [](const Task& task) { return task.rewrite != nullptr; });
+  };
+  for (Choice& choice : choices) {
+    if (choice.alternatives.size() == 1) continue;
+    const auto favourite = defaults.favourite(choice.alternatives);
+    std::rotate(choice.alternatives.begin(), favourite, favourite + 1);
+    const double limit = hopeless_ratio * defaults.cycles(choice.alternatives[0]);
+    std::erase_if(choice.alternatives, [&](const std::vector<Task>& tasks) {
+      return is_rewritten(tasks) && defaults.cycles(tasks) > limit;
+    });
+  }
+  return choices;
+}
+
+std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup) {
+  const std::vector<Role> roles = assign_roles(schedule.state(), target);
+  const std::vector<Choice> choices = find_choices(schedule, target, roles);
+  const std::vector<Tensor> order = scheduled_stages(schedule.state());
+  const auto role = [&](const Tensor& stage) { return roles[schedule.state().number_of(stage)]; };
+  DefaultSchedules defaults(target);
+  const double price = price_of_a_launch(choices, lookup);
+  std::vector<ScheduledKernel> kernels;
+  for (const Choice& choice : choices) {
+    for (const Task& task : cheapest(choice, lookup, price, defaults)) {
+      const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
+      const bool has_trace = tuned && !tuned->trace.empty();
+      kernels.push_back({task, has_trace ? tuned->trace : defaults.of(task).trace, has_trace});
+    }
+  }
+  apply_rewrites(kernels, schedule);
+  for (auto stage = order.rbegin(); stage != order.rend(); ++stage) {
+    const bool is_rewritten = !same(schedule.state()[*stage].definition, (*stage)->body);
+    if (role(*stage) == Role::in_place && !is_rewritten) schedule[*stage].compute_in_place();
+  }
+  for (const ScheduledKernel& kernel : kernels) replay(schedule, kernel.task.originals, kernel.trace);
+  // What is left feeds, or is, a stage that the user scheduled.
+  for (const Tensor& tensor : order) {
+    const StageState& stage = schedule.state()[tensor];
+    if (stage.placement != Placement::root || stage.is_bound() || stage.is_folded()) continue;
+    if (role(tensor) == Role::inlined) {
+      schedule[tensor].compute_inline();
+    } else {
+      bind_outer_loops(schedule, tensor, target);
+    }
+  }
+  store_in_images(schedule, kernels, target);
+  return kernels;
+}
+
+}  // namespace weft::autoscheduler

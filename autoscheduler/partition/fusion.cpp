@@ -1,0 +1,365 @@
+#include "autoscheduler/partition/fusion.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "dsl/simplify.h"
+
+namespace weft::autoscheduler {
+
+using namespace ir;
+
+namespace {
+
+constexpr int max_fused_stages = 48;
+// A stage that is inlined at several places is compiled once for each.
+constexpr int max_fused_loads = 256;
+// The proof of a read's bounds takes twice as long for each fold of an index that is nested in another.
+constexpr int max_nested_folds = 3;
+// Each load that a stage chooses from is a branch in every reader.
+constexpr int max_free_choices = 2;
+constexpr size_t max_branch_stages = 16;
+constexpr int max_skipped_reductions = 4;
+// An elementwise stage is inlined if that computes its elements no more than this many times over.
+constexpr double max_recomputation = 1.25;
+// One group works on a row, so a longer one is better spread over the device in several kernels.
+constexpr int64_t max_row = 1 << 16;
+
+double points(const std::vector<Axis>& axes) { return static_cast<double>(element_count(extents_of(axes))); }
+
+// How many times one evaluation of `e` loads from `source`.
+double loads_of(const Expr& e, const Tensor& source) {
+  double count = 0;
+  ExprMap<bool> seen;
+  visit(e, [&](const Expr& node) {
+    if (node->op == Op::load && node->tensor == source) count += seen.emplace(node, true).second;
+    if (node->op != Op::reduce) return node->has_load;
+    count += loads_of(node->args[0], source) * points(node->reduction->axes);
+    return false;
+  });
+  return count;
+}
+
+// The different loads in `e`, of `source` or of any tensor.
+int load_sites(const Expr& e, const Tensor& source = {}) {
+  ExprMap<bool> sites;
+  visit(e, [&](const Expr& node) {
+    if (node->op == Op::load && (!source.defined() || node->tensor == source)) sites.emplace(node, true);
+    return node->has_load;
+  });
+  return static_cast<int>(sites.size());
+}
+
+// Whether an index turns back or stops, as at a mirrored or a clamped border.
+bool folds_index(const Expr& body) {
+  bool found = false;
+  visit(body, [&](const Expr& e) {
+    const bool folds = e->op == Op::min || e->op == Op::max || e->op == Op::abs || e->op == Op::select;
+    found |= folds && !e->has_load && is_integer(e.type());
+    return !found;
+  });
+  return found;
+}
+
+bool always_loads(const Expr& e, const Tensor& source) {
+  bool found = false;
+  visit(e, [&](const Expr& node) {
+    found |=
+        node->op == Op::select ? always_loads(node->args[0], source) : node->op == Op::load && node->tensor == source;
+    return node->has_load && node->op != Op::select && node->op != Op::reduce;
+  });
+  return found;
+}
+
+// Whether each read of `source` has `axes` as its first indices, dimensions of one element aside.
+bool reads_at(const Expr& body, const Tensor& source, const std::vector<Axis>& axes) {
+  bool matches = true;
+  visit(body, [&](const Expr& e) {
+    if (e->op != Op::load || e->tensor != source) return e->has_load;
+    size_t next = 0;
+    for (size_t d = 0; d < e->args.size() && next < axes.size(); ++d) {
+      if (source->shape[d] == 1) continue;
+      matches &= source->shape[d] == axes[next].extent() && simplify(e->args[d])->var == axes[next].node();
+      ++next;
+    }
+    matches &= next == axes.size();
+    return true;
+  });
+  return matches;
+}
+
+class RoleAssigner {
+ public:
+  RoleAssigner(const ScheduleState& schedule, const Target& target)
+      : schedule_(schedule), target_(target), roles_(schedule.tensors.size(), Role::given), nodes_(roles_.size()) {
+    const auto reads = [&](const Tensor& stage) {
+      return schedule[stage].is_folded() ? std::vector<Tensor>{} : tensors_read(schedule[stage].body);
+    };
+    for (const Tensor& tensor : stages_in_order(schedule.pipeline.outputs(), reads)) {
+      const StageState& stage = schedule[tensor];
+      const int index = order_.emplace_back(schedule.number_of(tensor));
+      for (const Tensor& read : reads(tensor)) {
+        nodes_[index].producers.push_back(schedule.number_of(read));
+        nodes_[schedule.number_of(read)].readers.push_back(index);
+      }
+      const bool open = stage.placement == Placement::root && !stage.has_loop_schedule && stage.attached.empty() &&
+                        !stage.has_root_cache;
+      if (open && !stage.is_folded()) roles_[index] = Role::root;
+      nodes_[index].pinned = !open || stage.is_folded() || stage.is_output || stage.window || stage.memory ||
+                             !stage.padding.empty() || !stage.layout.empty();
+    }
+  }
+
+  std::vector<Role> run() {
+    int reductions = 0;
+    for (int index : order_) {
+      nodes_[index].reductions_before = reductions += stage(index).body->has_reduce;
+      find_absorbed(index);
+    }
+    for (auto index = order_.rbegin(); index != order_.rend(); ++index) decide(*index);
+    for (int index : order_) limit_size(index);
+    return roles_;
+  }
+
+ private:
+  struct Node {
+    std::vector<int> producers;
+    std::vector<int> readers;
+    bool pinned = false;    // must stay in global memory
+    bool carries = false;   // is a reduction, or an elementwise chain that can take one over
+    bool absorbed = false;  // a later stage takes over its reduction
+    bool decided = false;
+    int reductions_before = 0;  // in the order of the stages
+    double evaluations = 0;
+    int fused_stages = 1;
+    int fused_loads = 0;
+    int nested_folds = 0;
+    int arguments = 0;
+  };
+
+  const StageState& stage(int index) const { return schedule_.stages[index]; }
+  bool is_movable(int index) const { return roles_[index] == Role::root && !nodes_[index].pinned; }
+
+  void find_absorbed(int index) {
+    Node& node = nodes_[index];
+    if (roles_[index] == Role::given) return;
+    node.carries = stage(index).body->has_reduce;
+    for (auto producer = node.producers.rbegin(); producer != node.producers.rend() && !node.carries; ++producer) {
+      const Tensor& source = stage(*producer).tensor;
+      if (!is_movable(*producer) || !nodes_[*producer].carries || nodes_[*producer].readers.size() != 1) continue;
+      node.carries = nodes_[*producer].absorbed =
+          reads_each_once(index, *producer) && always_loads(stage(index).body, source);
+    }
+    if (!node.carries) absorb_through_branches(index);
+  }
+
+  bool reads_each_once(int reader, int producer) const {
+    const StageState &source = stage(producer), &state = stage(reader);
+    return points(source.axes) == points(state.axes) && reads_at(state.body, source.tensor, varying(state.axes));
+  }
+
+  // As in x * sigmoid(x): every elementwise path from a reduction meets again at `join`.
+  void absorb_through_branches(int join) {
+    std::vector<int> region{join};  // each stage after all of its readers
+    const auto is_inside = [&](int index) { return std::ranges::count(region, index) > 0; };
+    for (size_t i = 0; i < region.size() && region.size() < max_branch_stages; ++i) {
+      for (const int producer : nodes_[region[i]].producers) {
+        const auto follows = [&](int reader) { return is_inside(reader) && reads_each_once(reader, producer); };
+        if (is_inside(producer) || !is_movable(producer) || !std::ranges::all_of(nodes_[producer].readers, follows))
+          continue;
+        if (!nodes_[producer].carries) {
+          region.push_back(producer);
+        } else if (nodes_[producer].readers.size() > 1 && is_always_read(producer, join)) {
+          return absorb(producer, join);
+        }
+      }
+    }
+  }
+
+  bool is_always_read(int index, int join) const {
+    return index == join || std::ranges::any_of(nodes_[index].readers, [&](int reader) {
+             return always_loads(stage(reader).body, stage(index).tensor) && is_always_read(reader, join);
+           });
+  }
+
+  void absorb(int index, int join) {
+    nodes_[index].carries = true;
+    if (index == join || std::exchange(nodes_[index].absorbed, true)) return;
+    for (const int reader : nodes_[index].readers) absorb(reader, join);
+  }
+
+  void decide(int index) {
+    Node& node = nodes_[index];
+    const StageState& state = stage(index);
+    double if_inlined = 0;
+    for (int reader : node.readers)
+      if_inlined += nodes_[reader].evaluations * loads_of(stage(reader).body, state.tensor);
+    node.evaluations = points(state.axes);
+    if (roles_[index] == Role::given || node.decided) return;
+    const bool only_moves = !node.carries && operation_count(state.body) == 0;
+    const bool is_free = only_moves && load_sites(state.body) <= max_free_choices;
+    const bool is_cheap = !node.carries && if_inlined <= max_recomputation * node.evaluations;
+    if (!node.carries && try_in_place(index)) return;
+    if (!node.pinned && (node.absorbed || is_free || is_cheap)) {
+      roles_[index] = Role::inlined;
+      if (!node.absorbed) node.evaluations = if_inlined;
+    } else if (!state.body->has_reduce) {
+      try_rows(index);
+    }
+  }
+
+  bool try_in_place(int index) {
+    const StageState& state = stage(index);
+    const auto moves = moved_stages(state.axes, state.body);
+    bool worth_it = moves.size() > 1 || nodes_[index].pinned;
+    for (const auto& [tensor, indices] : moves) {
+      const int part = schedule_.number_of(tensor);
+      if (!is_movable(part) || stage(part).from_constants) return false;
+      // Reading through a reshape costs divisions, and writing through one costs nothing.
+      worth_it |= nodes_[part].carries &&
+                  !std::all_of(indices.begin(), indices.end(), [](const Expr& i) { return i->op == Op::var; });
+    }
+    if (moves.empty() || !worth_it || state.memory || is_long_skip(index)) return false;
+    for (const auto& [tensor, indices] : moves) nodes_[schedule_.number_of(tensor)].pinned = true;
+    roles_[index] = Role::in_place;
+    return true;
+  }
+
+  // In place, all of a U-Net's concatenation would take memory from the moment that its skip connection is written.
+  // Its one reader can as well choose between the two parts.
+  bool is_long_skip(int index) const {
+    const Node& node = nodes_[index];
+    if (node.pinned || node.producers.size() != 2 || node.readers.size() != 1) return false;
+    const auto [early, late] =
+        std::minmax(nodes_[node.producers[0]].reductions_before, nodes_[node.producers[1]].reductions_before);
+    return late - early > max_skipped_reductions;
+  }
+
+  // Softmax and the norms: reductions over each row of `root`, and the elementwise stages between them.
+  void try_rows(int root) {
+    const std::vector<Axis> axes = varying(stage(root).axes);
+    for (size_t outer = axes.size(); outer-- > 0 && !nodes_[root].carries;) {
+      if (points({axes.begin() + static_cast<int>(outer), axes.end()}) > max_row) return;
+      const std::vector<int> members = row_members(root, outer);
+      if (members.empty()) continue;
+      for (int member : members) {
+        roles_[member] = stage(member).body->has_reduce ? Role::row_total : Role::inlined;
+        nodes_[member].decided = true;
+      }
+      return;
+    }
+  }
+
+  std::vector<int> row_members(int root, size_t outer) const {
+    const Shape whole = extents_of(varying(stage(root).axes));
+    const Shape rows(whole.begin(), whole.begin() + static_cast<int>(outer));
+    std::vector<int> members{root};
+    const auto is_member = [&](int index) { return std::find(members.begin(), members.end(), index) != members.end(); };
+    const auto joins = [&](int index) {
+      if (is_member(index) || !is_movable(index) || nodes_[index].decided) return false;
+      const StageState& state = stage(index);
+      const Shape shape = extents_of(varying(state.axes));
+      if (shape != rows && (shape != whole || nodes_[index].carries)) return false;
+      if (state.body->has_reduce &&
+          (state.reduced.empty() || points(state.reduced) * points(state.axes) != points(stage(root).axes)))
+        return false;
+      return std::all_of(nodes_[index].readers.begin(), nodes_[index].readers.end(), [&](int reader) {
+        const std::vector<Axis> own = varying(stage(reader).axes);
+        return is_member(reader) &&
+               reads_at(stage(reader).body, state.tensor, {own.begin(), own.begin() + static_cast<int>(outer)});
+      });
+    };
+    for (size_t i = 0; i < members.size() && members.size() < max_fused_stages / 3; ++i) {
+      for (int producer : nodes_[members[i]].producers) {
+        if (joins(producer)) members.push_back(producer);
+      }
+    }
+    // What comes before the first reduction is left to the other rules.
+    while (members.size() > 1 && !stage(members.back()).body->has_reduce) members.pop_back();
+    members.erase(members.begin());
+    // A stage that has taken over a reduction outside the set would be inlined without it.
+    for (int member : members) {
+      for (int producer : nodes_[member].producers) {
+        if (nodes_[producer].absorbed && !is_member(producer)) return {};
+      }
+    }
+    return members;
+  }
+
+  // A tensor between kernels comes with its offset in the arena.
+  int arguments_for(int index) const {
+    return is_stage(schedule_.tensors[index]) && !stage(index).is_output && !stage(index).is_folded() ? 2 : 1;
+  }
+
+  void measure(int index) {
+    Node& node = nodes_[index];
+    node.fused_stages = 1;
+    node.fused_loads = node.nested_folds = node.arguments = 0;
+    for (int producer : node.producers) {
+      const int sites = load_sites(stage(index).body, schedule_.tensors[producer]);
+      const bool merged = roles_[producer] == Role::inlined || roles_[producer] == Role::row_total;
+      const Node& source = nodes_[producer];
+      node.fused_stages += merged ? source.fused_stages : 0;
+      node.fused_loads += sites * (merged ? source.fused_loads : 1);
+      node.nested_folds = std::max(node.nested_folds, merged ? source.nested_folds : 0);
+      node.arguments += merged ? source.arguments : arguments_for(producer);
+    }
+    node.nested_folds += folds_index(stage(index).body);
+  }
+
+  // The inlined producer with the greatest `size`, if that is at least `least`. Otherwise -1.
+  int largest_producer(int index, int Node::* size, int least) const {
+    int largest = -1;
+    for (int producer : nodes_[index].producers) {
+      if (roles_[producer] != Role::inlined || nodes_[producer].decided || nodes_[producer].*size < least) continue;
+      if (largest < 0 || nodes_[producer].*size > nodes_[largest].*size) largest = producer;
+    }
+    return largest;
+  }
+
+  // Keeps each kernel within the target's arguments, and its expression within reason.
+  void limit_size(int index) {
+    const Node& node = nodes_[index];
+    const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size()) + status_arguments_;
+    while (true) {
+      measure(index);
+      int split = -1;
+      if (node.fused_stages > max_fused_stages || node.arguments + others > target_.max_arguments)
+        split = largest_producer(index, &Node::fused_stages, 1);
+      if (split < 0 && node.fused_loads > max_fused_loads) split = largest_producer(index, &Node::fused_loads, 2);
+      if (split < 0 && node.nested_folds > max_nested_folds)
+        split = largest_producer(index, &Node::nested_folds, max_nested_folds);
+      if (split < 0) return;
+      roles_[split] = Role::root;
+    }
+  }
+
+  const ScheduleState& schedule_;
+  // The status word and a code, which a kernel with checks takes.
+  int status_arguments_ =
+      std::ranges::any_of(schedule_.pipeline.stages(), [](const Tensor& stage) { return stage->body->has_check; }) ? 2
+                                                                                                                   : 0;
+  const Target& target_;
+  std::vector<Role> roles_;
+  std::vector<Node> nodes_;
+  std::vector<int> order_;
+};
+
+}  // namespace
+
+std::vector<Role> assign_roles(const ScheduleState& schedule, const Target& target) {
+  return RoleAssigner(schedule, target).run();
+}
+
+Expr without_markers(const Expr& e) {
+  return rewrite(e, [](const Expr& node) { return node->op == Op::inlined ? node->args[0] : node; });
+}
+
+std::vector<Axis> varying(const std::vector<Axis>& axes) {
+  std::vector<Axis> result;
+  std::copy_if(axes.begin(), axes.end(), std::back_inserter(result),
+               [](const Axis& axis) { return axis.extent() > 1; });
+  return result;
+}
+
+}  // namespace weft::autoscheduler

@@ -1,0 +1,148 @@
+#include "autoscheduler/partition/structure.h"
+
+#include <algorithm>
+
+#include "autoscheduler/partition/fusion.h"
+#include "dsl/simplify.h"
+#include "schedules/lower/reductions.h"
+
+namespace weft::autoscheduler {
+
+using namespace ir;
+
+namespace {
+
+double load_count(const Expr& root) {
+  double count = 0;
+  visit(root, [&](const Expr& e) {
+    count += e->op == Op::load && element_count(e->tensor->shape) > 1;
+    if (e->op != Op::reduce) return e->has_load;
+    count += load_count(e->args[0]) * static_cast<double>(element_count(extents_of(e->reduction->axes)));
+    return false;
+  });
+  return count;
+}
+
+Access describe(const Expr& e) {
+  const std::vector<Tensor> reads = tensors_read(e);
+  const std::vector<Var> vars = free_vars(e);
+  const bool constant =
+      std::all_of(reads.begin(), reads.end(), is_constant) &&
+      std::all_of(vars.begin(), vars.end(), [](const Var& v) { return v->kind == VarNode::Kind::axis; });
+  return {e, constant, static_cast<int>(size_of(e.type())), std::max(load_count(e), 1.0), operation_count(e)};
+}
+
+int reads_in_reduction(const Expr& body, const Tensor& source, const std::vector<Axis>& reduced) {
+  ExprMap<bool> reads;
+  visit(body, [&](const Expr& e) {
+    const auto used = [&](const Axis& axis) { return uses(e, axis); };
+    if (e->tensor == source && std::any_of(reduced.begin(), reduced.end(), used)) reads.emplace(e, true);
+    return e->tensor != source;
+  });
+  return static_cast<int>(reads.size());
+}
+
+std::optional<Contraction> find_contraction(const Structure& structure, const Expr& body) {
+  const std::vector<Axis> spatial = varying(structure.axes);
+  if (spatial.empty() || structure.terms() < 2) return std::nullopt;
+  const Access* operands[2] = {};
+  for (const Access& candidate : structure.accesses) {
+    const auto used = [&](const Axis& axis) { return uses(candidate.access, axis); };
+    if (std::none_of(structure.reduced.begin(), structure.reduced.end(), used)) continue;
+    if (reads_in_reduction(body, candidate.access->tensor, structure.reduced) != 1) continue;
+    const Access*& best = operands[used(spatial.back())];
+    if (best == nullptr || element_count(candidate.access->tensor->shape) > element_count(best->access->tensor->shape))
+      best = &candidate;
+  }
+  if (operands[0] == nullptr || operands[1] == nullptr) return std::nullopt;
+  Contraction contraction{*operands[0], *operands[1]};
+  for (const Axis& axis : structure.axes) {
+    const bool in_a = uses(contraction.a.access, axis);
+    const bool in_b = uses(contraction.b.access, axis);
+    (!in_b ? contraction.rows : in_a ? contraction.batch : contraction.columns).push_back(axis);
+  }
+  return contraction;
+}
+
+}  // namespace
+
+Loops operator+(Loops a, const Loops& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+const Axis& last_varying(const Loops& axes) {
+  return *std::find_if(axes.rbegin(), axes.rend(), [](const Axis& axis) { return axis.extent() > 1; });
+}
+
+bool Access::is_contiguous_along(const Axis& axis) const {
+  bool contiguous = true;
+  visit(access, [&](const Expr& e) {
+    if (e->op != Op::load || !uses(e, axis)) return e->has_load;
+    for (const auto& [atom, coefficient] : Linear::of(simplify(flat_index(e->args, e->tensor->shape))).terms) {
+      contiguous &= !uses(atom, axis) || (atom->op == Op::var && coefficient == 1);
+    }
+    return false;
+  });
+  return contiguous && uses(access, axis);
+}
+
+Schedule Structure::merged(const Task& task, const std::vector<Tensor>& kept) {
+  Schedule schedule(task.pipeline);
+  // A reduction with several readers waits until they are one stage, so that they share it.
+  std::vector<Tensor> waiting;
+  for (const Tensor& stage : task.pipeline.stages()) {
+    if (stage == task.pipeline.outputs()[0] || std::ranges::count(kept, stage) > 0 ||
+        std::ranges::count(task.row_totals, stage) > 0) {
+      continue;
+    }
+    if (schedule.state()[stage].body->has_reduce && schedule.state().readers_of(stage).size() > 1) {
+      waiting.insert(waiting.begin(), stage);
+    } else {
+      schedule[stage].compute_inline();
+    }
+  }
+  for (const Tensor& stage : waiting) schedule[stage].compute_inline();
+  return schedule;
+}
+
+Structure::Structure(const Task& task)
+    : schedule(merged(task)), output(task.pipeline.outputs()[0]), axes(output->axes) {
+  const StageState& stage = schedule.state()[output];
+  reduced = stage.reduced;
+  std::vector<Expr> reductions = outer_reductions(stage.body);
+  std::erase_if(reductions, [&](const Expr& e) { return !contains(e->reduction->axes, reduced[0]); });
+  const std::vector<Expr> terms_read = reduced.empty() ? std::vector{stage.body} : Tuple(reductions).values();
+  accumulators = 0;
+  for (const Expr& term : terms_read) {
+    accumulators += bits_of(term.type()) == 64 ? 2 : 1;
+    term_operations += operation_count(term);
+    visit(term, [&](const Expr& e) {
+      if (e->op != Op::load && e->op != Op::inlined) return e->has_load && e->op != Op::reduce;
+      if (std::none_of(accesses.begin(), accesses.end(), [&](const Access& known) { return equal(known.access, e); })) {
+        term_operations -= accesses.emplace_back(describe(e)).operations;
+      }
+      return false;
+    });
+  }
+  term_operations = std::max(term_operations, 1.0);
+  if (reduced.empty()) return;
+  if (terms_read.size() == 1 && Tuple(reductions).is_sum()) summand = terms_read[0];
+  std::vector<Expr> totals;
+  for (const Expr& term : terms_read) totals.push_back(make_load(make_buffer("total", term.type(), {}), {}));
+  epilogue_operations = operation_count(Tuple(reductions).with_totals(stage.body, totals));
+  contraction = find_contraction(*this, stage.body);
+}
+
+std::pair<Loops, Loops> axes_across_and_along_rows(const Task& task, const Structure& structure) {
+  Loops across;
+  Loops along;
+  size_t leading = varying(task.row_totals[0].axes()).size();
+  for (const Axis& axis : structure.axes) {
+    (leading > 0 ? across : along).push_back(axis);
+    leading -= leading > 0 && axis.extent() > 1;
+  }
+  return {across, along};
+}
+
+}  // namespace weft::autoscheduler

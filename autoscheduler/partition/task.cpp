@@ -1,0 +1,271 @@
+#include "autoscheduler/partition/task.h"
+
+#include <algorithm>
+#include <map>
+
+#include "autoscheduler/partition/alternatives.h"
+#include "autoscheduler/partition/fusion.h"
+#include "autoscheduler/partition/images.h"
+#include "autoscheduler/partition/structure.h"
+#include "dsl/error.h"
+#include "dsl/evaluate.h"
+#include "dsl/print.h"
+
+namespace weft::autoscheduler {
+
+using namespace ir;
+
+namespace {
+
+// A producer with more terms than this is too costly to compute again in each group that reads it.
+constexpr int64_t max_fused_terms = 64;
+
+template <typename T>
+bool has(const std::vector<T>& items, const T& item) {
+  return std::find(items.begin(), items.end(), item) != items.end();
+}
+
+// 128 bits of FNV-1a, which unlike std::hash is the same everywhere.
+std::string digest(const std::string& text) {
+  __extension__ using Wide = unsigned __int128;
+  Wide hash = Wide{0x6c62272e07bb0142} << 64 | 0x62b821756295c58d;
+  for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * (Wide{1} << 88 | 0x13b);
+  return fmt::format("{:016x}{:016x}", static_cast<uint64_t>(hash >> 64), static_cast<uint64_t>(hash));
+}
+
+std::string key_of(const Task& task) {
+  Fingerprint print(false);
+  for (const Tensor& stage : task.pipeline.stages()) {
+    print.add(stage);
+    print.add(stage->axes);
+    print.add(stage->body);
+    print.add(has(task.row_totals, stage) + 2 * has(task.shared, stage) + 4 * has(task.held, stage));
+  }
+  for (const Tensor& tensor : tensors_of(task.pipeline))
+    print.add(static_cast<int64_t>(tensor->kind) + 8 * has(task.images, tensor));
+  return digest(print.text());
+}
+
+class Cutter {
+ public:
+  Cutter(const ScheduleState& schedule, const Target& target, const std::vector<Role>& roles)
+      : schedule_(schedule), target_(target), roles_(roles) {}
+
+  std::vector<Choice> choices() {
+    std::vector<Choice> choices;
+    std::unordered_map<const TensorNode*, size_t> alone;
+    for (const Tensor& root : scheduled_stages(schedule_)) {
+      if (role(root) != Role::root) continue;
+      Choice choice{{{make_task(root, {})}}};
+      if (const Tensor producer = fusable_producer(choice.alternatives[0][0]); alone.contains(producer.node())) {
+        Choice& earlier = choices[alone.at(producer.node())];
+        Task fused = make_task(root, producer);
+        if (is_cheap_to_repeat(earlier.alternatives[0][0]) && Structure(fused).contraction) {
+          choice.alternatives[0].insert(choice.alternatives[0].begin(), std::move(earlier.alternatives[0][0]));
+          choice.alternatives.push_back({std::move(fused)});
+          earlier.alternatives.clear();
+        }
+      }
+      if (choice.alternatives.size() == 1) alone[root.node()] = choices.size();
+      choices.push_back(std::move(choice));
+    }
+    std::erase_if(choices, [](const Choice& choice) { return choice.alternatives.empty(); });
+    offer_rewrites(schedule_, roles_, target_, std::bind_front(&Cutter::rewritten_tasks, this), choices);
+    choose_images(schedule_, roles_, target_, choices);
+    for (Choice& choice : choices) {
+      for (std::vector<Task>& tasks : choice.alternatives) {
+        for (Task& task : tasks) task.key = key_of(task);
+      }
+    }
+    return choices;
+  }
+
+ private:
+  Role role(const Tensor& tensor) const { return roles_[schedule_.number_of(tensor)]; }
+
+  static bool is_cheap_to_repeat(const Task& task) {
+    const Structure structure(task);
+    return task.row_totals.empty() && !structure.contraction && structure.terms() <= max_fused_terms;
+  }
+
+  // The kernel whose result a contraction alone reads, once for each of its rows and terms.
+  Tensor fusable_producer(const Task& task) const {
+    const Structure structure(task);
+    if (!structure.contraction || !task.row_totals.empty()) return {};
+    const Contraction& contraction = *structure.contraction;
+    const std::vector<Tensor> reads = tensors_read(contraction.a.access);
+    if (reads.size() != 1 || !is_placeholder(reads[0]) || contraction.a.access->has_reduce) return {};
+    const int64_t rows = element_count(extents_of(contraction.batch + contraction.rows));
+    if (rows * structure.terms() != element_count(reads[0]->shape)) return {};
+    const std::vector<Tensor> tensors = tensors_of(task.pipeline);
+    const Tensor& producer = task.originals[std::find(tensors.begin(), tensors.end(), reads[0]) - tensors.begin()];
+    const StageState& state = schedule_[producer];
+    if (state.is_output || state.memory || is_hosted(producer) || !task.shared.empty()) return {};
+    int loads = 0;
+    for (const Tensor& stage : task.pipeline.stages()) loads += has(tensors_read(stage->body), reads[0]);
+    return loads == 1 && schedule_.readers_of(producer).size() == 1 ? producer : Tensor();
+  }
+
+  bool is_hosted(const Tensor& stage) const {
+    const std::vector<Tensor> readers = schedule_.readers_of(stage);
+    return schedule_[stage].window ||
+           std::any_of(readers.begin(), readers.end(), [&](const Tensor& r) { return role(r) == Role::in_place; });
+  }
+
+  std::vector<Task> rewritten_tasks(Replacement replacement, const std::vector<Tensor>& roots) {
+    const auto rewrite = std::make_shared<const Replacement>(std::move(replacement));
+    std::vector<Task> tasks;
+    for (const std::vector<Tensor>& stages : {rewrite->kernels, roots}) {
+      for (const Tensor& root : stages) tasks.push_back(make_task(root, {}, rewrite));
+    }
+    // Names tell the alternatives apart in a tuner's table.
+    for (Task& task : tasks) {
+      if (rewrite->how != Rewrite::merge) task.label += fmt::format(" ({})", name_of(rewrite->how));
+    }
+    return tasks;
+  }
+
+  bool is_new(const Tensor& tensor) const { return !schedule_.numbers.contains(tensor.node()); }
+
+  Expr body_of(const Tensor& stage, const Replacement* rewrite) const {
+    for (size_t i = 0; rewrite != nullptr && i < rewrite->stages.size(); ++i) {
+      if (rewrite->stages[i] == stage) return rewrite->bodies[i];
+    }
+    return is_new(stage) ? stage->body : schedule_[stage].body;
+  }
+
+  // What stands in a task for a tensor that is computed elsewhere.
+  Tensor stand_in(const Tensor& tensor, std::vector<Tensor>& inputs, const Replacement* rewrite) {
+    if (is_constant(tensor)) return tensor;
+    if (rewrite != nullptr && tensor == rewrite->weights) {
+      std::shared_ptr<const Buffer>& zeros = zeros_[{tensor.type(), tensor.shape()}];
+      if (!zeros) zeros = std::make_shared<const Buffer>(tensor.type(), tensor.shape());
+      return Tensor(std::make_shared<const TensorNode>(
+          TensorNode{TensorNode::Kind::constant, tensor.name(), tensor.type(), tensor.shape(), {}, {}, zeros}));
+    }
+    if (is_stage(tensor) && !is_new(tensor) && schedule_[tensor].is_folded())
+      return constant(tensor.name(), evaluate_constant(tensor), {});
+    return inputs.emplace_back(
+        placeholder(fmt::format("{}#{}", tensor.name(), inputs.size()), tensor.type(), tensor.shape(), Location()));
+  }
+
+  bool is_interior(const Tensor& tensor) const {
+    return !is_placeholder(tensor) && !has(schedule_.pipeline.outputs(), tensor);
+  }
+
+  Task make_task(const Tensor& root, const Tensor& fused, const std::shared_ptr<const Replacement>& replacement = {}) {
+    const auto merged_producers = [&](const Tensor& stage) {
+      std::vector<Tensor> reads = tensors_read(body_of(stage, replacement.get()));
+      std::erase_if(reads, [&](const Tensor& read) {
+        if (is_new(read)) return read == replacement->weights || has(replacement->kernels, read);
+        return role(read) != Role::inlined && role(read) != Role::row_total && read != fused;
+      });
+      return reads;
+    };
+    const std::vector<Tensor> stages = stages_in_order({root}, merged_producers);
+    std::unordered_map<const TensorNode*, Tensor> copies;
+    std::unordered_map<const TensorNode*, Tensor> originals;
+    std::vector<Tensor> inputs;
+    std::vector<Param> params;
+    std::vector<Tensor> row_totals;
+    std::vector<Tensor> shared;
+    std::vector<Tensor> held;
+    double flops = 0;
+    int64_t bytes = element_count(root.shape()) * static_cast<int64_t>(size_of(root.type()));
+    for (const Tensor& stage : stages) {
+      const Expr body = rewrite(without_markers(body_of(stage, replacement.get())), [&](const Expr& e) {
+        if (e->op != Op::load) return e;
+        Tensor& copy = copies[e->tensor.node()];
+        if (!copy.defined()) {
+          Tensor& weights = weights_[e->tensor.node()];
+          copy = weights.defined() ? weights : stand_in(e->tensor, inputs, replacement.get());
+          if (is_constant(copy) && !is_new(e->tensor)) weights = copy;
+          originals[copy.node()] = e->tensor;
+          bytes += element_count(copy.shape()) * static_cast<int64_t>(size_of(copy.type()));
+        }
+        return make_load(copy, e->args, e->where);
+      });
+      const Tensor copy = copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
+      originals[copy.node()] = stage;
+      flops += operation_count(body) * static_cast<double>(element_count(stage.shape()));
+      if (!is_new(stage) && role(stage) == Role::row_total) row_totals.push_back(copy);
+      if (replacement && has(replacement->held, stage)) held.push_back(copy);
+      for (const Param& param : schedule_.pipeline.params()) {
+        const auto is_param = [&](const Param& other) { return other.node() == param.node(); };
+        if (uses(body, param.node().get()) && std::none_of(params.begin(), params.end(), is_param))
+          params.push_back(param);
+      }
+    }
+    for (auto stage = std::next(stages.rbegin()); stage != stages.rend(); ++stage) {
+      if (is_new(*stage)) continue;
+      const std::vector<Tensor> readers = schedule_.readers_of(*stage);
+      const auto elsewhere = [&](const Tensor& reader) {
+        return !has(stages, reader) || has(shared, copies.at(reader.node()));
+      };
+      if (std::any_of(readers.begin(), readers.end(), elsewhere)) shared.push_back(copies.at(stage->node()));
+    }
+    Task task{.label = fused.defined() ? fused.name() + " + " + root.name() : root.name(),
+              .pipeline = Pipeline(root.name(), inputs, {copies.at(root.node())}, params, {}),
+              .flops = static_cast<int64_t>(std::min(flops, 0x1p62)),
+              .bytes = bytes,
+              .row_totals = row_totals,
+              .shared = shared,
+              .held = held,
+              .rewrite = replacement};
+    for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
+    for (const Tensor& input : inputs) {
+      if (is_interior(originals.at(input.node()))) task.interior.push_back(input);
+    }
+    if (is_interior(root)) task.interior.push_back(task.pipeline.outputs()[0]);
+    return task;
+  }
+
+  const ScheduleState& schedule_;
+  const Target& target_;
+  const std::vector<Role>& roles_;
+  std::unordered_map<const TensorNode*, Tensor> weights_;
+  std::map<std::pair<Type, Shape>, std::shared_ptr<const Buffer>> zeros_;
+};
+
+}  // namespace
+
+std::vector<Tensor> scheduled_stages(const ScheduleState& schedule) {
+  return stages_in_order(schedule.pipeline.outputs(),
+                         [&](const Tensor& stage) { return tensors_read(schedule[stage].body); });
+}
+
+Task with_weights(Task task) {
+  if (!task.rewrite) return task;
+  const std::vector<Tensor> tensors = tensors_of(task.pipeline);
+  const auto weights = std::ranges::find(task.originals, task.rewrite->weights);
+  if (weights == task.originals.end()) return task;
+  std::unordered_map<const TensorNode*, Tensor> copies{
+      {tensors[weights - task.originals.begin()].node(), constant(weights->name(), evaluate_constant(*weights), {})}};
+  for (const Tensor& stage : task.pipeline.stages()) {
+    const Expr body = rewrite(stage->body, [&](const Expr& e) {
+      return copies.contains(e->tensor.node()) ? make_load(copies.at(e->tensor.node()), e->args, e->where) : e;
+    });
+    copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
+  }
+  for (std::vector<Tensor>* listed : {&task.row_totals, &task.shared, &task.images, &task.interior, &task.held}) {
+    for (Tensor& tensor : *listed) tensor = is_stage(tensor) ? copies.at(tensor.node()) : tensor;
+  }
+  const Pipeline& old = task.pipeline;
+  task.pipeline = Pipeline(old.name(), old.inputs(), {copies.at(old.outputs()[0].node())}, old.params(), {});
+  return task;
+}
+
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target) {
+  return find_choices(schedule, target, assign_roles(schedule.state(), target));
+}
+
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const std::vector<Role>& roles) {
+  return Cutter(schedule.state(), target, roles).choices();
+}
+
+Tensor original_of(const Task& task, const Tensor& tensor) {
+  const std::vector<Tensor> tensors = ir::tensors_of(task.pipeline);
+  return task.originals.at(std::ranges::find(tensors, tensor) - tensors.begin());
+}
+
+}  // namespace weft::autoscheduler

@@ -1,0 +1,122 @@
+#include "autoscheduler/tune/budget.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "autoscheduler/partition/completion.h"
+#include "autoscheduler/partition/launch_price.h"
+
+namespace weft::autoscheduler {
+namespace {
+
+/// Compares alternatives as a build would with these times for its records.
+class Judge {
+ public:
+  Judge(const Workload& workload, const std::vector<Standing>& standings) : standings_(standings) {
+    std::vector<ChoiceTimes> all;
+    for (const auto& choice : workload.choices) {
+      ChoiceTimes& times = all.emplace_back();
+      for (const Workload::Alternative& kernels : choice) {
+        if (!is_measured(kernels)) continue;
+        times.emplace_back();
+        for (const int kernel : kernels) times.back().push_back(standings[kernel].microseconds);
+      }
+    }
+    price_ = launch_price(all);
+  }
+
+  double time_of(const Workload::Alternative& kernels) const {
+    double sum = price_ * static_cast<double>(kernels.size());
+    for (const int kernel : kernels) sum += standings_[kernel].microseconds;
+    return sum;
+  }
+
+  const Workload::Alternative& fastest(const std::vector<Workload::Alternative>& choice) const {
+    if (std::ranges::any_of(choice[0], [&](int kernel) { return standings_[kernel].trials == 0; })) return choice[0];
+    return *std::ranges::min_element(
+        choice, {}, [&](const auto& kernels) { return std::pair(!is_measured(kernels), time_of(kernels)); });
+  }
+
+ private:
+  bool is_measured(const Workload::Alternative& kernels) const {
+    return std::ranges::all_of(kernels, [&](int kernel) { return standings_[kernel].measured; });
+  }
+
+  const std::vector<Standing>& standings_;
+  double price_ = 0;
+};
+
+/// The chance that a kernel's alternative, now `ratio` times as slow as the leader, ends up in use. Tuning often gains
+/// a third at first, and less and less as it goes on.
+double chance_to_win(double ratio, int trials) { return std::exp(-1.5 * std::pow(std::log(ratio), 2) * (4 + trials)); }
+
+/// Calls `visit` with each kernel of each choice, and the best chance of an alternative that holds it.
+void for_each_use(const Workload& workload, const std::vector<Standing>& standings,
+                  const std::function<void(int, double)>& visit) {
+  const Judge judge(workload, standings);
+  for (const auto& choice : workload.choices) {
+    const double lead = judge.time_of(judge.fastest(choice));
+    std::map<int, double> chances;
+    for (const Workload::Alternative& kernels : choice) {
+      const double ratio = std::max(judge.time_of(kernels) / lead, 1.0);
+      for (const int kernel : kernels)
+        chances[kernel] = std::max(chances[kernel], chance_to_win(ratio, standings[kernel].trials));
+    }
+    for (const auto& [kernel, chance] : chances) visit(kernel, chance);
+  }
+}
+
+}  // namespace
+
+Workload find_workload(const std::vector<Schedule>& schedules, const Target& target) {
+  Workload workload;
+  std::map<std::string, int> index_of_key;
+  for (const Schedule& schedule : schedules) {
+    for (Choice& choice : find_promising_choices(schedule, target)) {
+      auto& alternatives = workload.choices.emplace_back();
+      for (std::vector<Task>& tasks : choice.alternatives) {
+        Workload::Alternative& kernels = alternatives.emplace_back();
+        for (Task& task : tasks) {
+          const auto [entry, is_new] = index_of_key.emplace(task.key, workload.tasks.size());
+          if (is_new) workload.tasks.push_back(std::move(task));
+          kernels.push_back(entry->second);
+        }
+      }
+    }
+  }
+  return workload;
+}
+
+std::vector<int> count_launches(const Workload& workload, const std::vector<Standing>& standings) {
+  std::vector<int> launches(standings.size());
+  const Judge judge(workload, standings);
+  for (const auto& choice : workload.choices) {
+    for (const int kernel : judge.fastest(choice)) ++launches[kernel];
+  }
+  return launches;
+}
+
+std::vector<double> chances_of_use(const Workload& workload, const std::vector<Standing>& standings) {
+  std::vector<double> chances(standings.size());
+  for_each_use(workload, standings,
+               [&](int kernel, double chance) { chances[kernel] = std::max(chances[kernel], chance); });
+  return chances;
+}
+
+std::vector<double> expected_gains(const Workload& workload, const std::vector<Standing>& standings) {
+  std::vector<double> gains(standings.size());
+  for_each_use(workload, standings, [&](int kernel, double chance) { gains[kernel] += chance; });
+  // The fastest kernel of a network is mostly the device's own overhead, which no schedule saves.
+  double overhead = INFINITY;
+  for (const Standing& standing : standings) {
+    if (standing.microseconds > 0) overhead = std::min(overhead, 0.8 * standing.microseconds);
+  }
+  for (std::size_t i = 0; i < gains.size(); ++i) {
+    const Standing& standing = standings[i];
+    gains[i] *= std::max(standing.microseconds - overhead, 0.0) / (4 + standing.trials + standing.stale_trials);
+  }
+  return gains;
+}
+
+}  // namespace weft::autoscheduler

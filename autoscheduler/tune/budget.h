@@ -1,0 +1,38 @@
+#pragma once
+
+// Shares the trials among the kernels of a network.
+
+#include <vector>
+
+#include "autoscheduler/partition/task.h"
+
+namespace weft::autoscheduler {
+
+/// The distinct kernels of some schedules, and the choices among them.
+struct Workload {
+  using Alternative = std::vector<int>;  // indices into `tasks`
+
+  std::vector<Task> tasks;
+  std::vector<std::vector<Alternative>> choices;  // with no records, a build takes the first of each
+};
+
+Workload find_workload(const std::vector<Schedule>& schedules, const Target& target);
+
+/// How one kernel's search stands.
+struct Standing {
+  double microseconds = 0;  // the best time, or an estimate while there is none
+  int trials = 0;           // with those under way
+  int stale_trials = 0;     // since the last gain worth having
+  bool measured = false;
+};
+
+/// How often each kernel runs if every choice takes its fastest alternative.
+std::vector<int> count_launches(const Workload& workload, const std::vector<Standing>& standings);
+
+/// For each kernel, the chance that the network ends up using it. It is 1 for those of the fastest alternatives.
+std::vector<double> chances_of_use(const Workload& workload, const std::vector<Standing>& standings);
+
+/// For each kernel, in proportion to the network's time that its next trial may be expected to save.
+std::vector<double> expected_gains(const Workload& workload, const std::vector<Standing>& standings);
+
+}  // namespace weft::autoscheduler

@@ -1,0 +1,74 @@
+#include "codegen/passes/cpu_passes.h"
+
+#include "dsl/simplify.h"
+#include "schedules/targets/cpu_target.h"
+
+namespace weft::ir {
+namespace {
+
+Expr with_load_replaced(const Expr& conversion, const Expr& value) {
+  return replace(conversion, [&](const Expr& e) { return e->op == Op::load ? value : Expr(); });
+}
+
+bool reads_from(const Expr& e, const Tensor& tile) {
+  const Expr load = converted_load(e);
+  return load.defined() && load->tensor == tile;
+}
+
+/// One read of `tile`, with its conversion, if all reads have the same and it is more than the load.
+Expr common_conversion(const Block& body, const Tensor& tile) {
+  const Expr element = make_var(make_value_var("element", tile.type(), range_of(tile.type())));
+  Expr common;
+  bool agree = true;
+  visit_exprs(body, [&](const Expr& root) {
+    visit(root, [&](const Expr& e) {
+      if (!reads_from(e, tile)) return e->has_load;
+      if (!common.defined()) common = e;
+      agree &= e->op != Op::load && !converted_load(e)->args[0]->has_load &&
+               equal(with_load_replaced(e, element), with_load_replaced(common, element));
+      return false;
+    });
+  });
+  return agree ? common : Expr();
+}
+
+}  // namespace
+
+Expr converted_load(const Expr& e) {
+  const bool offsets = (e->op == Op::add || e->op == Op::sub) && as_int(e->args[1]);
+  if ((e->op == Op::cast && !e->check) || offsets) return converted_load(e->args[0]);
+  return e->op == Op::load ? e : Expr();
+}
+
+void convert_tiles(Kernel& kernel) {
+  for (KernelBuffer& buffer : kernel.buffers) {
+    const Tensor tile = buffer.tensor;
+    if (buffer.memory != Memory::private_ || bits_of(tile.type()) > 16) continue;
+    const Expr conversion = common_conversion(kernel.body, tile);
+    if (!conversion.defined()) continue;
+    const Type type = conversion.type();
+    const bool is_short = is_integer(type) && bits_of(type) > 16 && fits_16_bits(conversion);
+    if (!is_short && type != f32) continue;
+
+    buffer.tensor = make_buffer(tile.name(), is_short ? i16 : f32, tile.shape());
+    const auto read_converted = [&](const Expr& e) {
+      return reads_from(e, tile) ? make_cast(type, make_load(buffer.tensor, converted_load(e)->args)) : Expr();
+    };
+    const Block body = rewrite_exprs(kernel.body, [&](const Expr& root) { return replace(root, read_converted); });
+    kernel.body = rewrite(body, [&](const Stmt& stmt) -> Block {
+      if (stmt->kind != StmtKind::store || stmt->buffer != tile) return {stmt};
+      const Expr converted = with_load_replaced(conversion, make_cast(tile.type(), stmt->value));
+      return {
+          make_store(buffer.tensor, stmt->indices, simplify(make_cast(buffer.tensor.type(), converted)), stmt->stage)};
+    });
+  }
+}
+
+FlatKernel prepare_for_cpu(const Kernel& kernel) {
+  FlatKernel flat = flatten(kernel);
+  convert_tiles(flat.kernel);
+  flat.kernel.body = specialize_interiors(flat.kernel.body);
+  return flat;
+}
+
+}  // namespace weft::ir

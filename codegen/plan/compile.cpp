@@ -1,0 +1,288 @@
+// From a schedule to a plan.
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <future>
+
+#include "codegen/llvm/cpu_kernel.h"
+#include "codegen/opencl/emit.h"
+#include "codegen/plan/image_pool.h"
+#include "codegen/plan/module.h"
+#include "dsl/error.h"
+#include "dsl/evaluate.h"
+#include "dsl/print.h"
+#include "runtime/cpu/host.h"
+#include "runtime/error.h"
+#include "runtime/opencl/arena.h"
+#include "schedules/lower/images.h"
+#include "schedules/lower/lower.h"
+#include "schedules/lower/storage.h"
+#include "schedules/targets/cpu_target.h"
+#include "schedules/verify/fixes.h"
+#include "schedules/verify/verify.h"
+
+namespace weft {
+namespace ir {
+namespace {
+
+using runtime::Argument;
+
+template <typename T>
+int place_in(const std::vector<T>& items, const T& item) {
+  const auto found = std::find(items.begin(), items.end(), item);
+  return found == items.end() ? -1 : static_cast<int>(found - items.begin());
+}
+
+// The bytes of a constant or a folded stage, in the layout that kernels read it in.
+runtime::Blob pack(const ScheduleState& schedule, const KernelBuffer& storage) {
+  const Tensor& tensor = storage.tensor;
+  const Buffer values = evaluate_constant(tensor);
+  if (schedule[tensor].layout.empty() && schedule[tensor].padding.empty() && storage.elements == values.size()) {
+    return std::make_shared<runtime::Bytes>(values.bytes().begin(), values.bytes().end());
+  }
+  const Buffer positions =
+      evaluate_body(make_buffer(tensor.name(), i64, {}), storage.dims, make_cast(i64, storage.position), {});
+  auto bytes = std::make_shared<runtime::Bytes>(storage.bytes());
+  const size_t size = size_of(tensor.type());
+  for (int64_t i = 0; i < values.size(); ++i) {
+    std::memcpy(bytes->data() + static_cast<size_t>(positions.get(i)) * size, values.bytes().data() + i * size, size);
+  }
+  return bytes;
+}
+
+// By the definitions of the stages that the kernel covers, so that recomputing and padding do not count as work.
+uint64_t useful_operations(const ScheduleState& schedule, const Tensor& root) {
+  double operations = 0;
+  const auto merged_producers = [&](const Tensor& stage) {
+    std::vector<Tensor> reads = tensors_read(schedule[stage].definition);
+    std::erase_if(reads, [&](const Tensor& read) {
+      return schedule[read].placement == Placement::root || schedule[read].placement == Placement::in_place;
+    });
+    return reads;
+  };
+  for (const Tensor& stage : stages_in_order({root}, merged_producers)) {
+    operations += operation_count(schedule[stage].definition) * static_cast<double>(element_count(stage->shape));
+  }
+  return static_cast<uint64_t>(std::min(operations, 0x1p63));
+}
+
+/// On every core, as LLVM takes longer than all the rest of compiling.
+void add_machine_code(runtime::Plan& plan, const std::vector<Kernel>& kernels, const Target& target) {
+  std::vector<codegen::CpuKernel> compiled(kernels.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < kernels.size(); i = next++)
+      compiled[i] = codegen::compile_for_cpu(kernels[i], plan.kernels[i].name, target);
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<size_t>(kernels.size(), runtime::host_cpu().compute_units))
+    helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+
+  plan.requirements = {.extensions = target.extensions, .architecture = VectorUnit(target).architecture};
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    plan.kernels[i].entry = runtime::append_code(plan.code, compiled[i].code) + compiled[i].entry;
+    plan.kernels[i].local_bytes = compiled[i].scratch_bytes;
+    plan.kernels[i].source = std::move(compiled[i].source);
+  }
+}
+
+class PlanBuilder {
+ public:
+  PlanBuilder(const Schedule& schedule, const Target& target, uint8_t offset_bits)
+      : schedule_(schedule), pipeline_(schedule.pipeline()), target_(target) {
+    plan_.name = pipeline_.name();
+    plan_.target = target.name;
+    plan_.offset_bits = offset_bits;
+    plan_.may_replay = target.has_extension("cl_khr_command_buffer");
+    plan_.launches_per_flush = static_cast<uint32_t>(target.launches_per_flush);
+    for (const Tensor& input : pipeline_.inputs()) {
+      runtime::TensorInfo& info =
+          plan_.inputs.emplace_back(runtime::TensorInfo{input.name(), to_dlpack(input.type()), input.shape()});
+      if (input->pitch)
+        info.pitch = {static_cast<uint32_t>(input->pitch->axis), static_cast<int32_t>(input->pitch->max)};
+    }
+    for (const Tensor& output : pipeline_.outputs())
+      plan_.outputs.push_back({output.name(), to_dlpack(output.type()), output.shape()});
+    for (const Param& param : pipeline_.params()) {
+      params_.push_back(param.node());
+      runtime::ScalarInfo& info = plan_.scalars.emplace_back(
+          runtime::ScalarInfo{param.name(), to_dlpack(param.type()), param.min(), param.max()});
+      if (is_float(param.type())) continue;
+      info.min = param.node()->range.min;
+      info.max = param.node()->range.max;
+    }
+  }
+
+  void add_launch(const Tensor& root) {
+    const Kernel kernel = lower(schedule_, root, target_);
+    runtime::Launch launch{.kernel = kernel_number(kernel),
+                           .label = root.name(),
+                           .flops = useful_operations(schedule_.state(), root),
+                           .checks = kernel.checks()};
+    int weights = 0;
+    for (const Tensor& owner : kernel.buffer_arguments()) {
+      const KernelBuffer& buffer = kernel.buffer_in(owner);
+      launch.arguments.push_back(buffer.memory == Memory::image ? image_argument(buffer) : buffer_argument(owner));
+      if (buffer.home == Home::weights && weights++ > 0 && !target_.is_cpu())
+        launch.arguments.back().kind = Argument::Kind::joined;
+      if (place_in(schedule_.state().as_in_arena, owner) >= 0 && !target_.is_cpu())
+        launch.arguments.push_back({Argument::Kind::zero});
+    }
+    for (const Var& scalar : kernel.scalar_arguments()) {
+      if (scalar->kind == VarNode::Kind::param) launch.arguments.push_back(Argument::scalar(place_in(params_, scalar)));
+    }
+    for (const auto& [input, pitch] : kernel.pitches)
+      launch.arguments.push_back(Argument::pitch(place_in(pipeline_.inputs(), input)));
+    if (!launch.checks.empty()) {
+      if (target_.is_cpu() || !writes_arena(kernel)) launch.arguments.push_back({Argument::Kind::status});
+      launch.arguments.push_back({Argument::Kind::first_check});
+    }
+    for (const KernelBuffer& buffer : kernel.buffers) {
+      if (buffer.owner.defined())
+        launch.bytes_moved += element_count(buffer.tensor.shape()) * size_of(buffer.tensor.type());
+    }
+    plan_.launches.push_back(std::move(launch));
+  }
+
+  runtime::Plan finish() {
+    plan_.arena_bytes = runtime::plan_arena(slots_, runtime::status_bytes(plan_));
+    plan_.images = share_images(image_slots_);
+    for (runtime::Launch& launch : plan_.launches) {
+      for (Argument& argument : launch.arguments) {
+        if (argument.kind == Argument::Kind::arena)
+          argument = Argument::arena(slots_[argument.index].offset, slots_[argument.index].bytes);
+        if (argument.kind == Argument::Kind::image) argument.index = image_slots_[argument.index].shared;
+      }
+    }
+    if (target_.is_cpu()) add_machine_code(plan_, cpu_kernels_, target_);
+    return std::move(plan_);
+  }
+
+ private:
+  bool writes_arena(const Kernel& kernel) const {
+    const KernelBuffer& root = kernel.buffer(kernel.root);
+    return root.home == Home::arena && place_in(schedule_.state().as_in_arena, root.owner) < 0;
+  }
+
+  uint32_t kernel_number(const Kernel& kernel) {
+    const opencl::Convention convention{plan_.offset_bits, !kernel.checks().empty() && writes_arena(kernel)};
+    const auto [entry, fresh] = kernels_.emplace(fingerprint(kernel) + (convention.writes_arena ? "w" : ""),
+                                                 static_cast<uint32_t>(plan_.kernels.size()));
+    if (!fresh) return entry->second;
+    verify(kernel, target_);
+    const std::string name = fmt::format("k{}_{}", entry->second, identifier(kernel.root.name()));
+    if (target_.is_cpu()) {
+      cpu_kernels_.push_back(kernel);
+      plan_.kernels.push_back({.name = name, .groups = static_cast<uint64_t>(kernel.group_count())});
+      return entry->second;
+    }
+    opencl::Source source = opencl::emit(kernel, name, target_, convention);
+    for (const std::string& extension : source.extensions) {
+      if (place_in(plan_.requirements.extensions, extension) < 0) plan_.requirements.extensions.push_back(extension);
+      // Compilers declare its functions only for this version.
+      if (extension == "cl_khr_integer_dot_product" && target_.opencl_version == 300)
+        plan_.requirements.opencl_c_version = 300;
+    }
+    plan_.kernels.push_back({name, std::move(source.text), static_cast<uint64_t>(kernel.group_count()),
+                             static_cast<uint32_t>(kernel.thread_count()),
+                             static_cast<uint32_t>(kernel.local_bytes())});
+    return entry->second;
+  }
+
+  // Until `finish`, an arena argument holds the number of its slot.
+  Argument buffer_argument(const Tensor& tensor) {
+    if (is_placeholder(tensor)) return Argument::input(place_in(pipeline_.inputs(), tensor));
+    const ScheduleState& state = schedule_.state();
+    if (state[tensor].is_output) return Argument::output(place_in(pipeline_.outputs(), tensor));
+    const bool known = is_constant(tensor) || state[tensor].is_folded();
+    const auto [entry, fresh] =
+        numbers_.emplace(tensor.node(), static_cast<uint32_t>(known ? plan_.constants.size() : slots_.size()));
+    if (known) {
+      if (fresh) plan_.constants.push_back(pack(state, global_storage(state, tensor)));
+      return Argument::constant(entry->second);
+    }
+    const int launch = static_cast<int>(plan_.launches.size());
+    if (fresh)
+      slots_.push_back({.bytes = static_cast<uint64_t>(global_storage(state, tensor).bytes()), .first = launch});
+    slots_[entry->second].last = launch;
+    return {Argument::Kind::arena, entry->second};
+  }
+
+  // So does an image argument.
+  Argument image_argument(const KernelBuffer& buffer) {
+    const int launch = static_cast<int>(plan_.launches.size());
+    const auto [entry, fresh] = numbers_.emplace(buffer.owner.node(), static_cast<uint32_t>(image_slots_.size()));
+    if (fresh) {
+      runtime::Image image{static_cast<uint32_t>(buffer.row / texel_channels),
+                           static_cast<uint32_t>(buffer.elements / buffer.row),
+                           static_cast<uint8_t>(bits_of(buffer.owner.type()))};
+      if (schedule_.state()[buffer.owner].is_folded()) {
+        image.constant = static_cast<uint32_t>(plan_.constants.size());
+        plan_.constants.push_back(pack(schedule_.state(), buffer));
+      }
+      image_slots_.push_back({image, launch});
+    }
+    image_slots_[entry->second].last = launch;
+    return Argument::image(entry->second);
+  }
+
+  const Schedule& schedule_;
+  const Pipeline& pipeline_;
+  const Target& target_;
+  runtime::Plan plan_;
+  std::vector<Var> params_;
+  std::unordered_map<std::string, uint32_t> kernels_;
+  std::unordered_map<const TensorNode*, uint32_t> numbers_;
+  std::vector<runtime::ArenaSlot> slots_;
+  std::vector<ImageSlot> image_slots_;
+  std::vector<Kernel> cpu_kernels_;  // beside the plan's, until `finish` compiles them
+};
+
+runtime::Plan build_plan(const Schedule& schedule, const std::vector<Tensor>& roots, const Target& target,
+                         uint8_t offset_bits) {
+  PlanBuilder builder(schedule, target, offset_bits);
+  for (const Tensor& root : roots) {
+    try {
+      builder.add_launch(root);
+    } catch (const Error& error) {
+      throw_with_fixes(error, schedule, root, target);
+    }
+  }
+  return builder.finish();
+}
+
+}  // namespace
+}  // namespace ir
+
+Module compile(const Schedule& schedule, const Target& target) {
+  for (const Tensor& stage : schedule.pipeline().stages()) {
+    // The evaluator checks the reads of a stage that it computes when compiling.
+    if (!schedule.state()[stage].from_constants) ir::verify_definition(stage);
+  }
+  auto module = std::make_shared<ir::ModuleState>();
+  module->roots = ir::kernel_roots(schedule);
+  // A device may lack 64-bit integers, so kernels take them only for an arena that needs them.
+  module->plan = ir::build_plan(schedule, module->roots, target, target.is_cpu() ? 64 : 32);
+  if (module->plan.offset_bits == 32 && module->plan.arena_bytes > UINT32_MAX)
+    module->plan = ir::build_plan(schedule, module->roots, target, 64);
+  return Module(std::move(module));
+}
+
+std::string Module::source() const {
+  std::vector<std::string> sources;
+  for (const runtime::Kernel& kernel : state_->plan.kernels) sources.push_back(kernel.source);
+  return join(sources, "\n");
+}
+
+void Module::save(const std::string& path) const {
+  try {
+    runtime::write_plan(state_->plan, path);
+  } catch (const runtime::Error& error) {
+    fail("cannot-write", {}, error.what());
+  }
+}
+
+}  // namespace weft

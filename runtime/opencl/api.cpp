@@ -1,0 +1,184 @@
+#include "runtime/opencl/api.h"
+
+#include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <limits>
+
+#include "runtime/error.h"
+
+namespace weft::runtime {
+namespace {
+
+// The one piece of process-wide state: it stands for the process itself.
+std::atomic<bool> process_is_exiting{false};
+
+// exit() destroys its thread's thread-local objects before any static one, so this tells of the exit in time for every
+// static destructor, whenever its object was made.
+struct ExitWatch {
+  ~ExitWatch() { process_is_exiting = true; }
+};
+[[maybe_unused]] const bool main_thread_is_watched = [] {
+  if (syscall(SYS_gettid) != getpid()) return false;
+  thread_local const ExitWatch watch;
+  return true;
+}();
+
+std::vector<std::string> library_candidates() {
+  std::vector<std::string> names{"libOpenCL.so.1", "libOpenCL.so"};
+#ifdef __ANDROID__
+  const std::string lib = sizeof(void*) == 8 ? "/lib64/" : "/lib/";
+  for (const char* root : {"/vendor", "/system/vendor", "/system"}) {
+    for (const char* name : {"libOpenCL.so", "egl/libGLES_mali.so", "libPVROCL.so"}) names.push_back(root + lib + name);
+  }
+#endif
+  return names;
+}
+
+/// Fills `cl` from the library, and returns why it will not do, or nothing.
+std::string resolve(void* library, OpenCl& cl) {
+#define WEFT_RESOLVE(name)                                              \
+  cl.name = reinterpret_cast<decltype(cl.name)>(dlsym(library, #name)); \
+  if (!cl.name) return "lacks " #name ", so it is not OpenCL 1.1 or later";
+  WEFT_OPENCL_FUNCTIONS(WEFT_RESOLVE)
+#undef WEFT_RESOLVE
+#define WEFT_RESOLVE(name) cl.name = reinterpret_cast<decltype(cl.name)>(dlsym(library, #name));
+  WEFT_OPTIONAL_OPENCL_FUNCTIONS(WEFT_RESOLVE)
+#undef WEFT_RESOLVE
+  cl_uint platforms = 0;
+  // Some loaders cut this list at its first colon, in place, and a child process would then see one driver only.
+  char* const drivers = std::getenv("OCL_ICD_FILENAMES");
+  const std::string whole_list = drivers != nullptr ? drivers : "";
+  const cl_int status = cl.clGetPlatformIDs(0, nullptr, &platforms);
+  if (drivers != nullptr && drivers != whole_list) whole_list.copy(drivers, whole_list.size());
+  if (status != CL_SUCCESS || platforms == 0) {
+    return "has no platforms (clGetPlatformIDs gave " + error_symbol(status) + ")";
+  }
+  return device_ids(cl).empty() ? "has platforms, but no devices" : "";
+}
+
+OpenCl load_opencl() {
+  OpenCl cl{};
+  std::string tried;
+  const auto works = [&](const std::string& name, const std::string& fault) {
+    tried += "\n  " + name + ": " + fault;
+    return fault.empty();
+  };
+  const char* const chosen = std::getenv("WEFT_OPENCL_LIBRARY");
+  const bool is_chosen = chosen && *chosen;
+  // What the program links or preloads comes first: its queues belong to that library, and Oclgrind enters that way.
+  if (!is_chosen && dlsym(RTLD_DEFAULT, "clGetPlatformIDs") &&
+      works("the library in this process", resolve(RTLD_DEFAULT, cl))) {
+    return cl;
+  }
+  for (const std::string& name : is_chosen ? std::vector<std::string>{chosen} : library_candidates()) {
+    // Never closed, as drivers leave threads and exit handlers behind.
+    void* const library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (works(is_chosen ? name + " (WEFT_OPENCL_LIBRARY)" : name, library ? resolve(library, cl) : dlerror()))
+      return cl;
+  }
+  throw Error(WEFT_NO_DEVICE,
+              "no OpenCL device was found. Tried:" + tried +
+                  "\nInstall your GPU's OpenCL driver, or one for the CPU: apt install ocl-icd-libopencl1 "
+                  "pocl-opencl-icd\nCode that is compiled for the target 'cpu' needs no driver.\nOn Android 12 and "
+                  "later, the manifest needs <uses-native-library "
+                  "android:name=\"libOpenCL.so\" android:required=\"false\"/>");
+}
+
+}  // namespace
+
+const OpenCl& opencl() {
+  static const OpenCl functions = [] {
+    const OpenCl cl = load_opencl();
+    // For an exit from another thread. Registered after the driver's own handlers, so it runs before them.
+    std::atexit([] { process_is_exiting = true; });
+    return cl;
+  }();
+  return functions;
+}
+
+std::vector<cl_device_id> device_ids(const OpenCl& cl) {
+  cl_uint count = 0;
+  check(cl.clGetPlatformIDs(0, nullptr, &count), "clGetPlatformIDs");
+  std::vector<cl_platform_id> platforms(count);
+  check(cl.clGetPlatformIDs(count, platforms.data(), nullptr), "clGetPlatformIDs");
+  std::vector<cl_device_id> devices;
+  for (cl_platform_id platform : platforms) {
+    // A driver whose hardware is absent must not hide the others.
+    if (cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 0, nullptr, &count) != CL_SUCCESS || count == 0) continue;
+    devices.resize(devices.size() + count);
+    check(cl.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, count, &devices[devices.size() - count], nullptr),
+          "clGetDeviceIDs");
+  }
+  return devices;
+}
+
+std::string error_symbol(cl_int status) {
+#define WEFT_CASE(name) \
+  case CL_##name: return "CL_" #name;
+  // clang-format off
+  switch (status) {
+    WEFT_CASE(SUCCESS) WEFT_CASE(DEVICE_NOT_FOUND) WEFT_CASE(DEVICE_NOT_AVAILABLE) WEFT_CASE(COMPILER_NOT_AVAILABLE)
+    WEFT_CASE(MEM_OBJECT_ALLOCATION_FAILURE) WEFT_CASE(OUT_OF_RESOURCES) WEFT_CASE(OUT_OF_HOST_MEMORY)
+    WEFT_CASE(PROFILING_INFO_NOT_AVAILABLE) WEFT_CASE(MEM_COPY_OVERLAP) WEFT_CASE(BUILD_PROGRAM_FAILURE)
+    WEFT_CASE(MISALIGNED_SUB_BUFFER_OFFSET) WEFT_CASE(EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)
+    WEFT_CASE(INVALID_VALUE) WEFT_CASE(INVALID_DEVICE_TYPE) WEFT_CASE(INVALID_PLATFORM) WEFT_CASE(INVALID_DEVICE)
+    WEFT_CASE(INVALID_CONTEXT) WEFT_CASE(INVALID_QUEUE_PROPERTIES) WEFT_CASE(INVALID_COMMAND_QUEUE)
+    WEFT_CASE(INVALID_HOST_PTR) WEFT_CASE(INVALID_MEM_OBJECT) WEFT_CASE(INVALID_BINARY) WEFT_CASE(INVALID_BUILD_OPTIONS)
+    WEFT_CASE(INVALID_PROGRAM) WEFT_CASE(INVALID_PROGRAM_EXECUTABLE) WEFT_CASE(INVALID_KERNEL_NAME)
+    WEFT_CASE(INVALID_KERNEL_DEFINITION) WEFT_CASE(INVALID_KERNEL) WEFT_CASE(INVALID_ARG_INDEX)
+    WEFT_CASE(INVALID_ARG_VALUE) WEFT_CASE(INVALID_ARG_SIZE) WEFT_CASE(INVALID_KERNEL_ARGS)
+    WEFT_CASE(INVALID_WORK_DIMENSION) WEFT_CASE(INVALID_WORK_GROUP_SIZE) WEFT_CASE(INVALID_WORK_ITEM_SIZE)
+    WEFT_CASE(INVALID_GLOBAL_OFFSET) WEFT_CASE(INVALID_EVENT_WAIT_LIST) WEFT_CASE(INVALID_EVENT)
+    WEFT_CASE(INVALID_OPERATION) WEFT_CASE(INVALID_BUFFER_SIZE) WEFT_CASE(INVALID_GLOBAL_WORK_SIZE)
+    WEFT_CASE(INVALID_PROPERTY) WEFT_CASE(IMAGE_FORMAT_NOT_SUPPORTED) WEFT_CASE(INVALID_IMAGE_SIZE)
+    case -1001: return "CL_PLATFORM_NOT_FOUND_KHR";
+    default: return "OpenCL error " + std::to_string(status);
+  }
+  // clang-format on
+#undef WEFT_CASE
+}
+
+void throw_driver_error(cl_int status, const char* call, std::string_view subject, std::string_view details) {
+  std::string message = std::string(call) + " failed with " + error_symbol(status);
+  if (!subject.empty()) message.append(" for ").append(subject);
+  if (!details.empty()) message.append(":\n").append(details);
+  const bool out_of_memory =
+      status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY || status == CL_INVALID_BUFFER_SIZE;
+  throw Error(out_of_memory ? WEFT_OUT_OF_MEMORY : WEFT_DRIVER_ERROR, message);
+}
+
+bool is_process_exiting() { return process_is_exiting; }
+
+#define WEFT_RELEASE(Type, function)                    \
+  void Release::operator()(Type object) const {         \
+    if (!process_is_exiting) opencl().function(object); \
+  }
+WEFT_RELEASE(cl_context, clReleaseContext)
+WEFT_RELEASE(cl_command_queue, clReleaseCommandQueue)
+WEFT_RELEASE(cl_mem, clReleaseMemObject)
+WEFT_RELEASE(cl_program, clReleaseProgram)
+WEFT_RELEASE(cl_kernel, clReleaseKernel)
+WEFT_RELEASE(cl_event, clReleaseEvent)
+#undef WEFT_RELEASE
+
+Handle<cl_mem> create_buffer(const Driver& driver, uint64_t size, std::string_view subject, const void* contents) {
+  cl_int status = CL_INVALID_BUFFER_SIZE;
+  Handle<cl_mem> buffer;
+  if (size <= std::numeric_limits<size_t>::max()) {
+    const bool copy = contents && size > 0;
+    buffer.reset(opencl().clCreateBuffer(
+        driver.context.get(), copy ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE,
+        std::max<size_t>(size, 1), copy ? const_cast<void*>(contents) : nullptr, &status));
+  }
+  if (status != CL_SUCCESS) {
+    throw_driver_error(status, "clCreateBuffer", std::string(subject) + " (" + std::to_string(size) + " bytes)");
+  }
+  return buffer;
+}
+
+}  // namespace weft::runtime

@@ -1,0 +1,188 @@
+#include "runtime/opencl/program.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+
+#include "runtime/archive.h"
+#include "runtime/error.h"
+#include "runtime/files.h"
+
+namespace weft::runtime {
+namespace {
+
+constexpr Format cache_format{"WEFTCLBN", 1, "cache entry"};
+
+std::string build_options(const Context& context, const Plan& plan) {
+  // Some drivers print warnings on the application's stderr.
+  std::string options = "-w";
+  if (const uint32_t version = plan.requirements.opencl_c_version; version >= 200) {
+    options += " -cl-std=CL" + std::to_string(version / 100) + ".0";
+  }
+  // Quantising divides, and a quotient that is off in its last bit can land on another integer.
+  const auto floats =
+      WEFT_QUERY(cl_device_fp_config, clGetDeviceInfo, context.driver().device, CL_DEVICE_SINGLE_FP_CONFIG);
+  if (context.device().opencl_version >= 120 && (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT)) {
+    options += " -cl-fp32-correctly-rounded-divide-sqrt";
+  }
+  return options;
+}
+
+struct Build {
+  Handle<cl_program> program;
+  cl_int status = CL_SUCCESS;
+};
+
+Build build_source(const Driver& driver, const std::string& source, const std::string& options) {
+  Build build;
+  const char* text = source.c_str();
+  build.program.reset(opencl().clCreateProgramWithSource(driver.context.get(), 1, &text, nullptr, &build.status));
+  check(build.status, "clCreateProgramWithSource");
+  build.status = opencl().clBuildProgram(build.program.get(), 1, &driver.device, options.c_str(), nullptr, nullptr);
+  return build;
+}
+
+[[noreturn]] void throw_build_error(const Driver& driver, const Build& build, const std::string& subject) {
+  throw_driver_error(
+      build.status, "clBuildProgram", subject,
+      WEFT_QUERY(std::string, clGetProgramBuildInfo, build.program.get(), driver.device, CL_PROGRAM_BUILD_LOG));
+}
+
+/// Builds the kernels one by one, and throws for the first that fails. Its log then has its own line numbers.
+void blame_kernel(const Context& context, const Plan& plan, const std::string& options) {
+  const Driver& driver = context.driver();
+  for (const Kernel& kernel : plan.kernels) {
+    const Build alone = build_source(driver, kernel.source, options);
+    if (alone.status == CL_SUCCESS) continue;
+    // Drivers word a refused group size in many ways. It is the cause if the kernel builds without the demand.
+    const Build relaxed = build_source(driver, "#define reqd_work_group_size(x, y, z)\n" + kernel.source, options);
+    if (relaxed.status != CL_SUCCESS || kernel.threads == 1) throw_build_error(driver, alone, describe(kernel));
+    const auto limit = WEFT_QUERY(size_t, clGetKernelWorkGroupInfo, create_kernel(relaxed.program.get(), kernel).get(),
+                                  driver.device, CL_KERNEL_WORK_GROUP_SIZE);
+    throw_group_size_error(context, plan, kernel, limit, "clBuildProgram failed with " + error_symbol(alone.status));
+  }
+}
+
+/// The file that holds the binary of one source for one device and driver.
+class CacheEntry {
+ public:
+  CacheEntry(const Context& context, const std::string& source, const std::string& options) : context_(context) {
+    const DeviceInfo& device = context.device();
+    Writer key;
+    key(device.platform, device.name, device.version, device.driver_version, device.address_bits, options,
+        uint64_t{source.size()}, checksum(std::as_bytes(std::span(source))));
+    key_ = std::move(key.bytes);
+    char name[32];
+    std::snprintf(name, sizeof name, "/%016" PRIx64 ".bin", checksum(key_));
+    path_ = context.cache_dir() + name;
+  }
+
+  /// Null if there is no entry, or it is of no use. Damaged bytes never reach the driver.
+  Handle<cl_program> load(const std::string& options) const {
+    if (access(path_.c_str(), F_OK) != 0) return nullptr;
+    try {
+      const Bytes contents = read_file(path_);
+      Reader reader = cache_format.open(contents);
+      if (reader.read<Bytes>() != key_) throw Error(WEFT_INVALID_PLAN, "it is for other kernels");
+      const Driver& driver = context_.driver();
+      const size_t size = reader.rest().size();
+      const auto* binary = reinterpret_cast<const unsigned char*>(reader.rest().data());
+      cl_int status = CL_SUCCESS;
+      Handle<cl_program> program(opencl().clCreateProgramWithBinary(driver.context.get(), 1, &driver.device, &size,
+                                                                    &binary, nullptr, &status));
+      check(status, "clCreateProgramWithBinary");
+      check(opencl().clBuildProgram(program.get(), 1, &driver.device, options.c_str(), nullptr, nullptr),
+            "clBuildProgram");
+      return program;
+    } catch (const Error& error) {
+      context_.log(WEFT_LOG_WARNING, "ignoring " + path_ + ": " + error.what());
+      return nullptr;
+    }
+  }
+
+  void store(cl_program program) const {
+    try {
+      make_folders(context_.cache_dir());
+      Writer writer = Format::begin();
+      writer(key_);
+      append_binary(program, writer.bytes);
+      replace_file(path_, cache_format.seal(std::move(writer)));
+    } catch (const Error& error) {
+      context_.log(WEFT_LOG_WARNING, std::string("the kernels were not cached: ") + error.what());
+    }
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  void append_binary(cl_program program, Bytes& bytes) const {
+    // An adopted context may have more devices than ours, and the driver answers for all of them at once.
+    const auto count = WEFT_QUERY(cl_uint, clGetProgramInfo, program, CL_PROGRAM_NUM_DEVICES);
+    const auto ask = [&]<class T>(cl_program_info what, std::vector<T>& answers) {
+      // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+      check(opencl().clGetProgramInfo(program, what, count * sizeof(T), answers.data(), nullptr), "clGetProgramInfo");
+    };
+    std::vector<cl_device_id> devices(count);
+    std::vector<size_t> sizes(count);
+    ask(CL_PROGRAM_DEVICES, devices);
+    ask(CL_PROGRAM_BINARY_SIZES, sizes);
+    const size_t ours = std::find(devices.begin(), devices.end(), context_.driver().device) - devices.begin();
+    if (ours == count || sizes[ours] == 0) throw Error(WEFT_DRIVER_ERROR, "the driver gives no binary");
+    const size_t start = bytes.size();
+    bytes.resize(start + sizes[ours]);
+    std::vector<std::byte*> binaries(count);
+    binaries[ours] = &bytes[start];
+    ask(CL_PROGRAM_BINARIES, binaries);
+  }
+
+  const Context& context_;
+  Bytes key_;
+  std::string path_;
+};
+
+}  // namespace
+
+Handle<cl_program> build_program(const Context& context, const Plan& plan, bool use_cache) {
+  std::string source;
+  for (const Kernel& kernel : plan.kernels) source.append(kernel.source).append("\n");
+  const std::string options = build_options(context, plan);
+  const std::string subject = "the kernels of '" + plan.name + "'";
+
+  std::optional<CacheEntry> entry;
+  if (use_cache && !context.cache_dir().empty()) {
+    entry.emplace(context, source, options);
+    if (Handle<cl_program> program = entry->load(options)) {
+      context.log(WEFT_LOG_INFO, "loaded " + subject + " from " + entry->path());
+      return program;
+    }
+  }
+  context.log(WEFT_LOG_INFO, "building " + subject + " from source");
+  Build build = build_source(context.driver(), source, options);
+  if (build.status != CL_SUCCESS) {
+    blame_kernel(context, plan, options);
+    throw_build_error(context.driver(), build, subject);
+  }
+  if (entry) entry->store(build.program.get());
+  return std::move(build.program);
+}
+
+Handle<cl_kernel> create_kernel(cl_program program, const Kernel& kernel) {
+  cl_int status = CL_SUCCESS;
+  Handle<cl_kernel> handle(opencl().clCreateKernel(program, kernel.name.c_str(), &status));
+  check(status, "clCreateKernel", describe(kernel));
+  return handle;
+}
+
+void throw_group_size_error(const Context& context, const Plan& plan, const Kernel& kernel, size_t limit,
+                            const std::string& evidence) {
+  if (limit == 0 || limit >= kernel.threads) limit = std::bit_floor(kernel.threads - 1);
+  throw GroupSizeError(context.device().name + " refuses to run " + describe(kernel) + " with " +
+                           std::to_string(kernel.threads) + " threads in a group (" + evidence +
+                           "). Lower max_threads to " + std::to_string(limit) + " in the profile of target '" +
+                           plan.target + "', and compile again",
+                       kernel.name, kernel.threads, limit);
+}
+
+}  // namespace weft::runtime

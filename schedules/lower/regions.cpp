@@ -1,0 +1,183 @@
+#include "schedules/lower/regions.h"
+
+#include <algorithm>
+
+#include "dsl/simplify.h"
+
+namespace weft::ir {
+namespace {
+
+// From `min`, which depends only on outer variables, to min + span.
+struct Interval {
+  Linear min;
+  int64_t span = 0;
+};
+
+constexpr int64_t unbounded = int64_t{1} << 56;
+
+std::optional<Interval> interval_of(const Expr& index, const std::vector<Axis>& inner) {
+  const Linear sum = Linear::of(index);
+  if (!sum.range().within(-unbounded, unbounded)) return std::nullopt;
+  Interval result{{.constant = sum.constant}};
+  for (const auto& [atom, coefficient] : sum.terms) {
+    Interval part{{.constant = atom->range.min}, atom->range.max - atom->range.min};
+    const int64_t divisor = atom->op == Op::div ? as_int(atom->args[1]).value_or(0) : 0;
+    if (!atom->has_load && std::none_of(inner.begin(), inner.end(), [&](const Axis& var) { return uses(atom, var); })) {
+      part = {Linear::of(atom)};
+    } else if (const auto numerator = divisor > 0 ? interval_of(atom->args[0], inner) : std::nullopt) {
+      if (ceil_div(numerator->span, divisor) < part.span) {
+        part = {Linear::of(simplify(make_cast(i64, numerator->min.expr()) / divisor)),
+                ceil_div(numerator->span, divisor)};
+      }
+    }
+    result.min.add(part.min, coefficient);
+    if (coefficient < 0) result.min.constant += coefficient * part.span;
+    result.span += std::abs(coefficient) * part.span;
+  }
+  return result;
+}
+
+std::optional<Interval> hull(const Interval& a, const Interval& b) {
+  Linear shift = b.min;
+  shift.add(a.min, -1);
+  if (!shift.terms.empty()) return std::nullopt;
+  Interval result = shift.constant < 0 ? b : a;
+  result.span = std::max(a.span, shift.constant + b.span) - std::min<int64_t>(0, shift.constant);
+  return result;
+}
+
+// `index` without its clamps to the edges of a dimension. A read that is in bounds is the same with both clamps.
+Expr unclamped(const Expr& index, int64_t extent) {
+  if (index->op == Op::cast && !index->wraps && is_integer(index->args[0].type())) {
+    const Expr inner = unclamped(index->args[0], extent);
+    return same(inner, index->args[0]) ? index : inner;
+  }
+  if (index->op != Op::min && index->op != Op::max) return index;
+  const int64_t edge = index->op == Op::min ? extent - 1 : 0;
+  if (as_int(index->args[1]) == edge) return unclamped(index->args[0], extent);
+  return as_int(index->args[0]) == edge ? unclamped(index->args[1], extent) : index;
+}
+
+template <typename T>
+std::vector<T> spliced(const std::vector<T>& items, size_t first, size_t count, const T& merged) {
+  std::vector<T> result(items.begin(), items.begin() + first);
+  result.push_back(merged);
+  result.insert(result.end(), items.begin() + first + count, items.end());
+  return result;
+}
+
+template <typename T>
+std::vector<T> slice(const std::vector<T>& items, size_t first, size_t count) {
+  return {items.begin() + first, items.begin() + first + count};
+}
+
+}  // namespace
+
+Region::Region(const StageState& producer, const Block& body, const std::vector<Axis>& shared)
+    : producer_(producer), inner_(shared) {
+  visit(body, [&](const Stmt& stmt) {
+    define(*stmt, definitions_);
+    if (stmt->kind == StmtKind::loop || stmt->kind == StmtKind::spread)
+      inner_.insert(inner_.end(), stmt->vars.begin(), stmt->vars.end());
+  });
+  std::vector<Expr> loads;
+  visit_exprs(body, [&](const Expr& root) {
+    visit(root, [&](const Expr& e) {
+      if (e->op == Op::load && e->tensor == producer.tensor) loads.push_back(e);
+      return e->has_load;
+    });
+  });
+  measure(loads);
+  int64_t smallest = element_count(shape_);
+  std::pair<size_t, size_t> best{0, 0};
+  for (first_ = 0; first_ < producer.axes.size(); ++first_) {
+    for (count_ = 2; first_ + count_ <= producer.axes.size() && can_merge(); ++count_) {
+      measure(loads);
+      if (element_count(shape_) < smallest) best = {first_, count_};
+      smallest = std::min(smallest, element_count(shape_));
+    }
+  }
+  std::tie(first_, count_) = best;
+  measure(loads);
+  if (count_ > 0) merge_axes();
+}
+
+std::vector<Expr> Region::indices_of(const Expr& load) const {
+  std::vector<Expr> indices;
+  for (const Expr& index : load->args) indices.push_back(substitute(index, definitions_));
+  if (count_ > 0) {
+    indices = spliced(indices, first_, count_,
+                      flat_index(slice(indices, first_, count_), slice(producer_.tensor->shape, first_, count_)));
+  }
+  for (Expr& index : indices) index = simplify(index);
+  return indices;
+}
+
+void Region::measure(const std::vector<Expr>& loads) {
+  shape_ = producer_.tensor->shape;
+  if (count_ > 0) shape_ = spliced(shape_, first_, count_, element_count(slice(shape_, first_, count_)));
+  std::vector<std::optional<Interval>> box(shape_.size());
+  std::vector<bool> clamped(shape_.size());
+  for (size_t i = 0; i < loads.size(); ++i) {
+    const std::vector<Expr> indices = indices_of(loads[i]);
+    for (size_t d = 0; d < box.size(); ++d) {
+      const Expr index = unclamped(indices[d], shape_[d]);
+      if (!same(index, indices[d])) clamped[d] = true;
+      const std::optional<Interval> read = interval_of(index, inner_);
+      box[d] = i == 0 || !read ? read : box[d] ? hull(*box[d], *read) : std::nullopt;
+    }
+  }
+  origins_.assign(box.size(), make_int(i32, 0));
+  for (size_t d = 0; d < box.size(); ++d) {
+    if (!box[d]) continue;
+    auto [min, span] = *box[d];
+    if (min.terms.empty()) {
+      const int64_t last = std::clamp<int64_t>(min.constant + span, 0, shape_[d] - 1);
+      min.constant = std::clamp<int64_t>(min.constant, 0, last);
+      span = last - min.constant;
+    }
+    if (span + 1 >= shape_[d]) continue;
+    origins_[d] = clamped[d] ? simplify(clamp(min.expr(), 0, shape_[d] - 1)) : min.expr();
+    shape_[d] = span + 1;
+  }
+}
+
+bool Region::can_merge() const {
+  if (!producer_.attached.empty() || !producer_.layout.empty() || !producer_.padding.empty()) return false;
+  const std::vector<Axis> axes = slice(producer_.axes, first_, count_);
+  return std::all_of(axes.begin(), axes.end(), [&](const Axis& axis) {
+    const Loop* loop = producer_.find_loop(axis);
+    return loop != nullptr && loop->kind == LoopKind::serial && !producer_.is_bound(axis);
+  });
+}
+
+void Region::merge_axes() {
+  StageState& stage = merged_.emplace(producer_);
+  const std::vector<Axis> parts = slice(stage.axes, first_, count_);
+  const Axis whole = make_axis(parts[0].name() + "_" + parts.back().name(), element_count(extents_of(parts)));
+  const std::vector<Expr> digits = unflatten(whole, extents_of(parts));
+  Substitution values;
+  for (size_t i = 0; i < parts.size(); ++i) values[parts[i].node().get()] = digits[i];
+  stage.body = substitute(stage.body, values);
+  stage.axes = spliced(stage.axes, first_, count_, whole);
+  stage.loops[stage.find_loop(parts[0]) - stage.loops.data()].axis = whole;
+  std::erase_if(stage.loops, [&](const Loop& loop) { return contains(parts, loop.axis); });
+}
+
+Block Region::redirect(const Block& body, const Tensor& tile) const {
+  return rewrite_exprs(body, [&](const Expr& root) {
+    return rewrite(root, [&](const Expr& e) {
+      if (e->op != Op::load || e->tensor != producer_.tensor) return e;
+      std::vector<Expr> indices = indices_of(e);
+      for (size_t d = 0; d < indices.size(); ++d) {
+        if (as_int(origins_[d]) == 0) continue;
+        Linear offset = Linear::of(indices[d]);
+        offset.add(Linear::of(origins_[d]), -1);
+        indices[d] = offset.expr();
+      }
+      return make_load(tile, indices, e->where);
+    });
+  });
+}
+
+}  // namespace weft::ir
