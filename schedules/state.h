@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "schedules/loop_ir.h"
+#include "schedules/primitives/trace.h"
 
 namespace weft::ir {
 
@@ -88,17 +89,6 @@ struct StageState {
   std::vector<Axis> loop_axes() const;
 };
 
-/// One primitive in a trace. Tensors are numbered as in `ScheduleState::tensors`, and loops as in `StageState::known`.
-struct Step {
-  std::string primitive;
-  int stage = 0;
-  std::vector<int> loops;
-  std::vector<std::int64_t> numbers;
-  int other = -1;         // the consumer of compute_at, whose loop is then meant, or the source of cache_read
-  std::vector<int> made;  // the loops that a split or a fuse made
-  int new_tensors = 0;    // that a rewrite made. Its numbers are the kind, then the siblings
-};
-
 struct ScheduleState {
   explicit ScheduleState(Pipeline pipeline);
 
@@ -106,7 +96,7 @@ struct ScheduleState {
   std::vector<Tensor> tensors;  // `tensors_of(pipeline)`, then the stages that primitives made
   std::unordered_map<const TensorNode*, int> numbers;
   std::deque<StageState> stages;  // beside `tensors`; empty for inputs and constants
-  std::vector<Step> trace;
+  Trace trace;
   std::vector<Tensor> as_in_arena;  // inputs and outputs that kernels take as they would a tensor in the arena
 
   int number_of(const Tensor& tensor) const { return numbers.at(tensor.node()); }

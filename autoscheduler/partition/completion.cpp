@@ -188,7 +188,7 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
     const bool is_rewritten = !same(schedule.state()[*stage].definition, (*stage)->body);
     if (role(*stage) == Role::in_place && !is_rewritten) schedule[*stage].compute_in_place();
   }
-  for (const ScheduledKernel& kernel : kernels) replay(schedule, kernel.task.originals, kernel.trace);
+  for (const ScheduledKernel& kernel : kernels) replay(schedule, kernel.task.originals, trace_from_json(kernel.trace));
   // What is left feeds, or is, a stage that the user scheduled.
   for (const Tensor& tensor : order) {
     const StageState& stage = schedule.state()[tensor];

@@ -165,7 +165,7 @@ Schedule as_launched(const ScheduledKernel& kernel, const Target& target) {
   ScheduledKernel twin = kernel;
   twin.task.originals.clear();
   for (const Tensor& tensor : tensors_of(task.pipeline)) twin.task.originals.push_back(twin_of(tensor));
-  replay(schedule, twin.task.originals, kernel.trace);
+  replay(schedule, twin.task.originals, trace_from_json(kernel.trace));
   store_in_images(schedule, {twin}, target);
   // An offset costs a register or two, and that can decide how many groups a compute unit holds.
   for (const Tensor& tensor : task.interior) {

@@ -13,25 +13,6 @@ constexpr int trace_version = 1;
 
 [[noreturn]] void bad_trace(const std::string& why) { fail("bad-trace", {}, "the schedule's trace " + why); }
 
-std::vector<ir::Step> parse_steps(std::string_view text) {
-  try {
-    const auto json = parse_json<StrictJson>(text);
-    if (json.at("version") != trace_version) {
-      bad_trace(
-          fmt::format("has version {}, and this release reads version {}", json.at("version").dump(), trace_version));
-    }
-    std::vector<ir::Step> steps;
-    for (const auto& step : json.at("steps")) {
-      steps.push_back({step.at("do").get<std::string>(), step.at("stage").get<int>(),
-                       step.value("loops", std::vector<int>{}), step.value("with", std::vector<int64_t>{}),
-                       step.value("other", -1)});
-    }
-    return steps;
-  } catch (const nlohmann::json::exception& error) {
-    bad_trace(fmt::format("is not valid: {}", error.what()));
-  }
-}
-
 template <typename T>
 const T& entry(const std::vector<T>& items, int index, const ir::Step& step) {
   if (index < 0 || index >= std::ssize(items))
@@ -109,13 +90,38 @@ void apply(const ir::Step& step, Schedule& schedule, std::vector<Tensor>& tensor
 
 }  // namespace
 
-void ir::replay(Schedule& schedule, std::vector<Tensor> tensors, std::string_view json) {
-  for (const Step& step : parse_steps(json)) apply(step, schedule, tensors);
+void ir::replay(Schedule& schedule, std::vector<Tensor> tensors, const Trace& trace) {
+  for (const Step& step : trace) apply(step, schedule, tensors);
 }
 
-std::string Schedule::to_json() const {
+Schedule ir::replay(Pipeline pipeline, const Trace& trace) {
+  Schedule schedule(std::move(pipeline));
+  replay(schedule, schedule.state().tensors, trace);
+  return schedule;
+}
+
+ir::Trace ir::trace_from_json(std::string_view json) {
+  try {
+    const auto parsed = parse_json<StrictJson>(json);
+    if (parsed.at("version") != trace_version) {
+      bad_trace(
+          fmt::format("has version {}, and this release reads version {}", parsed.at("version").dump(), trace_version));
+    }
+    Trace steps;
+    for (const auto& step : parsed.at("steps")) {
+      steps.push_back({step.at("do").get<std::string>(), step.at("stage").get<int>(),
+                       step.value("loops", std::vector<int>{}), step.value("with", std::vector<int64_t>{}),
+                       step.value("other", -1)});
+    }
+    return steps;
+  } catch (const nlohmann::json::exception& error) {
+    bad_trace(fmt::format("is not valid: {}", error.what()));
+  }
+}
+
+std::string ir::trace_to_json(const Trace& trace) {
   nlohmann::json steps = nlohmann::json::array();
-  for (const ir::Step& step : state_->trace) {
+  for (const Step& step : trace) {
     nlohmann::json& json = steps.emplace_back(nlohmann::json{{"do", step.primitive}, {"stage", step.stage}});
     if (!step.loops.empty()) json["loops"] = step.loops;
     if (!step.numbers.empty()) json["with"] = step.numbers;
@@ -124,10 +130,10 @@ std::string Schedule::to_json() const {
   return nlohmann::json{{"version", trace_version}, {"steps", std::move(steps)}}.dump();
 }
 
+std::string Schedule::to_json() const { return ir::trace_to_json(state_->trace); }
+
 Schedule Schedule::from_json(Pipeline pipeline, std::string_view json) {
-  Schedule schedule(std::move(pipeline));
-  ir::replay(schedule, schedule.state().tensors, json);
-  return schedule;
+  return ir::replay(std::move(pipeline), ir::trace_from_json(json));
 }
 
 }  // namespace weft
