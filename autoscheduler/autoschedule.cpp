@@ -38,7 +38,8 @@ std::vector<ScheduledKernel> complete_from_records(Schedule& schedule, const Tar
     const auto found = best.find(key);
     if (found == best.end()) return std::nullopt;
     const Record& record = *found->second;
-    return Tuned{record.usable() ? record.trace : "", record.cost()};
+    if (!record.usable()) return Tuned{nullptr, record.cost()};
+    return Tuned{[&record] { return ir::trace_from_json(record.trace); }, record.cost()};
   });
   if (strict) require_records(kernels, target, records);
   schedule = completed;

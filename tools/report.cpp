@@ -92,7 +92,7 @@ Report make_report(const Build& build, Workbench& bench) {
     if (const int index = build.kernel_of_launch[i]; index >= 0) {
       const autoscheduler::ScheduledKernel& kernel = build.kernels[index];
       item.origin = kernel.tuned ? "tuned" : "default";
-      item.schedule = Schedule::from_json(kernel.task.pipeline, kernel.trace).to_cpp();
+      item.schedule = ir::replay(kernel.task.pipeline, kernel.trace).to_cpp();
       if (const auto& rewrite = kernel.task.rewrite) {
         item.schedule.insert(0, fmt::format("// After Rewrite::{} of stage '{}'.\n", ir::name_of(rewrite->how),
                                             shortened(rewrite->stages[0].name())));

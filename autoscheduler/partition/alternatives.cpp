@@ -85,7 +85,7 @@ class Offerer {
       if (!same(schedule_[stage].body, stage->body)) return std::nullopt;
       if (stage->body->has_reduce) sums.push_back(stage);
     }
-    if (sums.size() != 1 || !task.row_totals.empty() || schedule_[sums[0]].from_constants) return std::nullopt;
+    if (sums.size() != 1 || task.has(Trait::row_total) || schedule_[sums[0]].from_constants) return std::nullopt;
     const std::optional<WeightedSum> sum = WeightedSum::of(schedule_, sums[0]);
     return sum ? std::optional(Layer{choice, task.originals.back(), *sum}) : std::nullopt;
   }

@@ -18,8 +18,6 @@ namespace {
 
 constexpr std::string_view copy_prefix = "(image copy) ";
 
-bool is_image(const Task& task, const Tensor& tensor) { return std::ranges::count(task.images, tensor) > 0; }
-
 class ImageChooser {
  public:
   ImageChooser(const ScheduleState& schedule, const std::vector<Role>& roles, const Target& target)
@@ -44,15 +42,17 @@ class ImageChooser {
     const auto shares_storage = [&](const Tensor& input) {
       return owner_of(original_of(task, input)) == owner_of(result);
     };
-    if (!task.row_totals.empty() || std::ranges::any_of(task.pipeline.inputs(), shares_storage))
+    if (task.has(Trait::row_total) || std::ranges::any_of(task.pipeline.inputs(), shares_storage))
       unfit_.push_back(result);
   }
 
   void mark(Task& task) {
     for (; !unfit_.empty(); unfit_.pop_back()) buffers_.insert(owner_of(unfit_.back()).node());
-    task.images = task.pipeline.inputs();
-    task.images.push_back(task.pipeline.outputs()[0]);
-    std::erase_if(task.images, [&](const Tensor& tensor) { return !suits_image(owner_of(original_of(task, tensor))); });
+    for (const std::vector<Tensor>& tensors : {task.pipeline.inputs(), task.pipeline.outputs()}) {
+      for (const Tensor& tensor : tensors) {
+        if (suits_image(owner_of(original_of(task, tensor)))) task.traits.emplace_back(tensor, Trait::image);
+      }
+    }
   }
 
  private:
@@ -119,7 +119,7 @@ void store_in_images(Schedule& schedule, const std::vector<ScheduledKernel>& ker
     const Tensor& output = kernel.task.pipeline.outputs()[0];
     const Tensor result = original_of(kernel.task, output);
     const Tensor owner = global_storage(state, result).owner;
-    if (is_image(kernel.task, output) && !state[owner].memory) written.emplace_back(result, owner);
+    if (kernel.task.is(Trait::image, output) && !state[owner].memory) written.emplace_back(result, owner);
   }
   for (const auto& [result, owner] : written) {
     if (!state[owner].memory) schedule[owner].store_in(Memory::image);
@@ -147,7 +147,7 @@ Schedule as_launched(const ScheduledKernel& kernel, const Target& target) {
   std::unordered_map<const TensorNode*, Tensor> twins;
   std::vector<Tensor> copies;
   for (const Tensor& input : task.pipeline.inputs()) {
-    if (is_image(task, input)) twins[input.node()] = copies.emplace_back(copy_of(input));
+    if (task.is(Trait::image, input)) twins[input.node()] = copies.emplace_back(copy_of(input));
   }
   const auto twin_of = [&](const Tensor& tensor) { return twins.emplace(tensor.node(), tensor).first->second; };
   for (const Tensor& stage : task.pipeline.stages()) {
@@ -157,7 +157,7 @@ Schedule as_launched(const ScheduledKernel& kernel, const Target& target) {
     twins[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
   }
   const Tensor result = twin_of(task.pipeline.outputs()[0]);
-  const Tensor output = is_image(task, task.pipeline.outputs()[0]) ? copy_of(result) : result;
+  const Tensor output = task.is(Trait::image, task.pipeline.outputs()[0]) ? copy_of(result) : result;
 
   Schedule schedule(Pipeline(task.pipeline.name(), task.pipeline.inputs(), {output}, task.pipeline.params(), {}));
   for (const Tensor& copy : copies) schedule_copy(schedule[copy].store_in(Memory::image), target);
@@ -165,11 +165,12 @@ Schedule as_launched(const ScheduledKernel& kernel, const Target& target) {
   ScheduledKernel twin = kernel;
   twin.task.originals.clear();
   for (const Tensor& tensor : tensors_of(task.pipeline)) twin.task.originals.push_back(twin_of(tensor));
-  replay(schedule, twin.task.originals, trace_from_json(kernel.trace));
+  replay(schedule, twin.task.originals, kernel.trace);
   store_in_images(schedule, {twin}, target);
   // An offset costs a register or two, and that can decide how many groups a compute unit holds.
-  for (const Tensor& tensor : task.interior) {
-    if (!is_image(task, tensor)) schedule.state().as_in_arena.push_back(is_placeholder(tensor) ? tensor : result);
+  for (const Tensor& tensor : task.all(Trait::interior)) {
+    if (!task.is(Trait::image, tensor))
+      schedule.state().as_in_arena.push_back(is_placeholder(tensor) ? tensor : result);
   }
   return schedule;
 }

@@ -4,13 +4,12 @@
 
 #include <string_view>
 
-#include "autoscheduler/partition/completion.h"
 #include "autoscheduler/partition/fusion.h"
-#include "autoscheduler/spaces/space.h"
+#include "autoscheduler/partition/task.h"
 
 namespace weft::autoscheduler {
 
-/// Fills in the `images` of each task: those that the user put in image memory, and those that gain by it.
+/// Marks the images of each task: those that the user put in image memory, and those that gain by it.
 void choose_images(const ir::ScheduleState& schedule, const std::vector<Role>& roles, const Target& target,
                    std::vector<Choice>& choices);
 
@@ -23,8 +22,5 @@ void store_in_images(Schedule& schedule, const std::vector<ScheduledKernel>& ker
 Schedule as_launched(const ScheduledKernel& kernel, const Target& target);
 /// Whether a launch with this label is such a copy.
 bool is_image_copy(std::string_view label);
-
-/// `space`, less the schedules that would split a texel, and with a choice of memory for the weights.
-std::unique_ptr<Space> with_images(std::unique_ptr<Space> space, const Task& task, const Target& target);
 
 }  // namespace weft::autoscheduler

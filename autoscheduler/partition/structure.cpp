@@ -93,7 +93,7 @@ Schedule Structure::merged(const Task& task, const std::vector<Tensor>& kept) {
   std::vector<Tensor> waiting;
   for (const Tensor& stage : task.pipeline.stages()) {
     if (stage == task.pipeline.outputs()[0] || std::ranges::count(kept, stage) > 0 ||
-        std::ranges::count(task.row_totals, stage) > 0) {
+        task.is(Trait::row_total, stage)) {
       continue;
     }
     if (schedule.state()[stage].body->has_reduce && schedule.state().readers_of(stage).size() > 1) {
@@ -137,7 +137,7 @@ Structure::Structure(const Task& task)
 std::pair<Loops, Loops> axes_across_and_along_rows(const Task& task, const Structure& structure) {
   Loops across;
   Loops along;
-  size_t leading = varying(task.row_totals[0].axes()).size();
+  size_t leading = varying(task.all(Trait::row_total)[0].axes()).size();
   for (const Axis& axis : structure.axes) {
     (leading > 0 ? across : along).push_back(axis);
     leading -= leading > 0 && axis.extent() > 1;

@@ -39,10 +39,10 @@ std::string key_of(const Task& task) {
     print.add(stage);
     print.add(stage->axes);
     print.add(stage->body);
-    print.add(has(task.row_totals, stage) + 2 * has(task.shared, stage) + 4 * has(task.held, stage));
+    print.add(task.is(Trait::row_total, stage) + 2 * task.is(Trait::shared, stage) + 4 * task.is(Trait::held, stage));
   }
   for (const Tensor& tensor : tensors_of(task.pipeline))
-    print.add(static_cast<int64_t>(tensor->kind) + 8 * has(task.images, tensor));
+    print.add(static_cast<int64_t>(tensor->kind) + 8 * task.is(Trait::image, tensor));
   return digest(print.text());
 }
 
@@ -85,13 +85,13 @@ class Cutter {
 
   static bool is_cheap_to_repeat(const Task& task) {
     const Structure structure(task);
-    return task.row_totals.empty() && !structure.contraction && structure.terms() <= max_fused_terms;
+    return !task.has(Trait::row_total) && !structure.contraction && structure.terms() <= max_fused_terms;
   }
 
   // The kernel whose result a contraction alone reads, once for each of its rows and terms.
   Tensor fusable_producer(const Task& task) const {
     const Structure structure(task);
-    if (!structure.contraction || !task.row_totals.empty()) return {};
+    if (!structure.contraction || task.has(Trait::row_total)) return {};
     const Contraction& contraction = *structure.contraction;
     const std::vector<Tensor> reads = tensors_read(contraction.a.access);
     if (reads.size() != 1 || !is_placeholder(reads[0]) || contraction.a.access->has_reduce) return {};
@@ -100,7 +100,7 @@ class Cutter {
     const std::vector<Tensor> tensors = tensors_of(task.pipeline);
     const Tensor& producer = task.originals[std::find(tensors.begin(), tensors.end(), reads[0]) - tensors.begin()];
     const StageState& state = schedule_[producer];
-    if (state.is_output || state.memory || is_hosted(producer) || !task.shared.empty()) return {};
+    if (state.is_output || state.memory || is_hosted(producer) || task.has(Trait::shared)) return {};
     int loads = 0;
     for (const Tensor& stage : task.pipeline.stages()) loads += has(tensors_read(stage->body), reads[0]);
     return loads == 1 && schedule_.readers_of(producer).size() == 1 ? producer : Tensor();
@@ -167,9 +167,7 @@ class Cutter {
     std::unordered_map<const TensorNode*, Tensor> originals;
     std::vector<Tensor> inputs;
     std::vector<Param> params;
-    std::vector<Tensor> row_totals;
-    std::vector<Tensor> shared;
-    std::vector<Tensor> held;
+    std::vector<std::pair<Tensor, Trait>> traits;
     double flops = 0;
     int64_t bytes = element_count(root.shape()) * static_cast<int64_t>(size_of(root.type()));
     for (const Tensor& stage : stages) {
@@ -188,8 +186,8 @@ class Cutter {
       const Tensor copy = copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
       originals[copy.node()] = stage;
       flops += operation_count(body) * static_cast<double>(element_count(stage.shape()));
-      if (!is_new(stage) && role(stage) == Role::row_total) row_totals.push_back(copy);
-      if (replacement && has(replacement->held, stage)) held.push_back(copy);
+      if (!is_new(stage) && role(stage) == Role::row_total) traits.emplace_back(copy, Trait::row_total);
+      if (replacement && has(replacement->held, stage)) traits.emplace_back(copy, Trait::held);
       for (const Param& param : schedule_.pipeline.params()) {
         const auto is_param = [&](const Param& other) { return other.node() == param.node(); };
         if (uses(body, param.node().get()) && std::none_of(params.begin(), params.end(), is_param))
@@ -200,23 +198,22 @@ class Cutter {
       if (is_new(*stage)) continue;
       const std::vector<Tensor> readers = schedule_.readers_of(*stage);
       const auto elsewhere = [&](const Tensor& reader) {
-        return !has(stages, reader) || has(shared, copies.at(reader.node()));
+        return !has(stages, reader) || has(traits, {copies.at(reader.node()), Trait::shared});
       };
-      if (std::any_of(readers.begin(), readers.end(), elsewhere)) shared.push_back(copies.at(stage->node()));
+      if (std::any_of(readers.begin(), readers.end(), elsewhere))
+        traits.emplace_back(copies.at(stage->node()), Trait::shared);
     }
     Task task{.label = fused.defined() ? fused.name() + " + " + root.name() : root.name(),
               .pipeline = Pipeline(root.name(), inputs, {copies.at(root.node())}, params, {}),
               .flops = static_cast<int64_t>(std::min(flops, 0x1p62)),
               .bytes = bytes,
-              .row_totals = row_totals,
-              .shared = shared,
-              .held = held,
+              .traits = std::move(traits),
               .rewrite = replacement};
     for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
     for (const Tensor& input : inputs) {
-      if (is_interior(originals.at(input.node()))) task.interior.push_back(input);
+      if (is_interior(originals.at(input.node()))) task.traits.emplace_back(input, Trait::interior);
     }
-    if (is_interior(root)) task.interior.push_back(task.pipeline.outputs()[0]);
+    if (is_interior(root)) task.traits.emplace_back(task.pipeline.outputs()[0], Trait::interior);
     return task;
   }
 
@@ -228,6 +225,20 @@ class Cutter {
 };
 
 }  // namespace
+
+bool Task::is(Trait trait, const Tensor& tensor) const {
+  return std::ranges::count(traits, std::pair(tensor, trait)) > 0;
+}
+
+bool Task::has(Trait trait) const { return std::ranges::count(traits, trait, &std::pair<Tensor, Trait>::second) > 0; }
+
+std::vector<Tensor> Task::all(Trait trait) const {
+  std::vector<Tensor> tensors;
+  for (const auto& [tensor, its_trait] : traits) {
+    if (its_trait == trait) tensors.push_back(tensor);
+  }
+  return tensors;
+}
 
 std::vector<Tensor> scheduled_stages(const ScheduleState& schedule) {
   return stages_in_order(schedule.pipeline.outputs(),
@@ -247,9 +258,7 @@ Task with_weights(Task task) {
     });
     copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
   }
-  for (std::vector<Tensor>* listed : {&task.row_totals, &task.shared, &task.images, &task.interior, &task.held}) {
-    for (Tensor& tensor : *listed) tensor = is_stage(tensor) ? copies.at(tensor.node()) : tensor;
-  }
+  for (auto& [tensor, trait] : task.traits) tensor = is_stage(tensor) ? copies.at(tensor.node()) : tensor;
   const Pipeline& old = task.pipeline;
   task.pipeline = Pipeline(old.name(), old.inputs(), {copies.at(old.outputs()[0].node())}, old.params(), {});
   return task;

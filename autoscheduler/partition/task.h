@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "schedules/primitives/trace.h"
 #include "weft/schedule.h"
 #include "weft/target.h"
 
@@ -17,6 +19,15 @@ struct Replacement;
 namespace weft::autoscheduler {
 
 enum class Role : std::uint8_t;
+
+/// What sets one of a task's tensors apart. It may have several.
+enum class Trait : std::uint8_t {
+  row_total,  // a stage that reduces over the output's rows and stays a stage, where the others may be inlined
+  shared,     // a stage that other kernels read too, and so must be inlined
+  held,       // a stage that is a small tile on the way to the output, and belongs in registers
+  image,      // an input, or the output, that is an image in the pipeline that was cut
+  interior,   // an input, or the output, that lies between two kernels there
+};
 
 /// The stages of one kernel.
 struct Task {
@@ -29,19 +40,21 @@ struct Task {
   std::int64_t bytes = 0;  // the least that it must read and write
   /// For each of `tensors_of(pipeline)`, the tensor that it stands for in the pipeline that was cut.
   std::vector<Tensor> originals;
-  /// The stages of `pipeline` that reduce over the output's rows and stay stages. All others may be inlined.
-  std::vector<Tensor> row_totals;
-  /// Those that other kernels read too, and so must be inlined.
-  std::vector<Tensor> shared;
-  /// The inputs, and the output, that are images in the pipeline that was cut.
-  std::vector<Tensor> images;
-  /// The inputs, and the output, that lie between two kernels there.
-  std::vector<Tensor> interior;
-  /// The stages that are small tiles on the way to the output, and belong in registers.
-  std::vector<Tensor> held;
+  std::vector<std::pair<Tensor, Trait>> traits;
   /// Set if the kernel exists only once this is applied to the pipeline that was cut. Its weights are then zeros, as
   /// transforming them is slow: see `with_weights`.
   std::shared_ptr<const ir::Replacement> rewrite;
+
+  bool is(Trait trait, const Tensor& tensor) const;
+  bool has(Trait trait) const;
+  /// Row totals and held stages come after those that they read.
+  std::vector<Tensor> all(Trait trait) const;
+};
+
+struct ScheduledKernel {
+  Task task;
+  ir::Trace trace;  // of a schedule of the task's pipeline
+  bool tuned = false;
 };
 
 /// The stages that the outputs need as `schedule` now stands, each after those that it reads.

@@ -4,10 +4,10 @@
 #include <map>
 #include <random>
 
-#include "autoscheduler/partition/images.h"
 #include "autoscheduler/partition/structure.h"
 #include "autoscheduler/spaces/cost.h"
 #include "autoscheduler/spaces/cpu/spaces.h"
+#include "autoscheduler/spaces/gpu/image_space.h"
 #include "dsl/error.h"
 #include "schedules/lower/lower.h"
 
@@ -95,8 +95,8 @@ bool is_usable(const Space& space, const Target& target) {
 }
 
 std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, Structure structure) {
-  if (!task.held.empty()) return make_cpu_tile_space(task, target, structure);
-  if (!task.row_totals.empty()) return make_cpu_row_space(task, target, std::move(structure));
+  if (task.has(Trait::held)) return make_cpu_tile_space(task, target, structure);
+  if (task.has(Trait::row_total)) return make_cpu_row_space(task, target, std::move(structure));
   if (structure.contraction) {
     std::unique_ptr<Space> space = make_cpu_contraction_space(task, target, structure);
     if (is_usable(*space, target)) return space;
@@ -107,8 +107,8 @@ std::unique_ptr<Space> make_cpu_space(const Task& task, const Target& target, St
 std::unique_ptr<Space> space_by_structure(const Task& task, const Target& target) {
   Structure structure(task);
   if (target.is_cpu()) return make_cpu_space(task, target, std::move(structure));
-  if (!task.held.empty()) return make_tile_space(task, target, structure);
-  if (!task.row_totals.empty()) return make_row_space(task, target, std::move(structure));
+  if (task.has(Trait::held)) return make_tile_space(task, target, structure);
+  if (task.has(Trait::row_total)) return make_row_space(task, target, std::move(structure));
   if (structure.contraction) {
     for (const auto make : {make_intrinsic_space, make_contraction_space}) {
       std::unique_ptr<Space> space = make(task, target, structure);

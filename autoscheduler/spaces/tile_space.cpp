@@ -88,18 +88,20 @@ TileTransform::TileTransform(Task whole_task, const Structure& structure)
       output(structure.output),
       tile(tile_of(structure.axes, structure.schedule.state()[output].body)) {
   for (size_t d = 0; d < tile.size(); ++d) tiles *= ceil_div(output.shape()[d], tile[d]);
-  for (const Tensor& stage : task.held)
+  for (const Tensor& stage : task.all(Trait::held))
     held = std::max(held, static_cast<double>(element_count(stage.shape())) / static_cast<double>(tiles));
 }
 
 bool TileTransform::allows(int lanes) const {
   const int64_t channels = output.shape().back();
   const auto has_channels = [&](const Tensor& stage) { return stage.shape().back() == channels; };
-  return lanes == 1 || (tile.back() == 1 && channels % lanes == 0 && std::ranges::all_of(task.held, has_channels));
+  return lanes == 1 ||
+         (tile.back() == 1 && channels % lanes == 0 && std::ranges::all_of(task.all(Trait::held), has_channels));
 }
 
 Schedule TileTransform::schedule(int lanes, const std::function<Axis(Stage&, const Loops&)>& place) const {
-  Schedule s = Structure::merged(task, task.held);
+  const std::vector<Tensor> tiles_held = task.all(Trait::held);
+  Schedule s = Structure::merged(task, tiles_held);
   Stage out = s[output];
   std::vector<Axis> outer = output.axes();
   std::vector<Axis> unrolled;
@@ -112,7 +114,7 @@ Schedule TileTransform::schedule(int lanes, const std::function<Axis(Stage&, con
   if (lanes > 1) outer.back() = split_off_lanes(out, outer.back(), lanes);
   const Axis each_tile = place(out, outer);
   out.unroll(unrolled);
-  for (auto stage = task.held.rbegin(); stage != task.held.rend(); ++stage) {
+  for (auto stage = tiles_held.rbegin(); stage != tiles_held.rend(); ++stage) {
     Stage inner = s[*stage].compute_at(output, each_tile).store_in(Memory::private_);
     std::vector<Axis> loops = stage->axes();
     if (lanes > 1) loops.back() = split_off_lanes(inner, loops.back(), lanes);

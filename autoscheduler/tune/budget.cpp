@@ -2,50 +2,31 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
-#include "autoscheduler/partition/completion.h"
-#include "autoscheduler/partition/launch_price.h"
+#include "autoscheduler/completion.h"
+#include "autoscheduler/partition/judge.h"
 
 namespace weft::autoscheduler {
 namespace {
 
 /// Compares alternatives as a build would with these times for its records.
-class Judge {
- public:
-  Judge(const Workload& workload, const std::vector<Standing>& standings) : standings_(standings) {
-    std::vector<ChoiceTimes> all;
-    for (const auto& choice : workload.choices) {
-      ChoiceTimes& times = all.emplace_back();
-      for (const Workload::Alternative& kernels : choice) {
-        if (!is_measured(kernels)) continue;
-        times.emplace_back();
-        for (const int kernel : kernels) times.back().push_back(standings[kernel].microseconds);
+Judge judge_by(const Workload& workload, const std::vector<Standing>& standings) {
+  std::vector<std::vector<Timing>> all;
+  for (const auto& choice : workload.choices) {
+    std::vector<Timing>& timings = all.emplace_back();
+    for (const Workload::Alternative& kernels : choice) {
+      Timing& timing = timings.emplace_back();
+      for (const int kernel : kernels) {
+        timing.microseconds.push_back(standings[kernel].microseconds);
+        timing.tried &= standings[kernel].trials > 0;
+        timing.measured &= standings[kernel].measured;
       }
     }
-    price_ = launch_price(all);
   }
-
-  double time_of(const Workload::Alternative& kernels) const {
-    double sum = price_ * static_cast<double>(kernels.size());
-    for (const int kernel : kernels) sum += standings_[kernel].microseconds;
-    return sum;
-  }
-
-  const Workload::Alternative& fastest(const std::vector<Workload::Alternative>& choice) const {
-    if (std::ranges::any_of(choice[0], [&](int kernel) { return standings_[kernel].trials == 0; })) return choice[0];
-    return *std::ranges::min_element(
-        choice, {}, [&](const auto& kernels) { return std::pair(!is_measured(kernels), time_of(kernels)); });
-  }
-
- private:
-  bool is_measured(const Workload::Alternative& kernels) const {
-    return std::ranges::all_of(kernels, [&](int kernel) { return standings_[kernel].measured; });
-  }
-
-  const std::vector<Standing>& standings_;
-  double price_ = 0;
-};
+  return Judge(std::move(all));
+}
 
 /// The chance that a kernel's alternative, now `ratio` times as slow as the leader, ends up in use. Tuning often gains
 /// a third at first, and less and less as it goes on.
@@ -54,13 +35,13 @@ double chance_to_win(double ratio, int trials) { return std::exp(-1.5 * std::pow
 /// Calls `visit` with each kernel of each choice, and the best chance of an alternative that holds it.
 void for_each_use(const Workload& workload, const std::vector<Standing>& standings,
                   const std::function<void(int, double)>& visit) {
-  const Judge judge(workload, standings);
-  for (const auto& choice : workload.choices) {
-    const double lead = judge.time_of(judge.fastest(choice));
+  const Judge judge = judge_by(workload, standings);
+  for (std::size_t choice = 0; choice < workload.choices.size(); ++choice) {
+    const double lead = judge.microseconds(choice, judge.winner(choice, 0));
     std::map<int, double> chances;
-    for (const Workload::Alternative& kernels : choice) {
-      const double ratio = std::max(judge.time_of(kernels) / lead, 1.0);
-      for (const int kernel : kernels)
+    for (std::size_t i = 0; i < workload.choices[choice].size(); ++i) {
+      const double ratio = std::max(judge.microseconds(choice, i) / lead, 1.0);
+      for (const int kernel : workload.choices[choice][i])
         chances[kernel] = std::max(chances[kernel], chance_to_win(ratio, standings[kernel].trials));
     }
     for (const auto& [kernel, chance] : chances) visit(kernel, chance);
@@ -90,9 +71,9 @@ Workload find_workload(const std::vector<Schedule>& schedules, const Target& tar
 
 std::vector<int> count_launches(const Workload& workload, const std::vector<Standing>& standings) {
   std::vector<int> launches(standings.size());
-  const Judge judge(workload, standings);
-  for (const auto& choice : workload.choices) {
-    for (const int kernel : judge.fastest(choice)) ++launches[kernel];
+  const Judge judge = judge_by(workload, standings);
+  for (std::size_t choice = 0; choice < workload.choices.size(); ++choice) {
+    for (const int kernel : workload.choices[choice][judge.winner(choice, 0)]) ++launches[kernel];
   }
   return launches;
 }

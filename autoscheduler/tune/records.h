@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "autoscheduler/partition/completion.h"
+#include "autoscheduler/completion.h"
 
 namespace weft::autoscheduler {
 
@@ -26,7 +26,7 @@ struct Record {
   bool checked = true;      // false where the output was large and the time could not win
   std::string failure;      // "compile", "build", "run", "wrong", "crash", "hang" or "disconnect"
   std::string detail;
-  std::string trace;  // what is replayed; the config is only a memory for the search
+  std::string trace;  // JSON of what is replayed; the config is only a memory for the search
 
   bool usable() const { return failure.empty() && checked; }
   double cost() const { return usable() ? microseconds : std::numeric_limits<double>::infinity(); }

@@ -334,8 +334,9 @@ class Tuner {
 
   std::optional<runtime::Plan> compile_candidate(const Kernel& kernel, const Config& config, Record& record) const {
     try {
-      record.trace = kernel.space->schedule(config).to_json();
-      return toolchain_.compile(as_launched({kernel.task, record.trace}, target_));
+      const ScheduledKernel scheduled{kernel.task, kernel.space->schedule(config).state().trace};
+      record.trace = ir::trace_to_json(scheduled.trace);
+      return toolchain_.compile(as_launched(scheduled, target_));
     } catch (const std::exception& error) {
       record.failure = "compile";
       record.detail = std::string(error.what()).substr(0, kept_detail);

@@ -75,7 +75,8 @@ Schedule favouring(Rewrite how, const Pipeline& pipeline, const Target& device =
         if (records.contains(task.key)) continue;
         const auto space = make_space(task, device);
         const double microseconds = !task.rewrite ? 100 : task.rewrite->how == how ? 1 : 1000;
-        records[task.key] = {space->schedule(best_configs(*space, 1)[0]).to_json(), microseconds};
+        const Schedule best = space->schedule(best_configs(*space, 1)[0]);
+        records[task.key] = {[best] { return best.state().trace; }, microseconds};
       }
     }
   }
@@ -121,7 +122,7 @@ TEST(Winograd, RunsAsThreeKernelsWithTheEpilogueInTheLast) {
 TEST(Winograd, EveryScheduleOfItsTransformsCompiles) {
   const Pipeline pipeline = of({1, 5, 6, 16}, [](const Tensor& x) { return layer("out", x, 3, 18); });
   for (const Task& task : std::vector(find_choices(Schedule(pipeline), target()).at(0).alternatives.back())) {
-    if (task.held.empty()) continue;
+    if (!task.has(Trait::held)) continue;
     const auto space = make_space(task, target());
     for (const Config& config : best_configs(*space, 100)) {
       EXPECT_THAT(compile(space->schedule(config), target()).source(), testing::Not(HasSubstr("* 0.0f")));

@@ -1,6 +1,7 @@
 // Image memory: what runs, what is refused, and what the autoscheduler puts there.
 #include "autoscheduler/partition/images.h"
 
+#include "autoscheduler/spaces/space.h"
 #include "codegen/plan/image_pool.h"
 #include "codegen/plan/module.h"
 #include "tests/phones/network.h"
@@ -161,7 +162,7 @@ TEST(Images, EveryCandidateIsTunedBetweenImages) {
     const std::vector<Config> configs = best_configs(*space, 200);
     for (const Config& config : {configs[configs.size() / 2], configs.back()}) {
       const runtime::Plan plan =
-          compile(as_launched({task, space->schedule(config).to_json()}, target), target).state().plan;
+          compile(as_launched({task, space->schedule(config).state().trace}, target), target).state().plan;
       EXPECT_EQ(plan.arena_bytes, 0) << task.label;
       EXPECT_EQ(std::ranges::count_if(plan.launches, is_image_copy, &runtime::Launch::label), plan.launches.size() - 1);
     }

@@ -247,8 +247,7 @@ class ContractionSpace : public Space {
     // Narrow values are best converted once, as they are gathered.
     if (a.element_bytes < 4 || a.loads > 1 || a.access->has_reduce || (run_ < k_ && !product_.b.constant)) return feeds;
     if (run_ == k_ || a.access->op == ir::Op::load) feeds.insert(feeds.begin(), static_cast<int>(Feed::in_place));
-    const bool is_own_stage =
-        a.access->op == ir::Op::inlined && std::ranges::count(task_.shared, a.access->tensor) == 0;
+    const bool is_own_stage = a.access->op == ir::Op::inlined && !task_.is(Trait::shared, a.access->tensor);
     if (run_ < k_ && is_own_stage && a.access->tensor.rank() > 0) feeds.push_back(static_cast<int>(Feed::whole));
     return feeds;
   }

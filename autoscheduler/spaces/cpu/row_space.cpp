@@ -23,7 +23,7 @@ class RowSpace : public Space {
     const double lanes = config[0];
     const double steps = std::ceil(points(inner_) / lanes);
     const double registers = std::ceil(lanes / ir::VectorUnit(target_).lanes);
-    const auto totals = static_cast<double>(task_.row_totals.size());
+    const auto totals = static_cast<double>(task_.all(Trait::row_total).size());
     const double operations = static_cast<double>(task_.flops) / points(structure_.axes);
     const CpuWork step{.arithmetic = registers * operations,
                        .loads = registers * (totals + 1),
@@ -42,7 +42,7 @@ class RowSpace : public Space {
     const Axis row = out.fuse(inner_);
     const auto [once, whole] = out.split(row, row.extent());
     out.vectorize(out.split(whole, config[0])[1]).parallel(outer_);
-    for (const Tensor& tensor : task_.row_totals) {
+    for (const Tensor& tensor : task_.all(Trait::row_total)) {
       Stage total = s[tensor].compute_at(structure_.output, once);
       total.vectorize(total.split(total.fuse(total.reduction_loops()), config[0])[1]);
     }

@@ -229,7 +229,7 @@ class DirectSpace : public Space {
       ir::visit(stage->body, [&](const Expr& node) { return reads += node->tensor == e->tensor, true; });
     }
     return reads == 1 && std::all_of(e->args.begin() + 1, e->args.end(), is_affine) &&
-           std::find(task_.shared.begin(), task_.shared.end(), e->tensor) == task_.shared.end();
+           !task_.is(Trait::shared, e->tensor);
   }
 
   void hold_window(Schedule& s, const Axis& thread, int lanes) const {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <climits>
 
-#include "autoscheduler/partition/images.h"
 #include "autoscheduler/partition/structure.h"
+#include "autoscheduler/spaces/gpu/image_space.h"
 #include "dsl/error.h"
 #include "schedules/lower/images.h"
 
@@ -27,9 +27,9 @@ class ImageSpace : public Space {
         output_(task.pipeline.outputs()[0]),
         knobs_(inner_->knobs()) {
     const bool reads_texels =
-        !task.images.empty() && output_.rank() > 0 && output_.shape().back() % ir::texel_channels == 0;
-    if (reads_texels || std::ranges::count(task.images, output_) > 0) keep_texels_whole();
-    if (target_.fast_images && task.row_totals.empty()) find_weights(Structure(task));
+        task.has(Trait::image) && output_.rank() > 0 && output_.shape().back() % ir::texel_channels == 0;
+    if (reads_texels || task.is(Trait::image, output_)) keep_texels_whole();
+    if (target_.fast_images && !task.has(Trait::row_total)) find_weights(Structure(task));
     if (weights_.empty()) return;
     Knob memories{"weights", {static_cast<int>(Memory::global)}};
     int64_t bytes = 0;
@@ -127,7 +127,7 @@ class ImageSpace : public Space {
 }  // namespace
 
 std::unique_ptr<Space> with_images(std::unique_ptr<Space> space, const Task& task, const Target& target) {
-  if (!target.fast_images && task.images.empty()) return space;
+  if (!target.fast_images && !task.has(Trait::image)) return space;
   return std::make_unique<ImageSpace>(std::move(space), task, target);
 }
 

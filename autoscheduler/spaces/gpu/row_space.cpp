@@ -29,7 +29,7 @@ class RowSpace : public Space {
     const double sharers = config[0];
     const double rows = config[1];
     if (sharers > 1 && rows > 1) return std::nullopt;
-    const auto passes = static_cast<double>(task_.row_totals.size() + 1);
+    const auto passes = static_cast<double>(task_.all(Trait::row_total).size() + 1);
     const double steps = std::ceil(static_cast<double>(length_) / sharers);
     const double operations = static_cast<double>(task_.flops) / static_cast<double>(rows_ * length_) + 8 * passes;
     Work work{.groups = std::ceil(static_cast<double>(rows_) / rows), .threads = sharers * rows, .registers = 32};
@@ -60,7 +60,7 @@ class RowSpace : public Space {
       threads.insert(threads.begin(), row);
     }
     out.bind_groups(groups).bind_threads(threads);
-    for (const Tensor& tensor : task_.row_totals) {
+    for (const Tensor& tensor : task_.all(Trait::row_total)) {
       Stage total =
           s[tensor].compute_at(structure_.output, thread).store_in(sharers > 1 ? Memory::local : Memory::private_);
       const auto [terms, slice] = total.split(total.fuse(total.reduction_loops()), sharers);

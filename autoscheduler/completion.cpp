@@ -1,13 +1,13 @@
-#include "autoscheduler/partition/completion.h"
+#include "autoscheduler/completion.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
-#include <numeric>
 
 #include "autoscheduler/partition/fusion.h"
 #include "autoscheduler/partition/images.h"
-#include "autoscheduler/partition/launch_price.h"
+#include "autoscheduler/partition/judge.h"
 #include "autoscheduler/spaces/space.h"
 #include "dsl/error.h"
 #include "schedules/primitives/trace.h"
@@ -59,7 +59,7 @@ void bind_outer_loops(Schedule& schedule, const Tensor& tensor, const Target& ta
 class DefaultSchedules {
  public:
   struct Entry {
-    std::string trace;
+    Trace trace;
     double cycles = 0;
   };
 
@@ -70,7 +70,7 @@ class DefaultSchedules {
     if (fresh) {
       const std::unique_ptr<Space> space = make_space(task, target_);
       const Config best = best_configs(*space, 1)[0];
-      entry->second = {space->schedule(best).to_json(), space->estimate(best)->cycles};
+      entry->second = {space->schedule(best).state().trace, space->estimate(best)->cycles};
     }
     return entry->second;
   }
@@ -88,9 +88,10 @@ class DefaultSchedules {
     return total;
   }
 
-  // An iterator into `alternatives`.
-  auto favourite(auto& alternatives) {
-    return std::ranges::min_element(alternatives, {}, [&](const auto& tasks) { return cycles(tasks); });
+  size_t favourite(const Choice& choice) {
+    const auto& all = choice.alternatives;
+    if (all.size() == 1) return 0;
+    return std::ranges::min_element(all, {}, [&](const auto& tasks) { return cycles(tasks); }) - all.begin();
   }
 
  private:
@@ -98,40 +99,21 @@ class DefaultSchedules {
   std::map<std::string, Entry> entries_;
 };
 
-// Empty unless each has one.
-std::vector<double> recorded_times(const std::vector<Task>& tasks, const TunedLookup& lookup) {
-  std::vector<double> times;
-  for (const Task& task : tasks) {
-    const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
-    if (!tuned) return {};
-    times.push_back(tuned->microseconds);
-  }
-  return times;
-}
-
-double price_of_a_launch(const std::vector<Choice>& choices, const TunedLookup& lookup) {
-  std::vector<ChoiceTimes> all;
+Judge judge_by_records(const std::vector<Choice>& choices, const TunedLookup& lookup) {
+  std::vector<std::vector<Timing>> all;
   for (const Choice& choice : choices) {
-    ChoiceTimes& times = all.emplace_back();
-    for (const std::vector<Task>& tasks : choice.alternatives) times.push_back(recorded_times(tasks, lookup));
-    std::erase(times, std::vector<double>{});
+    std::vector<Timing>& timings = all.emplace_back();
+    for (const std::vector<Task>& tasks : choice.alternatives) {
+      Timing& timing = timings.emplace_back();
+      for (const Task& task : tasks) {
+        const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
+        timing.microseconds.push_back(tuned ? tuned->microseconds : std::numeric_limits<double>::infinity());
+        timing.tried &= tuned.has_value();
+        timing.measured &= std::isfinite(timing.microseconds.back());
+      }
+    }
   }
-  return launch_price(all);
-}
-
-const std::vector<Task>& cheapest(const Choice& choice, const TunedLookup& lookup, double price,
-                                  DefaultSchedules& defaults) {
-  if (choice.alternatives.size() == 1) return choice.alternatives[0];
-  const auto microseconds = [&](const std::vector<Task>& tasks) {
-    const std::vector<double> times = recorded_times(tasks, lookup);
-    if (times.empty()) return std::numeric_limits<double>::infinity();
-    return std::accumulate(times.begin(), times.end(), price * static_cast<double>(times.size()));
-  };
-  // Otherwise a search that was cut short would leave a build slower than no search does.
-  const std::vector<Task>& favourite = *defaults.favourite(choice.alternatives);
-  const std::vector<Task>& fastest = *std::ranges::min_element(choice.alternatives, {}, microseconds);
-  const bool is_beaten = !recorded_times(favourite, lookup).empty() && microseconds(fastest) < microseconds(favourite);
-  return is_beaten ? fastest : favourite;
+  return Judge(std::move(all));
 }
 
 // Merged siblings are slices of one stage, and need no kernels of their own.
@@ -158,7 +140,7 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
   };
   for (Choice& choice : choices) {
     if (choice.alternatives.size() == 1) continue;
-    const auto favourite = defaults.favourite(choice.alternatives);
+    const auto favourite = choice.alternatives.begin() + defaults.favourite(choice);
     std::rotate(choice.alternatives.begin(), favourite, favourite + 1);
     const double limit = hopeless_ratio * defaults.cycles(choice.alternatives[0]);
     std::erase_if(choice.alternatives, [&](const std::vector<Task>& tasks) {
@@ -174,13 +156,13 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
   const std::vector<Tensor> order = scheduled_stages(schedule.state());
   const auto role = [&](const Tensor& stage) { return roles[schedule.state().number_of(stage)]; };
   DefaultSchedules defaults(target);
-  const double price = price_of_a_launch(choices, lookup);
+  const Judge judge = judge_by_records(choices, lookup);
   std::vector<ScheduledKernel> kernels;
-  for (const Choice& choice : choices) {
-    for (const Task& task : cheapest(choice, lookup, price, defaults)) {
+  for (size_t i = 0; i < choices.size(); ++i) {
+    for (const Task& task : choices[i].alternatives[judge.winner(i, defaults.favourite(choices[i]))]) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
-      const bool has_trace = tuned && !tuned->trace.empty();
-      kernels.push_back({task, has_trace ? tuned->trace : defaults.of(task).trace, has_trace});
+      const bool has_trace = tuned && tuned->read_trace;
+      kernels.push_back({task, has_trace ? tuned->read_trace() : defaults.of(task).trace, has_trace});
     }
   }
   apply_rewrites(kernels, schedule);
@@ -188,7 +170,7 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
     const bool is_rewritten = !same(schedule.state()[*stage].definition, (*stage)->body);
     if (role(*stage) == Role::in_place && !is_rewritten) schedule[*stage].compute_in_place();
   }
-  for (const ScheduledKernel& kernel : kernels) replay(schedule, kernel.task.originals, trace_from_json(kernel.trace));
+  for (const ScheduledKernel& kernel : kernels) replay(schedule, kernel.task.originals, kernel.trace);
   // What is left feeds, or is, a stage that the user scheduled.
   for (const Tensor& tensor : order) {
     const StageState& stage = schedule.state()[tensor];

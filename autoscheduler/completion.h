@@ -4,6 +4,8 @@
 
 #include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "autoscheduler/partition/task.h"
 
@@ -13,21 +15,15 @@ namespace weft::autoscheduler {
 /// measuring.
 std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target);
 
-/// The best that is known for a key. If every trial failed, the trace is empty and the time infinite.
+/// The best that is known for a key. If every trial failed, the time is infinite and there is no trace.
 struct Tuned {
-  std::string trace;  // `Schedule::to_json` of a schedule of the task's pipeline
+  std::function<ir::Trace()> read_trace;  // called only for the kernels that are used
   double microseconds = 0;
 };
 using TunedLookup = std::function<std::optional<Tuned>(const std::string& key)>;
 
-struct ScheduledKernel {
-  Task task;
-  std::string trace;
-  bool tuned = false;
-};
-
 /// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. A
-/// choice takes the analytic model's favourite, unless it was measured and another was faster.
+/// choice takes the alternative that `Judge` names.
 std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup);
 
 }  // namespace weft::autoscheduler
