@@ -9,6 +9,7 @@
 #include "runtime/cpu/host.h"
 #include "runtime/profile_name.h"
 #include "schedules/targets/cpu_target.h"
+#include "schedules/targets/instructions.h"
 #include "schedules/targets/profiles.h"
 
 namespace weft::ir {
@@ -43,11 +44,13 @@ Target reported_profile(const runtime::DeviceInfo& device) {
   target.name = runtime::profile_name(device);
   target.opencl_version = device.opencl_c_version >= 120 ? 120 : 110;
   if (device.opencl_version >= 300 && device.has_extension("cl_khr_integer_dot_product")) target.opencl_version = 300;
-  target.extensions = {"cl_khr_fp16", "cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8",
-                       "cl_qcom_dot_product8", "cl_khr_command_buffer"};
+  target.extensions = {"cl_khr_fp16"};
+  for (const Instruction& instruction : instructions()) {
+    if (!instruction.is_ptx()) target.extensions.emplace_back(instruction.name);
+  }
+  target.extensions.emplace_back("cl_khr_command_buffer");
   std::erase_if(target.extensions, [&](const std::string& extension) { return !can_use(device, extension); });
-  if (device.compute_capability >= 61) target.intrinsics.emplace_back("ptx.dp4a");
-  if (device.compute_capability >= 80) target.intrinsics.emplace_back("ptx.mma");
+  target.intrinsics = ptx_instructions(device.compute_capability);
   target.image_width = static_cast<int>(std::min<uint64_t>(device.max_image_width, INT_MAX));
   target.image_height = static_cast<int>(std::min<uint64_t>(device.max_image_height, INT_MAX));
   target.max_threads = static_cast<int>(device.max_threads);

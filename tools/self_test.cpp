@@ -6,7 +6,7 @@
 #include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "dsl/types.h"
-#include "schedules/lower/intrinsics.h"
+#include "schedules/targets/instructions.h"
 #include "weft/autoschedule.h"
 #include "weft/ops.h"
 
@@ -50,11 +50,12 @@ Schedule half_arithmetic() {
 }
 
 /// A tensorized matrix product for each pair of types.
-Schedule products(Intrinsic intrinsic, const std::vector<std::pair<Type, Type>>& pairs) {
+Schedule products(const ir::Instruction& instruction) {
+  const Intrinsic intrinsic = *instruction.computes;
   const Axis m{"m", 16}, n{"n", 8}, k{"k", 64};
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
-  for (const auto& [left, right] : pairs) {
+  for (const auto& [left, right, text] : instruction.forms) {
     const std::string name = to_string(left) + "_" + to_string(right);
     const Tensor a = inputs.emplace_back(placeholder("a_" + name, left, {16, 64}));
     const Tensor b = inputs.emplace_back(placeholder("b_" + name, right, {8, 64}));
@@ -102,7 +103,6 @@ class Tester {
   }
 
   std::function<void()> test_of(const std::string& name, const Target& target) {
-    std::vector<std::pair<Type, Type>> pairs{{i8, i8}, {i8, u8}, {u8, i8}, {u8, u8}};
     if (name == "cl_khr_command_buffer") return [=, this] { test_replay(target); };
     if (name == "cl_khr_fp16") {
       return [=, this] {
@@ -111,10 +111,9 @@ class Tester {
         if (target.image_width > 0) test_layers(target);
       };
     }
-    if (ir::provider_of(Intrinsic::dot, target)) return [=, this] { compare(products(Intrinsic::dot, pairs), target); };
-    if (!ir::provider_of(Intrinsic::matrix, target)) return {};
-    pairs.emplace_back(f16, f16);
-    return [=, this] { compare(products(Intrinsic::matrix, pairs), target); };
+    const auto instruction = std::ranges::find(ir::instructions(), name, &ir::Instruction::name);
+    if (instruction == ir::instructions().end()) return {};
+    return [=, this] { compare(products(*instruction), target); };
   }
 
   void test_layers(Target target) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// How each vendor spells the instructions that `tensorize` uses.
+// The functions that wrap the instructions of schedules/targets/instructions.h.
 
 #include <string>
 
@@ -10,7 +10,7 @@
 namespace weft::opencl {
 
 /// A function that takes the operands of one `dot` or `matrix` node.
-struct Instruction {
+struct Function {
   std::string name;
   std::string parameters;
   std::string body;
@@ -19,6 +19,6 @@ struct Instruction {
 };
 
 /// `e`'s factors are words.
-Instruction instruction_for(const Expr& e, const Target& target);
+Function function_for(const Expr& e, const Target& target);
 
 }  // namespace weft::opencl

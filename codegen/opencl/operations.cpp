@@ -182,7 +182,7 @@ Code Operations::apply(const Expr& e, std::vector<Code> args) {
     case Op::bit_not: return wrapped(type, lanes, infix(e->op, type, args));
     case Op::dot:
     case Op::matrix: {
-      const Instruction instruction = instruction_for(e, target_);
+      const Function instruction = function_for(e, target_);
       extensions_.insert(instruction.extension);
       if (instruction.needs_pragma) pragmas_.insert(instruction.extension);
       return call_helper(instruction.name, held_type(type, lanes), instruction.parameters, instruction.body, args);

@@ -192,7 +192,7 @@ class Tensorizer {
 
 Kernel apply_intrinsics(Kernel kernel, const Target& target) {
   kernel.body = rewrite(Block(kernel.body), [&](const Stmt& stmt) {
-    return stmt->intrinsic && provider_of(*stmt->intrinsic, target) ? Tensorizer(kernel, stmt).run() : Block{stmt};
+    return stmt->intrinsic && instruction_for(*stmt->intrinsic, target) ? Tensorizer(kernel, stmt).run() : Block{stmt};
   });
   return kernel;
 }

@@ -207,16 +207,6 @@ bool is_product_of_factors(const Expr& term) {
 
 ProductNest match_intrinsic(const Kernel& kernel, const Stmt& loop) { return Matcher(kernel, loop).run(); }
 
-std::optional<std::string> provider_of(Intrinsic intrinsic, const Target& target) {
-  const char* own = intrinsic == Intrinsic::dot ? "ptx.dp4a" : "ptx.mma";
-  if (std::find(target.intrinsics.begin(), target.intrinsics.end(), own) != target.intrinsics.end()) return own;
-  if (intrinsic != Intrinsic::dot) return std::nullopt;
-  for (const char* name : {"cl_khr_integer_dot_product", "cl_arm_integer_dot_product_int8", "cl_qcom_dot_product8"}) {
-    if (target.has_extension(name)) return name;
-  }
-  return std::nullopt;
-}
-
 std::string to_cpp(Intrinsic intrinsic) { return intrinsic == Intrinsic::dot ? "Intrinsic::dot" : "Intrinsic::matrix"; }
 
 }  // namespace ir

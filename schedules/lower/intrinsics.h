@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "schedules/loop_ir.h"
-#include "weft/target.h"
+#include "schedules/targets/instructions.h"
 
 namespace weft::ir {
 
@@ -38,9 +38,6 @@ bool is_product_of_factors(const Expr& term);
 
 /// The parts of `loop`, which has an intrinsic. Throws `Error` if it is not a nest that the intrinsic computes.
 ProductNest match_intrinsic(const Kernel& kernel, const Stmt& loop);
-
-/// The entry of the target's `intrinsics` or `extensions` that provides `intrinsic`, if there is one.
-std::optional<std::string> provider_of(Intrinsic intrinsic, const Target& target);
 
 /// "Intrinsic::dot".
 std::string to_cpp(Intrinsic intrinsic);
