@@ -8,6 +8,7 @@
 #include "autoscheduler/partition/fusion.h"
 #include "autoscheduler/partition/images.h"
 #include "autoscheduler/partition/judge.h"
+#include "autoscheduler/partition/launch_price.h"
 #include "autoscheduler/spaces/space.h"
 #include "dsl/error.h"
 #include "schedules/primitives/trace.h"
@@ -19,8 +20,6 @@ using namespace ir;
 
 namespace {
 
-// What a launch costs the host, in the model's unit.
-constexpr double launch_cycles = 7500;
 // The model's errors are of this size, so with no measurement a rewrite must promise to gain more,
 constexpr double rewrite_handicap = 1.1;
 // and one that it makes this many times as slow as the best is not measured.
@@ -63,7 +62,7 @@ class DefaultSchedules {
     double cycles = 0;
   };
 
-  explicit DefaultSchedules(const Target& target) : target_(target) {}
+  explicit DefaultSchedules(const Target& target) : target_(target), launch_cycles_(launch_cycles(target)) {}
 
   const Entry& of(const Task& task) {
     const auto [entry, fresh] = entries_.try_emplace(task.key);
@@ -79,7 +78,7 @@ class DefaultSchedules {
     double total = 0;
     for (const Task& task : tasks) {
       try {
-        total += (of(task).cycles + launch_cycles) * (task.rewrite ? rewrite_handicap : 1);
+        total += (of(task).cycles + launch_cycles_) * (task.rewrite ? rewrite_handicap : 1);
       } catch (const Error& error) {
         if (!task.rewrite || error.diagnostic().code != "device-limit") throw;
         return std::numeric_limits<double>::infinity();
@@ -96,10 +95,11 @@ class DefaultSchedules {
 
  private:
   const Target& target_;
+  double launch_cycles_;
   std::map<std::string, Entry> entries_;
 };
 
-Judge judge_by_records(const std::vector<Choice>& choices, const TunedLookup& lookup) {
+Judge judge_by_records(const std::vector<Choice>& choices, const TunedLookup& lookup, const Target& target) {
   std::vector<std::vector<Timing>> all;
   for (const Choice& choice : choices) {
     std::vector<Timing>& timings = all.emplace_back();
@@ -113,7 +113,7 @@ Judge judge_by_records(const std::vector<Choice>& choices, const TunedLookup& lo
       }
     }
   }
-  return Judge(std::move(all));
+  return Judge(std::move(all), launch_interval(target));
 }
 
 // Merged siblings are slices of one stage, and need no kernels of their own.
@@ -156,7 +156,7 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
   const std::vector<Tensor> order = scheduled_stages(schedule.state());
   const auto role = [&](const Tensor& stage) { return roles[schedule.state().number_of(stage)]; };
   DefaultSchedules defaults(target);
-  const Judge judge = judge_by_records(choices, lookup);
+  const Judge judge = judge_by_records(choices, lookup, target);
   std::vector<ScheduledKernel> kernels;
   for (size_t i = 0; i < choices.size(); ++i) {
     for (const Task& task : choices[i].alternatives[judge.winner(i, defaults.favourite(choices[i]))]) {

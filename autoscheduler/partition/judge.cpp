@@ -7,7 +7,7 @@
 
 namespace weft::autoscheduler {
 
-Judge::Judge(std::vector<std::vector<Timing>> choices) : choices_(std::move(choices)) {
+Judge::Judge(std::vector<std::vector<Timing>> choices, double launch_interval) : choices_(std::move(choices)) {
   std::vector<ChoiceTimes> measured;
   for (const std::vector<Timing>& choice : choices_) {
     ChoiceTimes& times = measured.emplace_back();
@@ -15,7 +15,7 @@ Judge::Judge(std::vector<std::vector<Timing>> choices) : choices_(std::move(choi
       if (timing.measured) times.push_back(timing.microseconds);
     }
   }
-  launch_price_ = launch_price(measured);
+  launch_price_ = launch_price(measured, launch_interval);
 }
 
 double Judge::microseconds(std::size_t choice, std::size_t alternative) const {

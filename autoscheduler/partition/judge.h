@@ -17,7 +17,8 @@ struct Timing {
 class Judge {
  public:
   /// For each choice of a network, its alternatives.
-  explicit Judge(std::vector<std::vector<Timing>> choices);
+  /// `launch_interval` is the target's.
+  Judge(std::vector<std::vector<Timing>> choices, double launch_interval);
 
   /// With the price of its launches.
   double microseconds(std::size_t choice, std::size_t alternative) const;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "autoscheduler/costs.h"
 #include "autoscheduler/partition/task.h"
 
 namespace weft::autoscheduler {
@@ -40,6 +41,8 @@ class Space {
 };
 
 std::unique_ptr<Space> make_space(const Task& task, const Target& target);
+/// The same with other constants than the profile's. Each estimate reads them anew.
+std::unique_ptr<Space> make_space(const Task& task, const Target& target, std::shared_ptr<const Costs> costs);
 
 /// Up to `count` configs, best first by the analytic model, and at least one. The first is the default schedule.
 std::vector<Config> best_configs(const Space& space, int count);

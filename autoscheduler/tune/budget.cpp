@@ -7,6 +7,7 @@
 
 #include "autoscheduler/completion.h"
 #include "autoscheduler/partition/judge.h"
+#include "autoscheduler/partition/launch_price.h"
 
 namespace weft::autoscheduler {
 namespace {
@@ -25,7 +26,7 @@ Judge judge_by(const Workload& workload, const std::vector<Standing>& standings)
       }
     }
   }
-  return Judge(std::move(all));
+  return Judge(std::move(all), workload.launch_interval);
 }
 
 /// The chance that a kernel's alternative, now `ratio` times as slow as the leader, ends up in use. Tuning often gains
@@ -51,7 +52,7 @@ void for_each_use(const Workload& workload, const std::vector<Standing>& standin
 }  // namespace
 
 Workload find_workload(const std::vector<Schedule>& schedules, const Target& target) {
-  Workload workload;
+  Workload workload{.launch_interval = launch_interval(target)};
   std::map<std::string, int> index_of_key;
   for (const Schedule& schedule : schedules) {
     for (Choice& choice : find_promising_choices(schedule, target)) {

@@ -14,6 +14,7 @@ struct Workload {
 
   std::vector<Task> tasks;
   std::vector<std::vector<Alternative>> choices;  // with no records, a build takes the first of each
+  double launch_interval = 0;                     // of the target
 };
 
 Workload find_workload(const std::vector<Schedule>& schedules, const Target& target);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,9 @@ struct Target {
   bool fast_local_memory = false;   ///< Whether staging tiles in local memory pays.
   bool fast_images = false;         ///< Whether images are read faster than buffers.
   int launches_per_flush = 0;       ///< For a driver that starts no work until it is flushed. 0 flushes once a run.
+  int groups_per_unit = 32;         ///< The most groups that a compute unit holds at once.
+  /// Constants of the analytic model that were fitted to this device, by name. The others keep their general values.
+  std::map<std::string, double> costs;
 
   bool is_cpu() const { return !cpu.empty(); }
   bool has_extension(std::string_view extension) const;

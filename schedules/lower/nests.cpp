@@ -15,7 +15,6 @@ namespace weft::ir {
 namespace {
 
 // One owner adds up this many slices of a cross-thread reduction. More take two rounds.
-constexpr int64_t max_serial_slices = 32;
 
 using Loops = std::vector<Loop>;
 

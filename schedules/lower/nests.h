@@ -4,6 +4,9 @@
 
 namespace weft::ir {
 
+/// Partial results of up to this many threads are combined in one step, and more in two.
+inline constexpr std::int64_t max_serial_slices = 32;
+
 /// The loops and guards of `root` and of the stages that are computed inside it, with their local and private buffers.
 /// A read that no tile covers still names its stage. There are no barriers and no global buffers yet.
 Kernel build_nests(const ScheduleState& schedule, const StageState& root);

@@ -64,7 +64,9 @@ Target cpu_target(std::string_view name) {
             .private_bytes = scratch_bytes,
             .constant_bytes = INT32_MAX,
             .max_constant_arguments = Target{}.max_arguments,
-            .compute_units = 4};
+            .compute_units = 4,
+            // A call returns when its kernel has run, so nothing waits for a launch.
+            .costs = {{"launch.interval_microseconds", 0.1}}};
   }
   fail("bad-target", {}, fmt::format("there is no 64-bit x86 or ARM processor '{}'", name),
        {"use LLVM's name for one, as in cpu:skylake, cpu:znver3 or cpu:cortex-a76",

@@ -5,7 +5,9 @@
 
 #include "dsl/error.h"
 #include "dsl/json.h"
+#include "fitted_costs.h"
 #include "schedules/targets/cpu_target.h"
+#include "schedules/targets/instructions.h"
 #include "schedules/targets/profiles.h"
 
 namespace weft {
@@ -13,7 +15,7 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int format_version = 1;
+constexpr int format_version = 2;  // which only adds fields
 
 /// The H100's limits were read from the device, and serve an H200 too. The phones' come from public reports, some of
 /// sibling chips, and their figures for ranking are estimates.
@@ -61,7 +63,7 @@ std::vector<Target> built_in_profiles() {
        .memory_bytes_per_cycle = 12,
        .launches_per_flush = 24},
       {.name = "nvidia-h100",
-       .intrinsics = {"ptx.dp4a", "ptx.mma"},
+       .intrinsics = ir::ptx_instructions(90),
        .max_threads = 1024,
        .local_bytes = 49152,
        .image_width = 32768,
@@ -74,6 +76,13 @@ std::vector<Target> built_in_profiles() {
        .memory_bytes_per_cycle = 1600,
        .fast_local_memory = true},
   };
+}
+
+Target with_fitted_costs(Target profile) {
+  for (const auto& [name, json] : fitted_costs) {
+    if (profile.name == name) Json::parse(json).get_to(profile.costs);
+  }
+  return profile;
 }
 
 void for_each_field(auto& target, const auto& visit) {
@@ -100,6 +109,8 @@ void for_each_field(auto& target, const auto& visit) {
   WEFT_FIELD(fast_local_memory)
   WEFT_FIELD(fast_images)
   WEFT_FIELD(launches_per_flush)
+  WEFT_FIELD(groups_per_unit)
+  WEFT_FIELD(costs)
 #undef WEFT_FIELD
 }
 
@@ -150,7 +161,7 @@ Target ir::built_in_target(std::string_view name) {
   if (name.starts_with("cpu:")) return cpu_target(name.substr(4));
   std::vector<std::string> names;
   for (const Target& profile : built_in_profiles()) {
-    if (profile.name == name) return profile;
+    if (profile.name == name) return with_fitted_costs(profile);
     names.push_back(profile.name);
   }
   fail("bad-target", {}, fmt::format("there is no built-in target '{}'", name),
@@ -162,8 +173,8 @@ Target Target::from_json(std::string_view json) {
   const Json profile = parse_profile(json);
   int version = format_version;
   if (profile.contains("version")) read_field("version", profile["version"], version);
-  if (version != format_version) {
-    refuse(fmt::format("has format version {}, and this Weft reads version {}", version, format_version));
+  if (version > format_version) {
+    refuse(fmt::format("has format version {}, and this Weft reads up to version {}", version, format_version));
   }
 
   Target target;
@@ -178,6 +189,9 @@ Target Target::from_json(std::string_view json) {
   }
   if (const int v = target.opencl_version; v != 110 && v != 120 && v != 200 && v != 300) {
     refuse(fmt::format("needs 110, 120, 200 or 300 for 'opencl_version', not {}", v));
+  }
+  for (const auto& [name, value] : target.costs) {
+    if (value <= 0) refuse(fmt::format("needs a number above 0 for the cost '{}'", name));
   }
   if (target.is_cpu()) ir::check_cpu_target(target);
   return target;

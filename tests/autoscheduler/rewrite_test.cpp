@@ -274,8 +274,9 @@ TEST(Choice, TheDefaultWayStaysUntilItIsMeasuredAndBeaten) {
 
 TEST(Choice, ALaunchCountsOnlyWhereTheDeviceWaitsForIt) {
   const ChoiceTimes apart_or_fused{{3, 3}, {9.5}};
-  EXPECT_GT(launch_price({apart_or_fused, {{3}}, {{3}}, {{3}}}), 3.5);
-  EXPECT_LT(launch_price({{{100}}, {{10, 10}, {21}}}), 1);
+  EXPECT_GT(launch_price({apart_or_fused, {{3}}, {{3}}, {{3}}}, 7), 3.5);
+  EXPECT_LT(launch_price({apart_or_fused, {{3}}, {{3}}, {{3}}}, launch_interval(Target::named("cpu:x86-64"))), 3.5);
+  EXPECT_LT(launch_price({{{100}}, {{10, 10}, {21}}}, 7), 1);
 }
 
 TEST(Choice, AClearLoserGetsNoMoreTrialsAndACloseOneDoes) {

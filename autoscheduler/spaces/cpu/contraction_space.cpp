@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "autoscheduler/partition/fusion.h"
-#include "autoscheduler/spaces/cost.h"
+#include "autoscheduler/spaces/cpu/cost.h"
 #include "autoscheduler/spaces/cpu/spaces.h"
 #include "dsl/simplify.h"
 
@@ -16,8 +16,23 @@ namespace {
 
 constexpr int widest_vector = 16;
 constexpr int64_t longest_block = 8192;  // of terms
-constexpr double cold_cycles_per_byte = 0.12;
 constexpr double most_scratch_bytes = 2 << 20;
+
+const Cost cold_cycles_per_byte{"cpu_contraction.cold_cycles_per_byte", 0.12};
+const Cost row_conversion{"cpu_contraction.row_conversion", 1.5};  // instructions that widen one narrow operand
+const Cost column_conversion{"cpu_contraction.column_conversion", 0.7};
+const Cost loop_instructions{"cpu_contraction.loop_instructions", 2};
+const Cost window_instructions{"cpu_contraction.window_instructions", 6};  // to move to the next run of a window
+const Cost streaming_share{"cpu_contraction.streaming_share", 0.6};
+const Cost tile_cycles{"cpu_contraction.tile_cycles", 12};     // to start a tile of totals
+const Cost store_cycles{"cpu_contraction.store_cycles", 1.5};  // for each vector of them
+const Cost ragged_cycles{"cpu_contraction.ragged_cycles", 10};
+const Cost epilogue_rate{"cpu_contraction.epilogue_rate", 3};              // operations in a cycle
+const Cost strided_weight{"cpu_contraction.strided_weight", 1.1};          // of stores that go down the columns
+const Cost dense_copy_cycles{"cpu_contraction.dense_copy_cycles", 2};      // for each vector of B that is staged,
+const Cost scalar_copy_cycles{"cpu_contraction.scalar_copy_cycles", 1.5};  // or for each element
+const Cost fetching_share{"cpu_contraction.fetching_share", 0.5};
+const Cost extra_kernel_cycles{"cpu_contraction.extra_kernel_cycles", 3000};
 
 /// How the operand that does not depend on the columns reaches the registers.
 enum class Feed : std::uint8_t {
@@ -27,28 +42,31 @@ enum class Feed : std::uint8_t {
 };
 
 struct Tiling {
-  explicit Tiling(const Config& c)
-      : rows(c[0]),
-        vectors(c[1]),
-        row_tiles(c[2]),
-        column_tiles(c[3]),
-        terms(c[4]),
-        unroll(c[5]),
-        feed(static_cast<Feed>(c[6])),
-        stage_a(feed == Feed::gathered),
-        stage_b(c[7] != 0),
-        rows_outside(c[8] != 0) {}
-
   int rows;  // of a register tile
   int vectors;
   int row_tiles;  // of a task
   int column_tiles;
   int terms;  // in a block, after which the totals go back to memory
   int unroll;
-  Feed feed;
-  bool stage_a;
-  bool stage_b;
-  bool rows_outside;  // whether a task finishes each row of tiles before the next
+  int feed;
+  int stage_b;
+  int rows_outside;  // whether a task finishes each row of tiles before the next
+
+  bool feeds(Feed way) const { return feed == static_cast<int>(way); }
+  bool stages_a() const { return feeds(Feed::gathered); }
+  double totals() const { return rows * vectors; }
+};
+
+/// What one task takes on.
+struct Share {
+  int64_t width = 1;  // of a register tile
+  int64_t m = 1;
+  int64_t n = 1;
+  double blocks = 1;   // of terms
+  double a_size = 4;   // of an element, where the tiles read it
+  double a_bytes = 0;  // of one block
+  double b_bytes = 0;
+  double total_bytes = 0;
 };
 
 /// The sizes that cut `extent` into nearly equal parts.
@@ -69,22 +87,18 @@ bool sums_short_products(const Structure& structure) {
          std::ranges::all_of(term->args, ir::fits_16_bits);
 }
 
-class ContractionSpace : public Space {
+class ContractionSpace : public KnobSpace<Tiling> {
  public:
-  ContractionSpace(Task task, Target target, Structure structure)
-      : task_(std::move(task)),
-        target_(std::move(target)),
-        unit_(target_),
-        structure_(std::move(structure)),
-        product_(*structure_.contraction) {
+  explicit ContractionSpace(const Subject& subject)
+      : KnobSpace(subject), unit_(target_), product_(*structure_.contraction) {
     // A vector that straddled the rows of a padded image would have to be gathered.
     if (!product_.b.constant && product_.b.access->op != ir::Op::load) {
       const Axis last = last_varying(product_.columns);
       std::erase_if(product_.columns, [&](const Axis& axis) { return ir::same(axis, last); });
       product_.batch = product_.batch + std::exchange(product_.columns, {last});
     }
-    m_ = element_count(ir::extents_of(product_.rows));
-    n_ = element_count(ir::extents_of(product_.columns));
+    m_ = points(product_.rows);
+    n_ = points(product_.columns);
     k_ = structure_.terms();
     run_ = last_varying(structure_.reduced).extent();
     lanes_ = static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(static_cast<uint64_t>(n_)), 4, unit_.lanes));
@@ -97,96 +111,143 @@ class ContractionSpace : public Space {
     b_is_dense_ = product_.b.constant || product_.b.is_contiguous_along(last_varying(product_.columns));
 
     const bool b_is_plain = run_ == k_ && product_.b.loads == 1 && !product_.b.access->has_reduce;
-    knobs_ = {{"rows", up_to({1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14}, m_)},
-              {"vectors", up_to({1, 2, 3, 4, 6, 8}, ceil_div(n_, lanes_))},
-              {"row_tiles", block_sizes(m_)},
-              {"column_tiles", block_sizes(ceil_div(n_, lanes_))},
-              {"terms", term_blocks()},
-              {"unroll", up_to({1, 2, 3, 4}, std::min<int64_t>(k_, 4) / pair_)},
-              {"feed", feeds()},
-              {"stage_b", product_.b.constant ? std::vector{0}
-                          : b_is_plain        ? std::vector{0, 1}
-                                              : std::vector{1}},
-              {"rows_outside", {0, 1}}};
+    offer("rows", &Tiling::rows, up_to({1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14}, m_));
+    offer("vectors", &Tiling::vectors, up_to({1, 2, 3, 4, 6, 8}, ceil_div(n_, lanes_)));
+    offer("row_tiles", &Tiling::row_tiles, block_sizes(m_));
+    offer("column_tiles", &Tiling::column_tiles, block_sizes(ceil_div(n_, lanes_)));
+    offer("terms", &Tiling::terms, term_blocks());
+    offer("unroll", &Tiling::unroll, up_to({1, 2, 3, 4}, std::min<int64_t>(k_, 4) / pair_));
+    offer("feed", &Tiling::feed, feeds());
+    offer("stage_b", &Tiling::stage_b,
+          product_.b.constant ? std::vector{0}
+          : b_is_plain        ? std::vector{0, 1}
+                              : std::vector{1});
+    offer("rows_outside", &Tiling::rows_outside, {0, 1});
   }
 
-  const std::vector<Knob>& knobs() const override { return knobs_; }
+ private:
+  std::optional<Estimate> estimate_tiling(const Tiling& t) const override {
+    const Share share = share_of(t);
+    if (!makes_sense(t, share)) return std::nullopt;
+    const double checked = checked_share(t, share);
+    const double step = step_cycles(t, share, checked);
+    const double multiplying = t.row_tiles * t.column_tiles * share.blocks *
+                               (step * t.terms / pair_ + costs_[tile_cycles] + (share.blocks > 1 ? 2 * t.totals() : 0));
+    const double finishing = finishing_cycles(t, share);
+    const double gathering = gathering_cycles(t, share);
+    const double fetching = costs_[fetching_share] * share.blocks *
+                            (share.a_bytes * cycles_per_byte(real(m_) * real(run_) * share.a_size, costs_) +
+                             share.b_bytes * cycles_per_byte(real(n_) * real(k_) * product_.b.element_bytes, costs_));
+    const double tasks = real(points(product_.batch) * ceil_div(m_, share.m) * ceil_div(n_, share.n));
+    // In a network, other layers have pushed the weights out of every cache.
+    const double weight_bytes =
+        product_.b.constant ? real(points(product_.batch) * n_ * k_) * product_.b.element_bytes : 0;
+    const double preparing =
+        ((t.feeds(Feed::whole) ? whole_cycles() : 0) + weight_bytes * costs_[cold_cycles_per_byte]) / tasks;
+    const CpuDetails details{.space = CpuSpace::contraction,
+                             .rows = t.rows,
+                             .vectors = t.vectors,
+                             .row_tiles = t.row_tiles,
+                             .column_tiles = t.column_tiles,
+                             .terms = t.terms,
+                             .unroll = t.unroll,
+                             .feed = t.feed,
+                             .stage_b = t.stage_b,
+                             .order = t.rows_outside,
+                             .blocks = share.blocks,
+                             .a_bytes = share.a_bytes,
+                             .b_bytes = share.b_bytes,
+                             .step_cycles = step / t.totals(),
+                             .gathering_share = gathering / multiplying,
+                             .finishing_share = finishing / multiplying,
+                             .checked_share = checked};
+    return estimate_cpu_time(tasks, multiplying + finishing + gathering + fetching + preparing, details, target_,
+                             costs_);
+  }
 
-  std::optional<Estimate> estimate(const Config& config) const override {
-    const Tiling t(config);
-    const auto d = [](auto value) { return static_cast<double>(value); };
-    const int64_t width = t.vectors * lanes_;
-    const int64_t block_m = t.rows * t.row_tiles;
-    const int64_t block_n = width * t.column_tiles;
-    const double totals = t.rows * t.vectors;
+  Share share_of(const Tiling& t) const {
+    Share share{.width = t.vectors * lanes_, .m = t.rows * t.row_tiles};
+    share.n = share.width * t.column_tiles;
+    share.blocks = real(ceil_div(k_, t.terms));
+    share.a_size = t.stages_a() && pair_ == 2 ? 2 : product_.a.element_bytes;
+    // Neighbouring windows overlap, so a row of tiles reads about as many rows of the image as a window is high.
+    share.a_bytes = real(share.m) * (walks_window(t) ? std::sqrt(real(k_) * real(run_)) : t.terms) * share.a_size;
+    share.b_bytes = real(share.n) * t.terms * product_.b.element_bytes;
+    if (share.blocks > 1) share.total_bytes = 4 * real(share.m * share.n) * structure_.accumulators;
+    return share;
+  }
+
+  bool makes_sense(const Tiling& t, const Share& share) const {
     // Where registers are plenty, LLVM loads all of a step's factors ahead of its arithmetic.
     const int factors = unit_.registers > 16 ? t.rows + t.vectors : std::min(t.rows, t.vectors);
-    if (totals * structure_.accumulators + factors + spare_registers_ > unit_.registers && totals > 1)
-      return std::nullopt;
-    if (block_m >= m_ + t.rows || block_n >= n_ + width || t.terms % (t.unroll * pair_) != 0) return std::nullopt;
-    if (walks_window(t) && (t.terms != k_ || run_ % t.unroll != 0)) return std::nullopt;
-    if (t.rows_outside && (t.row_tiles == 1 || t.column_tiles == 1)) return std::nullopt;
-
-    const double blocks = d(ceil_div(k_, t.terms));
-    const double a_size = t.stage_a && pair_ == 2 ? 2 : product_.a.element_bytes;
-    // Neighbouring windows overlap, so a row of tiles reads about as many rows of the image as a window is high.
-    const double a_bytes = d(block_m) * (walks_window(t) ? std::sqrt(d(k_) * d(run_)) : t.terms) * a_size;
-    const double b_bytes = d(block_n) * t.terms * product_.b.element_bytes;
-    const double total_bytes = blocks > 1 ? 4 * d(block_m * block_n) * structure_.accumulators : 0;
-    if (2 * (t.stage_a * a_bytes + t.stage_b * b_bytes) + total_bytes > most_scratch_bytes) return std::nullopt;
-
-    // An operand that is read where it lies is converted at each use, and checked wherever there is a tail.
-    const bool a_in_place = !t.stage_a && !product_.a.constant;
-    const bool b_in_place = !t.stage_b && !product_.b.constant;
-    const double row_blocks = d(ceil_div(m_, block_m));
-    const double column_blocks = d(ceil_div(n_, block_n));
-    const double tail_tiles = row_blocks * t.row_tiles - d(m_ / t.rows);
-    const bool is_peeled = tail_tiles <= 3 && row_blocks * t.row_tiles <= 48 * tail_tiles;
-    const double checked = ((a_in_place || b_in_place) && k_ % t.terms != 0 ? 1 : 0) +
-                           (a_in_place && !is_peeled) * 2 * tail_tiles / (row_blocks * t.row_tiles) +
-                           b_in_place * d(n_ % block_n != 0) / column_blocks;
-    const double conversions = (a_in_place && product_.a.element_bytes < 4 ? 1.5 * t.rows : 0) +
-                               (product_.b.element_bytes * pair_ < 4 ? 0.7 * t.vectors : 0);
-    const CpuWork step{.arithmetic = totals * step_operations_ + conversions,
-                       .loads = d(t.rows + t.vectors * (b_in_place && (!b_is_dense_ || pair_ == 2) ? lanes_ : 1)),
-                       .overhead = 2.0 / t.unroll + (walks_window(t) ? 6.0 / d(run_) : 0),
-                       .latency = is_float(product_.a.access.type()) ? 4.0 : 1.0};
-    // The operand of the inner loop over tiles is read again and again as a whole block, and the other as one strip.
-    const double strip = t.rows_outside ? a_bytes / t.row_tiles : b_bytes / t.column_tiles;
-    const double reread = strip + (t.rows_outside ? b_bytes : a_bytes) + total_bytes;
-    const double a_rate = cycles_per_byte(t.rows_outside ? strip : reread);
-    const double b_rate = cycles_per_byte(t.rows_outside ? reread : strip);
-    const double streaming = pair_ * (t.rows * a_size * a_rate + d(width) * product_.b.element_bytes * b_rate);
-    const double step_cycles = std::hypot(step.cycles() * (1 + checked), 0.6 * streaming);
-
-    const double tiles = t.row_tiles * t.column_tiles;
-    const double multiplying = tiles * blocks * (step_cycles * t.terms / pair_ + 12 + (blocks > 1 ? 2 * totals : 0));
-    const bool is_ragged = n_ % lanes_ != 0 && n_ < 4 * width;
-    const double finishing = tiles * totals * (1.5 + structure_.epilogue_operations / 3 + (is_ragged ? 10 : 0)) *
-                             (t.rows_outside || t.column_tiles == 1 ? 1 : 1.1);
-    const double gathering =
-        blocks * (t.stage_a * (d(block_m) * row_fill_cycles(t.terms) + a_bytes * cycles_per_byte(a_bytes + b_bytes)) +
-                  t.stage_b * d(block_n) * t.terms * (b_is_dense_ ? 2.0 / lanes_ : 1.5));
-    const double fetching = 0.5 * blocks *
-                            (a_bytes * cycles_per_byte(d(m_) * d(run_) * a_size) +
-                             b_bytes * cycles_per_byte(d(n_) * d(k_) * product_.b.element_bytes));
-    const double tasks = points(product_.batch) * row_blocks * column_blocks;
-    // In a network, other layers have pushed the weights out of every cache.
-    const double weight_bytes = product_.b.constant * points(product_.batch) * d(n_) * d(k_) * product_.b.element_bytes;
-    const double preparing =
-        ((t.feed == Feed::whole ? whole_cycles() : 0) + weight_bytes * cold_cycles_per_byte) / tasks;
-    return estimate_cpu_time(tasks, multiplying + finishing + gathering + fetching + preparing, target_,
-                             {1, d(t.rows), d(t.vectors), d(t.row_tiles), d(t.column_tiles), d(t.terms), d(t.unroll),
-                              d(t.feed), d(t.stage_b), d(t.rows_outside), blocks, a_bytes, b_bytes,
-                              step_cycles / totals, gathering / multiplying, finishing / multiplying, checked});
+    if (t.totals() * structure_.accumulators + factors + spare_registers_ > unit_.registers && t.totals() > 1)
+      return false;
+    if (share.m >= m_ + t.rows || share.n >= n_ + share.width || t.terms % (t.unroll * pair_) != 0) return false;
+    if (walks_window(t) && (t.terms != k_ || run_ % t.unroll != 0)) return false;
+    if (t.rows_outside && (t.row_tiles == 1 || t.column_tiles == 1)) return false;
+    const double staged_bytes = (t.stages_a() ? share.a_bytes : 0) + (t.stage_b ? share.b_bytes : 0);
+    return 2 * staged_bytes + share.total_bytes <= most_scratch_bytes;
   }
 
-  Schedule schedule(const Config& config) const override {
-    const Tiling t(config);
+  bool reads_a_in_place(const Tiling& t) const { return !t.stages_a() && !product_.a.constant; }
+  bool reads_b_in_place(const Tiling& t) const { return !t.stage_b && !product_.b.constant; }
+
+  // What checks add to a step: an operand that is read where it lies is checked wherever there is a tail.
+  double checked_share(const Tiling& t, const Share& share) const {
+    const double row_tiles = real(ceil_div(m_, share.m)) * t.row_tiles;
+    const double tail_tiles = row_tiles - real(m_ / t.rows);
+    const bool is_peeled = tail_tiles <= 3 && row_tiles <= 48 * tail_tiles;
+    double checked = (reads_a_in_place(t) || reads_b_in_place(t)) && k_ % t.terms != 0 ? 1 : 0;
+    if (reads_a_in_place(t) && !is_peeled) checked += 2 * tail_tiles / row_tiles;
+    if (reads_b_in_place(t) && n_ % share.n != 0) checked += 1 / real(ceil_div(n_, share.n));
+    return checked;
+  }
+
+  // For one term, or one pair, of a register tile.
+  double step_cycles(const Tiling& t, const Share& share, double checked) const {
+    const double conversions =
+        (reads_a_in_place(t) && product_.a.element_bytes < 4 ? costs_[row_conversion] * t.rows : 0) +
+        (product_.b.element_bytes * pair_ < 4 ? costs_[column_conversion] * t.vectors : 0);
+    const bool gathers_b = reads_b_in_place(t) && (!b_is_dense_ || pair_ == 2);
+    const CpuWork step{.arithmetic = t.totals() * step_operations_ + conversions,
+                       .loads = real(t.rows + t.vectors * (gathers_b ? lanes_ : 1)),
+                       .overhead = costs_[loop_instructions] / t.unroll +
+                                   (walks_window(t) ? costs_[window_instructions] / real(run_) : 0),
+                       .latency = is_float(product_.a.access.type()) ? 4.0 : 1.0};
+    // The operand of the inner loop over tiles is read again and again as a whole block, and the other as one strip.
+    const double strip = t.rows_outside ? share.a_bytes / t.row_tiles : share.b_bytes / t.column_tiles;
+    const double reread = strip + (t.rows_outside ? share.b_bytes : share.a_bytes) + share.total_bytes;
+    const double a_rate = cycles_per_byte(t.rows_outside ? strip : reread, costs_);
+    const double b_rate = cycles_per_byte(t.rows_outside ? reread : strip, costs_);
+    const double streaming =
+        pair_ * (t.rows * share.a_size * a_rate + real(share.width) * product_.b.element_bytes * b_rate);
+    return std::hypot(step.cycles(costs_) * (1 + checked), costs_[streaming_share] * streaming);
+  }
+
+  double finishing_cycles(const Tiling& t, const Share& share) const {
+    const bool is_ragged = n_ % lanes_ != 0 && n_ < 4 * share.width;
+    const double each = costs_[store_cycles] + structure_.epilogue_operations / costs_[epilogue_rate] +
+                        (is_ragged ? costs_[ragged_cycles] : 0);
+    return t.row_tiles * t.column_tiles * t.totals() * each *
+           (t.rows_outside || t.column_tiles == 1 ? 1 : costs_[strided_weight]);
+  }
+
+  double gathering_cycles(const Tiling& t, const Share& share) const {
+    double cycles = 0;
+    if (t.stages_a())
+      cycles += real(share.m) * row_fill_cycles(t.terms) +
+                share.a_bytes * cycles_per_byte(share.a_bytes + share.b_bytes, costs_);
+    if (t.stage_b)
+      cycles +=
+          real(share.n) * t.terms * (b_is_dense_ ? costs_[dense_copy_cycles] / lanes_ : costs_[scalar_copy_cycles]);
+    return share.blocks * cycles;
+  }
+
+  Schedule schedule_tiling(const Tiling& t) const override {
     const Tensor a = product_.a.access->tensor;
     const Tensor b = product_.b.access->tensor;
-    Schedule s = t.feed == Feed::whole ? Structure::merged(task_, {a}) : structure_.schedule;
-    if (t.feed == Feed::whole) compute_whole(s[a]);
+    Schedule s = t.feeds(Feed::whole) ? Structure::merged(task_, {a}) : structure_.schedule;
+    if (t.feeds(Feed::whole)) compute_whole(s[a]);
     Stage out = s[structure_.output];
     // A product of a vector and a matrix has no rows, so their loops are lists of one or none.
     Loops mo;
@@ -222,7 +283,7 @@ class ContractionSpace : public Space {
     const Axis level = is_blocked ? ko : tasks.back();
     if (product_.a.constant) out.cache_read(a, used_by(product_.a, product_.batch) + mo + Loops{ko} + mt + Loops{kt});
     if (product_.b.constant) out.cache_read(b, product_.batch + Loops{no, ko, nb} + taps + Loops{ki, ku, ni, nv, kv});
-    if (t.stage_a) gather_rows(s, out.cache_read(a, level, mt + Loops{kt}), kt);
+    if (t.stages_a()) gather_rows(s, out.cache_read(a, level, mt + Loops{kt}), kt);
     if (t.stage_b) {
       const Tensor tile = out.cache_read(b, level, {nb, ki, ku, ni, nv, kv});
       s[tile].unroll({ni, kv}).vectorize(nv);
@@ -231,14 +292,13 @@ class ContractionSpace : public Space {
     return s;
   }
 
- private:
   static Loops used_by(const Access& operand, Loops axes) {
     std::erase_if(axes, [&](const Axis& axis) { return !ir::uses(operand.access, axis); });
     return axes;
   }
 
   /// Whether the reduction keeps its own loops, as fusing them would cost divisions at each step.
-  bool walks_window(const Tiling& t) const { return !t.stage_a && !product_.a.constant && run_ < k_; }
+  bool walks_window(const Tiling& t) const { return reads_a_in_place(t) && run_ < k_; }
 
   std::vector<int> feeds() const {
     const Access& a = product_.a;
@@ -253,11 +313,10 @@ class ContractionSpace : public Space {
   }
 
   double whole_cycles() const {
-    constexpr double launch_cycles = 3000;
     const Shape& shape = product_.a.access->tensor.shape();
     const auto elements = static_cast<double>(element_count(shape));
-    return launch_cycles + elements / static_cast<double>(shape.back()) * row_fill_cycles(shape.back()) +
-           8 * elements * cycles_per_byte(8 * elements);
+    return costs_[extra_kernel_cycles] + elements / static_cast<double>(shape.back()) * row_fill_cycles(shape.back()) +
+           8 * elements * cycles_per_byte(8 * elements, costs_);
   }
 
   void compute_whole(Stage stage) const {
@@ -292,11 +351,11 @@ class ContractionSpace : public Space {
     const double loads = product_.a.loads * (a_is_dense_ ? 1 : lanes);
     const CpuWork copy{.arithmetic = 0.7 * product_.a.operations, .loads = loads, .stores = 1.3, .overhead = 1 + loads};
     const int64_t long_runs = run > widest_vector ? terms / run : 0;
-    return 10 + 6.0 * static_cast<double>(long_runs) + vectors * copy.cycles();
+    return 10 + 6.0 * static_cast<double>(long_runs) + vectors * copy.cycles(costs_);
   }
 
   static void unroll_short_reduction(Stage stage) {
-    constexpr double most_terms = 64;
+    constexpr int64_t most_terms = 64;
     const Loops terms = stage.reduction_loops();
     if (!terms.empty() && points(terms) <= most_terms) stage.unroll(terms);
   }
@@ -319,10 +378,7 @@ class ContractionSpace : public Space {
     if (terms.extent() * 4 % (page_bytes / 2) == 0) fill.pad_storage(terms, widest_vector);
   }
 
-  Task task_;
-  Target target_;
   ir::VectorUnit unit_;
-  Structure structure_;
   Contraction product_;
   int64_t m_;
   int64_t n_;
@@ -334,13 +390,12 @@ class ContractionSpace : public Space {
   int spare_registers_;
   bool a_is_dense_;  // whether a vector of it is one load
   bool b_is_dense_;
-  std::vector<Knob> knobs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Space> make_cpu_contraction_space(const Task& task, const Target& target, Structure structure) {
-  return std::make_unique<ContractionSpace>(task, target, std::move(structure));
+std::unique_ptr<Space> make_cpu_contraction_space(const Subject& subject) {
+  return std::make_unique<ContractionSpace>(subject);
 }
 
 }  // namespace weft::autoscheduler

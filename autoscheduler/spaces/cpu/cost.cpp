@@ -1,50 +1,58 @@
+#include "autoscheduler/spaces/cpu/cost.h"
+
 #include <algorithm>
 #include <cmath>
-
-#include "autoscheduler/spaces/cpu/spaces.h"
 
 namespace weft::autoscheduler {
 namespace {
 
-constexpr double first_cache_bytes = 24 << 10;  // less than all of each, as other data passes through
-constexpr double second_cache_bytes = 320 << 10;
-constexpr double task_start_cycles = 60;
-constexpr double sharing_cycles = 1500;
-constexpr std::size_t feature_count = 20;
+const Cost issue_width{"cpu.issue_width", 4.5};  // instructions in a cycle, of any kind
+const Cost vector_units{"cpu.vector_units", 2};
+const Cost load_units{"cpu.load_units", 2};
+const Cost first_cache_bytes{"cpu.first_cache_bytes", 24 << 10};  // less than all of each, as other data passes through
+const Cost second_cache_bytes{"cpu.second_cache_bytes", 320 << 10};
+const Cost second_cache_rate{"cpu.second_cache_rate", 28};  // bytes in a cycle
+const Cost memory_rate{"cpu.memory_rate", 12};
+const Cost task_start_cycles{"cpu.task_start_cycles", 60};
+const Cost sharing_cycles{"cpu.sharing_cycles", 1500};  // to wake the other threads
+
+// Not a cost, since the schedule that a config stands for must be the same under any fit.
+constexpr double least_shared_cycles = 6000;
+
+struct Features {
+  Feature tasks, task_cycles;
+  CpuDetails details;
+};
 
 }  // namespace
 
-double CpuWork::cycles() const {
-  const double issue = (arithmetic + loads + stores + overhead) / 4.5;
-  const std::initializer_list<double> limits{arithmetic / 2, loads / 2, stores, issue, latency};
+double CpuWork::cycles(const Costs& costs) const {
+  const double issue = (arithmetic + loads + stores + overhead) / costs[issue_width];
   // Limits that are nearly reached cost something too.
   double total = 0;
-  for (const double limit : limits) total += std::pow(limit, 6);
+  for (const double limit : {arithmetic / costs[vector_units], loads / costs[load_units], stores, issue, latency})
+    total += std::pow(limit, 6);
   return std::pow(total, 1.0 / 6);
 }
 
-double cycles_per_byte(double working_bytes) {
-  return working_bytes <= first_cache_bytes ? 0 : working_bytes <= second_cache_bytes ? 1.0 / 28 : 1.0 / 12;
+double cycles_per_byte(double working_bytes, const Costs& costs) {
+  if (working_bytes <= costs[first_cache_bytes]) return 0;
+  return 1 / costs[working_bytes <= costs[second_cache_bytes] ? second_cache_rate : memory_rate];
 }
 
-bool is_worth_sharing(double cycles) { return cycles > 4 * sharing_cycles; }
+bool is_worth_sharing(double cycles) { return cycles > least_shared_cycles; }
 
-Estimate estimate_cpu_time(double tasks, double task_cycles, const Target& target,
-                           std::initializer_list<double> details) {
+Estimate estimate_cpu_time(double tasks, double task_cycles, const CpuDetails& details, const Target& target,
+                           const Costs& costs) {
   // The number of threads is chosen at run time, so a schedule should suit several.
   double rounds = 0;
   for (const auto& [share, weight] : {std::pair{0.5, 0.7}, {1.0, 0.25}, {2.0, 0.05}}) {
     const double threads = std::max(1.0, share * target.compute_units);
     rounds += weight * std::ceil(tasks / threads) * threads;
   }
-  const double cycles = (rounds * (task_cycles + task_start_cycles) + (tasks > 1 ? sharing_cycles : 0));
-  Estimate estimate{cycles};
-  for (const double feature : {cycles, tasks, task_cycles}) estimate.features.push_back(static_cast<float>(feature));
-  for (const double detail : details) estimate.features.push_back(static_cast<float>(detail));
-  estimate.features.resize(feature_count);
+  Estimate estimate{rounds * (task_cycles + costs[task_start_cycles]) + (tasks > 1 ? costs[sharing_cycles] : 0)};
+  add_features(estimate, Features{.tasks = tasks, .task_cycles = task_cycles, .details = details});
   return estimate;
 }
-
-double points(const Loops& loops) { return static_cast<double>(element_count(ir::extents_of(loops))); }
 
 }  // namespace weft::autoscheduler

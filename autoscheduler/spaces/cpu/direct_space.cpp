@@ -4,41 +4,50 @@
 #include <cmath>
 
 #include "autoscheduler/partition/fusion.h"
-#include "autoscheduler/spaces/cost.h"
+#include "autoscheduler/spaces/cpu/cost.h"
 #include "autoscheduler/spaces/cpu/spaces.h"
 #include "dsl/simplify.h"
 
 namespace weft::autoscheduler {
 namespace {
 
-constexpr double most_unrolled_terms = 49;
+constexpr int64_t most_unrolled_terms = 49;
 constexpr double most_instructions = 1500;
 // LLVM's time grows with the square of the branches in a block of unrolled code.
 constexpr double most_branches = 160;
-constexpr double enough_tasks = 14;
+constexpr int64_t enough_tasks = 14;
+
+const Cost ragged_stores{"cpu_direct.ragged_stores", 12};                   // for a vector that overhangs
+const Cost combining_instructions{"cpu_direct.combining_instructions", 8};  // for each lane of partial results
+const Cost check_instructions{"cpu_direct.check_instructions", 3};
+const Cost jump_weight{"cpu_direct.jump_weight", 0.5};
+const Cost memory_share{"cpu_direct.memory_share", 0.5};
+const Cost size_weight{"cpu_direct.size_weight", 0.004};  // which breaks ties, as code is paid for when compiling
 
 /// What a vector's lanes run along.
 enum class Along : std::uint8_t { last_axis, all_axes, terms };
 
 struct Tiling {
-  explicit Tiling(const Config& c) : along(static_cast<Along>(c[0])), lanes(c[1]), vectors(c[2]), width(c[3]) {}
-
-  Along along;
+  int direction;
   int lanes;
   int vectors;  // side by side
   int width;    // along the axis before the last
+
+  Along along() const { return static_cast<Along>(direction); }
+  int64_t span() const { return lanes * vectors; }
+  double totals() const { return vectors * width; }
+  bool is_simplest() const { return lanes * vectors * width == 1; }
 };
 
-class DirectSpace : public Space {
+class DirectSpace : public KnobSpace<Tiling> {
  public:
-  DirectSpace(const Task& task, Target target, Structure structure)
-      : target_(std::move(target)),
+  explicit DirectSpace(const Subject& subject)
+      : KnobSpace(subject),
         unit_(target_),
-        structure_(std::move(structure)),
         axes_(varying(structure_.axes)),
         reduced_(varying(structure_.reduced)),
-        bytes_(static_cast<double>(task.bytes)),
-        is_shared_(is_worth_sharing((bytes_ + static_cast<double>(task.flops)) / 8)) {
+        bytes_(real(task_.bytes)),
+        is_shared_(is_worth_sharing((bytes_ + real(task_.flops)) / 8)) {
     for (const Access& access : structure_.accesses) {
       const auto across = [&](const Loops& axes) { return loads_across(access, axes); };
       const Loops last = axes_.empty() ? Loops{} : Loops{axes_.back()};
@@ -52,74 +61,88 @@ class DirectSpace : public Space {
     std::vector<int> alongs{static_cast<int>(Along::last_axis)};
     if (axes_.size() > 1) alongs.push_back(static_cast<int>(Along::all_axes));
     if (!reduced_.empty()) alongs.push_back(static_cast<int>(Along::terms));
-    knobs_ = {{"along", alongs},
-              {"lanes", up_to({1, 2, 4, 8, 16}, unit_.lanes)},
-              {"vectors", {1, 2, 3, 4}},
-              {"width", up_to({1, 2, 3, 4, 5, 7, 8}, axes_.size() > 1 ? axes_.end()[-2].extent() : 1)}};
+    offer("along", &Tiling::direction, alongs);
+    offer("lanes", &Tiling::lanes, up_to({1, 2, 4, 8, 16}, unit_.lanes));
+    offer("vectors", &Tiling::vectors, {1, 2, 3, 4});
+    offer("width", &Tiling::width, up_to({1, 2, 3, 4, 5, 7, 8}, axes_.size() > 1 ? axes_.end()[-2].extent() : 1));
   }
 
-  const std::vector<Knob>& knobs() const override { return knobs_; }
+ private:
+  std::optional<Estimate> estimate_tiling(const Tiling& t) const override {
+    const bool in_terms = t.along() == Along::terms;
+    const int64_t extent = extent_along(t.along());
+    if (!makes_sense(t, extent)) return std::nullopt;
 
-  std::optional<Estimate> estimate(const Config& config) const override {
-    const Tiling t(config);
-    const auto d = [](auto value) { return static_cast<double>(value); };
-    const bool is_simplest = t.lanes * t.vectors * t.width == 1;
-    const bool in_terms = t.along == Along::terms;
-    const int64_t extent = in_terms                     ? reduced_.back().extent()
-                           : t.along == Along::all_axes ? element_count(structure_.output.shape())
-                           : axes_.empty()              ? 1
-                                                        : axes_.back().extent();
-    const int64_t span = t.lanes * t.vectors;
-    if (t.along != Along::last_axis && (t.width > 1 || t.lanes == 1)) return std::nullopt;
-    if (!is_simplest && (span >= extent + t.lanes || t.lanes >= 2 * extent || (in_terms && t.vectors > 1)))
-      return std::nullopt;
-    const double totals = t.vectors * t.width;
-    if (totals > 1 && totals * structure_.accumulators + 4 > unit_.registers) return std::nullopt;
-
-    const double terms = d(structure_.terms()) * (in_terms ? d(ceil_div(extent, t.lanes)) / d(extent) : 1);
+    const double terms = real(structure_.terms()) * (in_terms ? real(ceil_div(extent, t.lanes)) / real(extent) : 1);
     const bool is_unrolled = !in_terms && terms <= most_unrolled_terms;
     const int64_t row = t.width > 1 ? axes_.end()[-2].extent() : 1;
-    const double ragged =
-        std::max(d(extent % span != 0) / d(ceil_div(extent, span)), d(row % t.width != 0) / d(ceil_div(row, t.width)));
+    const double ragged = std::max(overhanging_share(extent, t.span()), overhanging_share(row, t.width));
     const double edges = std::min(1.0, ragged + edge_share(t.width));
-    CpuWork work{
-        .arithmetic = totals * (terms * std::max(1.0, structure_.term_operations - 1) + structure_.epilogue_operations),
-        .stores = totals * (1 + 12 * ragged),
-        .overhead = 4 + (is_unrolled ? 0 : 2 * terms),
-        .latency = is_unrolled ? 0 : 4 * terms};
+    CpuWork work{.arithmetic = t.totals() *
+                               (terms * std::max(1.0, structure_.term_operations - 1) + structure_.epilogue_operations),
+                 .stores = t.totals() * (1 + costs_[ragged_stores] * ragged),
+                 .overhead = 4 + (is_unrolled ? 0 : 2 * terms),
+                 .latency = is_unrolled ? 0 : 4 * terms};
     for (size_t i = 0; i < patterns_.size(); ++i)
       add_access(work, structure_.accesses[i], patterns_[i], t, terms, edges);
-    if (!is_simplest && totals * (is_unrolled ? terms : 1) * branches_ > most_branches) return std::nullopt;
-    if (in_terms) work.overhead += 8 * t.lanes;
-    if (!is_simplest && (work.arithmetic + work.loads) / (is_unrolled ? 1 : terms) > most_instructions)
-      return std::nullopt;
+    if (in_terms) work.overhead += costs_[combining_instructions] * t.lanes;
+    const bool is_too_long = t.totals() * (is_unrolled ? terms : 1) * branches_ > most_branches ||
+                             (work.arithmetic + work.loads) / (is_unrolled ? 1 : terms) > most_instructions;
+    if (is_too_long && !t.is_simplest()) return std::nullopt;
 
-    double tiles = d(element_count(structure_.output.shape())) * d(ceil_div(row, t.width)) / d(row);
-    if (!in_terms) tiles *= d(ceil_div(extent, span)) / d(extent);
-    // The more pixels a tile spans, the less its reads look like the streams that a processor fetches ahead.
-    const double jumps = 1 + 0.5 * (t.width - 1) * std::pow(widest_step_, 3) / t.vectors;
-    // The size of the code breaks ties, as it is paid for when compiling.
-    const double cycles = tiles * work.cycles() * (1 + 0.004 * totals) + 0.5 * jumps * bytes_ * cycles_per_byte(bytes_);
+    double tiles = real(element_count(structure_.output.shape())) * real(ceil_div(row, t.width)) / real(row);
+    if (!in_terms) tiles *= real(ceil_div(extent, t.span())) / real(extent);
+    const double cycles = tiles * work.cycles(costs_) * (1 + costs_[size_weight] * t.totals()) + memory_cycles(t);
     const double tasks = is_shared_ ? std::min(tiles, 8.0 * target_.compute_units) : 1;
-    return estimate_cpu_time(
-        tasks, cycles / tasks, target_,
-        {2, d(t.width), d(t.vectors), d(t.lanes), d(t.along), terms, edges, work.loads, work.arithmetic});
+    const CpuDetails details{.space = CpuSpace::direct,
+                             .rows = t.width,
+                             .vectors = t.vectors,
+                             .lanes = t.lanes,
+                             .terms = terms,
+                             .order = t.direction,
+                             .loads = work.loads,
+                             .arithmetic = work.arithmetic,
+                             .checked_share = edges};
+    return estimate_cpu_time(tasks, cycles / tasks, details, target_, costs_);
   }
 
-  Schedule schedule(const Config& config) const override {
-    const Tiling t(config);
+  int64_t extent_along(Along along) const {
+    if (along == Along::terms) return reduced_.back().extent();
+    if (along == Along::all_axes) return element_count(structure_.output.shape());
+    return axes_.empty() ? 1 : axes_.back().extent();
+  }
+
+  bool makes_sense(const Tiling& t, int64_t extent) const {
+    if (t.along() != Along::last_axis && (t.width > 1 || t.lanes == 1)) return false;
+    if (t.is_simplest()) return true;
+    if (t.span() >= extent + t.lanes || t.lanes >= 2 * extent || (t.along() == Along::terms && t.vectors > 1))
+      return false;
+    return t.totals() == 1 || t.totals() * structure_.accumulators + 4 <= unit_.registers;
+  }
+
+  static double overhanging_share(int64_t extent, int64_t size) {
+    return extent % size == 0 ? 0 : 1 / real(ceil_div(extent, size));
+  }
+
+  // The more pixels a tile spans, the less its reads look like the streams that a processor fetches ahead.
+  double memory_cycles(const Tiling& t) const {
+    const double jumps = 1 + costs_[jump_weight] * (t.width - 1) * std::pow(widest_step_, 3) / t.vectors;
+    return costs_[memory_share] * jumps * bytes_ * cycles_per_byte(bytes_, costs_);
+  }
+
+  Schedule schedule_tiling(const Tiling& t) const override {
     Schedule s = structure_.schedule;
     Stage out = s[structure_.output];
     Loops outer = structure_.axes;
     Loops terms = structure_.reduced;
     Loops tile;
-    if (t.along == Along::terms) {
+    if (t.along() == Along::terms) {
       const auto [steps, lane] = out.split(reduced_.back(), t.lanes, Tail::pad);
       terms[ir::index_of(terms, reduced_.back())] = steps;
       out.reorder(outer + terms + Loops{lane}).vectorize(lane).parallel(tasks_of(outer));
       return s;
     }
-    if (t.along == Along::all_axes) outer = {out.fuse(outer)};
+    if (t.along() == Along::all_axes) outer = {out.fuse(outer)};
     const auto cut = [&](const Axis& axis, int size) {
       const auto [whole, within] = out.split(axis, size);
       outer[ir::index_of(outer, axis)] = whole;
@@ -129,7 +152,7 @@ class DirectSpace : public Space {
     Loops lane;
     if (t.lanes * t.vectors > 1) {
       const auto [vector, within] =
-          out.split(cut(t.along == Along::all_axes ? Axis(outer[0]) : axes_.back(), t.lanes * t.vectors), t.lanes);
+          out.split(cut(t.along() == Along::all_axes ? Axis(outer[0]) : axes_.back(), t.lanes * t.vectors), t.lanes);
       tile.push_back(vector);
       lane = {within};
     }
@@ -144,7 +167,6 @@ class DirectSpace : public Space {
     return s;
   }
 
- private:
   /// How the elements that a vector's lanes read lie in memory.
   enum class Spread : std::uint8_t { same, dense, scattered };
   struct Pattern {
@@ -213,15 +235,15 @@ class DirectSpace : public Space {
 
   void add_access(CpuWork& work, const Access& access, const Pattern& pattern, const Tiling& t, double terms,
                   double edges) const {
-    const Spread spread = pattern.spread[static_cast<int>(t.along)];
+    const Spread spread = pattern.spread[t.direction];
     const double shared = 1 + (t.width - 1) * (terms <= most_unrolled_terms ? pattern.step : std::ceil(pattern.step));
     const double checked = pattern.is_guarded ? edges : 0;
     const double values = terms * (spread == Spread::same ? 1 : t.vectors) * (shared + checked * (t.width - shared));
     const double gathering =
-        spread != Spread::scattered || t.lanes == 1 ? 1 : t.lanes * (t.along == Along::all_axes ? 3 : 1);
+        spread != Spread::scattered || t.lanes == 1 ? 1 : t.lanes * (t.along() == Along::all_axes ? 3 : 1);
     work.loads += values * access.loads * gathering;
     work.arithmetic += values * (access.operations + (access.element_bytes < 4) + (gathering - 1) * access.loads);
-    work.overhead += values * checked * 3;
+    work.overhead += values * checked * costs_[check_instructions];
   }
 
   /// As few of the outer loops as give each thread several tasks.
@@ -233,9 +255,7 @@ class DirectSpace : public Space {
     return tasks;
   }
 
-  Target target_;
   ir::VectorUnit unit_;
-  Structure structure_;
   Loops axes_;  // those that vary
   Loops reduced_;
   double bytes_;
@@ -243,13 +263,10 @@ class DirectSpace : public Space {
   double widest_step_ = 0;
   double branches_ = 0;            // in one term
   std::vector<Pattern> patterns_;  // beside the accesses
-  std::vector<Knob> knobs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Space> make_cpu_direct_space(const Task& task, const Target& target, Structure structure) {
-  return std::make_unique<DirectSpace>(task, target, std::move(structure));
-}
+std::unique_ptr<Space> make_cpu_direct_space(const Subject& subject) { return std::make_unique<DirectSpace>(subject); }
 
 }  // namespace weft::autoscheduler

@@ -4,83 +4,103 @@
 #include <bit>
 #include <cmath>
 
-#include "autoscheduler/partition/structure.h"
-#include "autoscheduler/spaces/cost.h"
+#include "autoscheduler/spaces/gpu/cost.h"
+#include "autoscheduler/spaces/gpu/spaces.h"
 #include "dsl/traverse.h"
 
 namespace weft::autoscheduler {
 namespace {
 
-// Fitted, with the constants of cost.cpp. Waits are shares of that for a tile, and cycles are for each wave.
-constexpr double plain_wait = 0.67;
-constexpr double prefetched_wait = 0.37;
-constexpr double batched_wait = 0.4;
-constexpr double local_read_cycles = 1.8;
-constexpr double global_read_cycles = 2.2;
-constexpr double line_cycles = 0.34;
-constexpr double combining_cycles = 0.2;
-constexpr double gather_instructions = 5.4;  // for the coordinates and the guard of one load
-constexpr double awkward_instructions = 7.1;
-constexpr double awkward_load_instructions = 3.8;
-constexpr double wandering_instructions = 55;  // for a fill whose place in its row changes from round to round
-constexpr double ragged_instructions = 8.2;    // for the guard of a load from a tile that overhangs
-constexpr double combining_weight = 0.45;
-constexpr double traffic_weight = 0.52;
-constexpr double operand_registers = 0.77;  // a share of what a step loads
-constexpr double loads_in_flight = 13;
-constexpr double straddling_stall = 0.04;  // where a wave's threads do not make whole rows
-constexpr double narrow_stall = 0.25;      // over the threads in a row
-constexpr double uneven_fill_stall = 0.038;
-constexpr double unprefetched_stall = 0.2;
-constexpr double untransposed_stall = 0.047;
+// Waits are shares of that for a tile, and cycles are for each wave.
+const Cost plain_wait{"contraction.plain_wait", 0.67};
+const Cost prefetched_wait{"contraction.prefetched_wait", 0.37};
+const Cost batched_wait{"contraction.batched_wait", 0.4};
+const Cost local_read_cycles{"contraction.local_read_cycles", 1.8};
+const Cost global_read_cycles{"contraction.global_read_cycles", 2.2};
+const Cost line_cycles{"contraction.line_cycles", 0.34};
+const Cost combining_cycles{"contraction.combining_cycles", 0.2};
+const Cost gather_instructions{"contraction.gather_instructions",
+                               5.4};  // for the coordinates and the guard of one load
+const Cost awkward_instructions{"contraction.awkward_instructions", 7.1};
+const Cost awkward_load_instructions{"contraction.awkward_load_instructions", 3.8};
+const Cost wandering_instructions{"contraction.wandering_instructions",
+                                  55};  // for a fill whose place in its row changes from round to round
+const Cost ragged_instructions{"contraction.ragged_instructions",
+                               8.2};  // for the guard of a load from a tile that overhangs
+const Cost combining_weight{"contraction.combining_weight", 0.45};
+const Cost traffic_weight{"contraction.traffic_weight", 0.52};
+const Cost operand_registers{"contraction.operand_registers", 0.77};  // a share of what a step loads
+const Cost loads_in_flight{"contraction.loads_in_flight", 13};
+const Cost straddling_stall{"contraction.straddling_stall", 0.04};  // where a wave's threads do not make whole rows
+const Cost narrow_stall{"contraction.narrow_stall", 0.25};          // over the threads in a row
+const Cost uneven_fill_stall{"contraction.uneven_fill_stall", 0.038};
+const Cost unprefetched_stall{"contraction.unprefetched_stall", 0.2};
+const Cost untransposed_stall{"contraction.untransposed_stall", 0.047};
+const Cost loop_instructions{"contraction.loop_instructions", 6};     // for each tile of the terms
+const Cost store_instructions{"contraction.store_instructions", 12};  // for the address and the guard of each vector
+const Cost start_instructions{"contraction.start_instructions", 40};
+const Cost coordinate_instructions{"contraction.coordinate_instructions", 25};  // for each gathered vector, once
+const Cost base_registers{"contraction.base_registers", 18};
 
 constexpr int row_lanes = 4;
+constexpr int most_threads = 512;
 
 struct Tiling {
-  explicit Tiling(const Config& c)
-      : rows(c[0]),
-        vectors(c[1]),
-        threads_m(c[2]),
-        threads_n(c[3]),
-        slices(c[4]),
-        steps(c[5]),
-        stage_a(c[6] != 0),
-        stage_b(c[7] != 0),
-        prefetch(c[8]),
-        transposes(c[6] == 2) {}
-
   int rows;     // of one thread
   int vectors;  // of columns, of one thread
   int threads_m;
   int threads_n;
-  int slices;  // threads that share K
-  int steps;   // vectors of terms that a thread takes from one K tile
-  bool stage_a;
-  bool stage_b;
+  int slices;     // threads that share K
+  int steps;      // vectors of terms that a thread takes from one K tile
+  int staging_a;  // 0 for none, 1 by rows, 2 by terms
+  int staging_b;
   int prefetch;
-  bool transposes;  // whether A's tile is stored by terms, so that a thread reads its rows in vectors
+
+  bool stages_a() const { return staging_a != 0; }
+  bool stages_b() const { return staging_b != 0; }
+  /// Whether A's tile is stored by terms, so that a thread reads its rows in vectors.
+  bool transposes() const { return staging_a == 2; }
+  int threads() const { return threads_m * threads_n * slices; }
 };
 
-// What bringing one operand's values to a thread costs, for one K tile.
+// What bringing one operand's values to a thread takes, for one K tile.
 struct Supply {
+  double reads = 0;  // vectors that reach the thread's registers
+  double fills = 0;  // vectors that it puts in the tile, if the operand is staged
+  bool staged = false;
   double instructions = 0;
   double load_cycles = 0;  // of one wave
   double registers = 0;
   double round_trips = 1;
+
+  double fetched() const { return staged ? fills : reads; }
 };
 
-class ContractionSpace : public Space {
+// What follows from a tiling.
+struct Tile {
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  double count = 1;   // along K
+  double wave = 1;    // threads in one,
+  double wave_m = 1;  // and how many rows and vectors of columns they span
+  double wave_n = 1;
+  double waves = 1;
+  double outputs = 1;  // of one thread
+  double owned = 1;    // vectors of them that it stores
+  Supply a;
+  Supply b;
+};
+
+class ContractionSpace : public KnobSpace<Tiling> {
  public:
-  ContractionSpace(const Task& task, Target target, Structure structure)
-      : target_(std::move(target)),
-        structure_(std::move(structure)),
+  explicit ContractionSpace(const Subject& subject)
+      : KnobSpace(subject),
         product_(*structure_.contraction),
-        flops_(task.flops),
-        bytes_(task.bytes),
-        m_(element_count(ir::extents_of(product_.rows))),
-        n_(element_count(ir::extents_of(product_.columns))),
+        m_(points(product_.rows)),
+        n_(points(product_.columns)),
         k_(structure_.terms()),
-        batch_(element_count(ir::extents_of(product_.batch))),
+        batch_(points(product_.batch)),
         nv_(n_ > 2 ? 4 : 2),
         kv_(k_ > 2 ? 4 : 2) {
     const Axis& last_term = last_varying(structure_.reduced);
@@ -90,117 +110,181 @@ class ContractionSpace : public Space {
         product_.b.constant || (product_.b.is_contiguous_along(last_column) && last_column.extent() % nv_ == 0);
     a_is_gathered_ = !product_.a.constant && product_.a.access->op == ir::Op::inlined;
     const std::vector<int> staging = target_.fast_local_memory ? std::vector{0, 1} : std::vector{0};
-    knobs_ = {{"rows", up_to({1, 2, 3, 4, 5, 6, 7, 8, 14, 16}, m_)},
-              {"vectors", up_to({1, 2, 3, 4}, ceil_div(n_, nv_))},
-              {"threads_m", up_to({1, 2, 4, 7, 8, 14, 16, 28, 32, 64}, m_)},
-              {"threads_n", up_to({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64}, ceil_div(n_, nv_))},
-              {"slices", up_to({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64}, ceil_div(k_, kv_))},
-              {"steps", up_to({1, 2, 3, 4, 6, 7, 8, 9, 12, 16}, ceil_div(k_, kv_))},
-              {"stage_a", target_.fast_local_memory ? std::vector{0, 1, 2} : staging},
-              {"stage_b", staging},
-              {"prefetch", target_.fast_local_memory ? std::vector{0, 1, 2} : std::vector{0}}};
+    const std::vector<int> three_ways = target_.fast_local_memory ? std::vector{0, 1, 2} : std::vector{0};
+    offer("rows", &Tiling::rows, up_to({1, 2, 3, 4, 5, 6, 7, 8, 14, 16}, m_));
+    offer("vectors", &Tiling::vectors, up_to({1, 2, 3, 4}, ceil_div(n_, nv_)));
+    offer("threads_m", &Tiling::threads_m, up_to({1, 2, 4, 7, 8, 14, 16, 28, 32, 64}, m_));
+    offer("threads_n", &Tiling::threads_n, up_to({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64}, ceil_div(n_, nv_)));
+    offer("slices", &Tiling::slices, up_to({1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64}, ceil_div(k_, kv_)));
+    offer("steps", &Tiling::steps, up_to({1, 2, 3, 4, 6, 7, 8, 9, 12, 16}, ceil_div(k_, kv_)));
+    offer("stage_a", &Tiling::staging_a, three_ways);
+    offer("stage_b", &Tiling::staging_b, staging);
+    offer("prefetch", &Tiling::prefetch, three_ways);
   }
 
-  const std::vector<Knob>& knobs() const override { return knobs_; }
+ private:
+  std::optional<Estimate> estimate_tiling(const Tiling& t) const override {
+    Tile tile{.m = t.rows * t.threads_m, .n = t.vectors * t.threads_n * nv_, .k = t.steps * t.slices * kv_};
+    tile.count = real(ceil_div(k_, tile.k));
+    if (!makes_sense(t, tile)) return std::nullopt;
+    share_out(t, tile);
 
-  std::optional<Estimate> estimate(const Config& config) const override {
-    const Tiling t(config);
-    const int threads = t.threads_m * t.threads_n * t.slices;
-    const int64_t tile_m = t.rows * t.threads_m;
-    const int64_t tile_n = t.vectors * t.threads_n * nv_;
-    const int64_t tile_k = t.steps * t.slices * kv_;
-    const auto tiles = static_cast<double>(ceil_div(k_, tile_k));
-    const bool wasteful = tile_m >= 2 * m_ || tile_n >= 2 * round_up(n_, nv_) || tile_k >= 2 * round_up(k_, kv_);
-    if (threads > std::min(target_.max_threads, 512) || wasteful || t.prefetch >= tiles) return std::nullopt;
-    if ((t.stage_a && t.threads_n == 1) || (t.stage_b && t.threads_m == 1)) return std::nullopt;
+    Work work{.groups = real(batch_ * ceil_div(m_, tile.m) * ceil_div(n_, tile.n)), .threads = real(t.threads())};
+    count_storage(work, t, tile);
+    count_instructions(work, t, tile);
+    count_waits(work, t, tile);
+    count_traffic(work, t, tile);
+    work.stall = stall(t, tile);
+    work.useful_operations = real(task_.flops);
+    work.least_bytes = real(task_.bytes);
+    const Details details{.space = GpuSpace::contraction,
+                          .rows = t.rows,
+                          .columns = t.vectors,
+                          .threads_m = t.threads_m,
+                          .threads_n = t.threads_n,
+                          .slices = t.slices,
+                          .steps = t.steps,
+                          .stage_a = t.staging_a,
+                          .stage_b = t.staging_b,
+                          .prefetch = t.prefetch,
+                          .tiles = tile.count,
+                          .tile_m = tile.m,
+                          .tile_n = tile.n,
+                          .tile_k = tile.k,
+                          .loads = product_.a.loads,
+                          .ragged = (m_ % tile.m != 0) + 2 * (k_ % tile.k != 0) + 4 * (n_ % tile.n != 0)};
+    return estimate_time(work, details, target_, costs_);
+  }
 
-    if (t.transposes && (t.rows % row_lanes != 0 || t.slices > 1 || !t.stage_b || m_ < row_lanes)) return std::nullopt;
+  bool makes_sense(const Tiling& t, const Tile& tile) const {
+    const bool wasteful = tile.m >= 2 * m_ || tile.n >= 2 * round_up(n_, nv_) || tile.k >= 2 * round_up(k_, kv_);
+    if (t.threads() > std::min(target_.max_threads, most_threads) || wasteful || t.prefetch >= tile.count) return false;
+    // Staging pays only where threads share what is staged.
+    if ((t.stages_a() && t.threads_n == 1) || (t.stages_b() && t.threads_m == 1)) return false;
+    return !t.transposes() || (t.rows % row_lanes == 0 && t.slices == 1 && t.stages_b() && m_ >= row_lanes);
+  }
 
-    const double wave = std::min(threads, target_.wave_size);
-    const double wave_n = std::min<double>(wave, t.threads_n);
-    const double wave_m = std::min<double>(std::ceil(wave / wave_n), t.threads_m);
-    const double wave_k = std::ceil(wave / (wave_n * wave_m));
-    const double a_bytes = product_.a.element_bytes * kv_;
-    const double b_bytes = product_.b.element_bytes * nv_;
-    const double a_reads = t.rows * t.steps;
-    const double b_reads = t.vectors * t.steps * kv_;
-    const double a_fills = std::ceil(static_cast<double>(tile_m * tile_k) / kv_ / threads);
-    const double b_fills = std::ceil(static_cast<double>(tile_n * tile_k) / nv_ / threads);
-    const Supply a = supply(product_.a, a_is_dense_, t.stage_a, t.prefetch, a_reads, a_fills,
-                            access_cycles(a_bytes, wave_m * wave_k, t.stage_a ? 1 : wave_m),
-                            a_is_gathered_ ? gather_instructions : 1);
-    const Supply b =
-        supply(product_.b, b_is_dense_, t.stage_b, t.prefetch, b_reads, b_fills,
-               access_cycles(b_bytes, wave_n * wave_k, t.stage_b ? 1 : wave_k), product_.b.constant ? 0 : 3);
+  void share_out(const Tiling& t, Tile& tile) const {
+    tile.wave = std::min(t.threads(), target_.wave_size);
+    tile.wave_n = std::min<double>(tile.wave, t.threads_n);
+    tile.wave_m = std::min<double>(std::ceil(tile.wave / tile.wave_n), t.threads_m);
+    tile.waves = std::ceil(t.threads() / tile.wave);
+    tile.outputs = t.rows * t.vectors * nv_;
+    tile.owned = std::ceil(tile.outputs / nv_ / t.slices);
+    const double wave_k = std::ceil(tile.wave / (tile.wave_n * tile.wave_m));
+    tile.a = {real(t.rows * t.steps), std::ceil(real(tile.m * tile.k) / kv_ / t.threads()), t.stages_a()};
+    tile.b = {real(t.vectors * t.steps * kv_), std::ceil(real(tile.n * tile.k) / nv_ / t.threads()), t.stages_b()};
+    price(tile.a, product_.a, a_is_dense_, t.prefetch,
+          access_cycles(product_.a.element_bytes * kv_, tile.wave_m * wave_k, t.stages_a() ? 1 : tile.wave_m),
+          a_is_gathered_ ? costs_[gather_instructions] : 1);
+    price(tile.b, product_.b, b_is_dense_, t.prefetch,
+          access_cycles(product_.b.element_bytes * nv_, tile.wave_n * wave_k, t.stages_b() ? 1 : wave_k),
+          product_.b.constant ? 0 : 3);
+  }
 
-    const double outputs = t.rows * t.vectors * nv_;
-    const double per_tile = outputs * t.steps * kv_ * structure_.term_operations + a.instructions + b.instructions +
-                            t.transposes * a_fills * (kv_ - 1) + 6;
-    const double waves = std::ceil(threads / wave);
-    const double owned = std::ceil(outputs / nv_ / t.slices);
-    const double combining = t.slices == 1 ? 0 : outputs / nv_ + owned * std::min(t.slices, 32) * (nv_ + 1);
-    const double finishing = combining_weight * combining + owned * (nv_ * (structure_.epilogue_operations + 1) + 12) +
-                             (a_is_gathered_ ? 25 * a.registers / 4 / (t.prefetch + 1) : 0) + 40;
-    const double staged_bytes =
-        t.stage_a *
-            ((tile_m * tile_k + (t.transposes ? tile_k : tile_m) * padding_of_a()) * product_.a.element_bytes + 16.0) +
-        t.stage_b * tile_n * tile_k * product_.b.element_bytes;
+  // `addressing` is the instructions that find one load's place.
+  void price(Supply& supply, const Access& operand, bool dense, int prefetch, double read_cycles,
+             double addressing) const {
+    const double fetched = supply.fetched();
+    const double loads = fetched * operand.loads * (dense ? 1 : 4);
+    const double converting = operand.element_bytes < 4 ? 4 * supply.reads : 0;
+    supply.instructions =
+        loads * (1 + addressing * (dense ? 1 : 2)) + fetched * 4 * operand.operations / 2 + converting;
+    supply.load_cycles = loads * (supply.staged || !dense ? operand.element_bytes : read_cycles);
+    const double copies_held = prefetch == 0 ? 0.25 : supply.staged ? prefetch : prefetch + 0.5;
+    supply.registers = fetched * 4 * copies_held + (addressing > 1 ? fetched : 0);
+    supply.round_trips = std::ceil(loads / costs_[loads_in_flight]);
+    if (!supply.staged) return;
+    supply.instructions += supply.fills + supply.reads;
+    supply.load_cycles += supply.fills * operand.element_bytes + supply.reads * read_cycles;
+  }
 
-    Work work{.groups = static_cast<double>(batch_ * ceil_div(m_, tile_m) * ceil_div(n_, tile_n)),
-              .threads = static_cast<double>(threads)};
-    work.registers = outputs * structure_.accumulators +
-                     operand_registers * (t.rows + t.vectors * nv_) * (t.transposes ? 2 : kv_) + a.registers +
-                     b.registers + 18;
-    work.local_bytes = std::max(
-        staged_bytes, combining_bytes(t.slices, 4.0 * structure_.accumulators * static_cast<double>(tile_m * tile_n)));
-    double indexing =
-        wandering_instructions * (t.stage_a * a_fills * (threads * kv_ % tile_k != 0) +
-                                  t.stage_b * b_fills * (!product_.b.constant && threads * nv_ % tile_n != 0));
-    const double a_loads = t.stage_a ? a_fills : a_reads;
-    if (!product_.a.constant && (m_ % tile_m != 0 || k_ % tile_k != 0)) indexing += a_loads * ragged_instructions;
-    if (!product_.b.constant && (n_ % tile_n != 0 || k_ % tile_k != 0))
-      indexing += (t.stage_b ? b_fills : b_reads) * ragged_instructions;
+  void count_storage(Work& work, const Tiling& t, const Tile& tile) const {
+    work.registers = tile.outputs * structure_.accumulators +
+                     costs_[operand_registers] * (t.rows + t.vectors * nv_) * (t.transposes() ? 2 : kv_) +
+                     tile.a.registers + tile.b.registers + costs_[base_registers];
+    const int64_t padded_a = tile.m * tile.k + (t.transposes() ? tile.k : tile.m) * padding_of_a();
+    if (t.stages_a()) work.local_bytes += real(padded_a * product_.a.element_bytes + 16);
+    if (t.stages_b()) work.local_bytes += real(tile.n * tile.k * product_.b.element_bytes);
+    work.local_bytes =
+        std::max(work.local_bytes, combining_bytes(t.slices, 4.0 * structure_.accumulators * real(tile.m * tile.n)));
+  }
+
+  // The stores beyond one for each vector, which go to a transposed tile one element at a time.
+  double extra_stores(const Tiling& t, const Tile& tile) const { return t.transposes() ? tile.a.fills * (kv_ - 1) : 0; }
+
+  // The instructions that guards and divisions add to one K tile.
+  double indexing(const Tiling& t, const Tile& tile) const {
+    double wandering_fills = 0;
+    if (t.stages_a() && t.threads() * kv_ % tile.k != 0) wandering_fills += tile.a.fills;
+    if (t.stages_b() && !product_.b.constant && t.threads() * nv_ % tile.n != 0) wandering_fills += tile.b.fills;
+    double instructions = costs_[wandering_instructions] * wandering_fills;
+    if (!product_.a.constant && (m_ % tile.m != 0 || k_ % tile.k != 0))
+      instructions += tile.a.fetched() * costs_[ragged_instructions];
+    if (!product_.b.constant && (n_ % tile.n != 0 || k_ % tile.k != 0))
+      instructions += tile.b.fetched() * costs_[ragged_instructions];
     // A tile that straddles the runs of the last term needs divisions for each load.
-    if (a_is_gathered_ && last_varying(structure_.reduced).extent() % tile_k != 0)
-      indexing += a_loads * (awkward_instructions + awkward_load_instructions * product_.a.loads);
-    work.instructions = tiles * (per_tile + indexing) + finishing;
-    work.arithmetic = tiles * (outputs * t.steps * kv_ * structure_.term_operations + indexing);
-    work.tile_waits =
-        (tiles - 1) * (t.prefetch == 0 ? plain_wait : prefetched_wait) + tiles * (a.round_trips - 1) * batched_wait;
-    const double a_lines =
-        t.stage_a ? a_fills * std::max(4.0, 128.0 / static_cast<double>(tile_k)) : a_reads * wave_m * 2;
-    work.request_cycles =
-        waves *
-        (tiles * (local_read_cycles * (t.stage_a * a_reads + t.stage_b * b_reads + t.transposes * a_fills * (kv_ - 1)) +
-                  line_cycles * a_lines * product_.a.loads +
-                  global_read_cycles * !t.stage_b * b_reads * (b_is_dense_ ? 1 : nv_)) +
-         (t.slices > 1 ? combining_cycles * outputs : 0));
-    work.barriers = (t.stage_a || t.stage_b ? 2 * tiles : 0) + (t.slices > 1 ? 2 : 0);
-    work.code_size = per_tile * std::max(t.prefetch, 1) + t.prefetch * (a.instructions + b.instructions) + finishing;
-    work.load_cycles = waves * (tiles * (a.load_cycles + b.load_cycles) + outputs * (t.slices > 1 ? 2 : 0) +
-                                owned * std::max(4.0, wave / wave_n));
-    work.global_bytes = tiles * static_cast<double>(tile_k) *
-                            (static_cast<double>(tile_m) * product_.a.element_bytes * std::min(product_.a.loads, 3.0) +
-                             static_cast<double>(tile_n) * product_.b.element_bytes) +
-                        static_cast<double>(tile_m * std::max<int64_t>(tile_n, 8) * size_of(structure_.output.type()));
-    work.global_bytes *= traffic_weight;
-    const int uneven_fills =
-        (t.stage_a && tile_m * tile_k / kv_ % threads != 0) + (t.stage_b && tile_n * tile_k / nv_ % threads != 0);
-    work.stall = straddling_stall * !std::has_single_bit<unsigned>(t.threads_n) + narrow_stall / t.threads_n +
-                 uneven_fill_stall * uneven_fills + untransposed_stall * !t.transposes +
-                 unprefetched_stall * (t.prefetch == 0 && tiles > 1 && t.stage_a && t.stage_b);
-    work.useful_operations = static_cast<double>(flops_);
-    work.least_bytes = static_cast<double>(bytes_);
-    const auto d = [](auto value) { return static_cast<double>(value); };
-    return estimate_time(
-        work, target_,
-        {1, d(t.rows), d(t.vectors), d(t.threads_m), d(t.threads_n), d(t.slices), d(t.steps),
-         d(t.stage_a + t.transposes), d(t.stage_b), d(t.prefetch), tiles, d(tile_m), d(tile_n), d(tile_k),
-         product_.a.loads, d((m_ % tile_m != 0) + 2 * (k_ % tile_k != 0) + 4 * (n_ % tile_n != 0))});
+    if (a_is_gathered_ && last_varying(structure_.reduced).extent() % tile.k != 0)
+      instructions +=
+          tile.a.fetched() * (costs_[awkward_instructions] + costs_[awkward_load_instructions] * product_.a.loads);
+    return instructions;
   }
 
-  Schedule schedule(const Config& config) const override {
-    const Tiling t(config);
+  void count_instructions(Work& work, const Tiling& t, const Tile& tile) const {
+    const double products = tile.outputs * t.steps * kv_ * structure_.term_operations;
+    const double per_tile =
+        products + tile.a.instructions + tile.b.instructions + extra_stores(t, tile) + costs_[loop_instructions];
+    const double combining =
+        t.slices == 1
+            ? 0
+            : tile.outputs / nv_ + tile.owned * std::min<int64_t>(t.slices, ir::max_serial_slices) * (nv_ + 1);
+    const double coordinates =
+        a_is_gathered_ ? costs_[coordinate_instructions] * tile.a.registers / 4 / (t.prefetch + 1) : 0;
+    const double finishing = costs_[combining_weight] * combining +
+                             tile.owned * (nv_ * (structure_.epilogue_operations + 1) + costs_[store_instructions]) +
+                             coordinates + costs_[start_instructions];
+    const double guards = indexing(t, tile);
+    work.instructions = tile.count * (per_tile + guards) + finishing;
+    work.arithmetic = tile.count * (products + guards);
+    work.code_size =
+        per_tile * std::max(t.prefetch, 1) + t.prefetch * (tile.a.instructions + tile.b.instructions) + finishing;
+  }
+
+  void count_waits(Work& work, const Tiling& t, const Tile& tile) const {
+    work.tile_waits = (tile.count - 1) * (t.prefetch == 0 ? costs_[plain_wait] : costs_[prefetched_wait]) +
+                      tile.count * (tile.a.round_trips - 1) * costs_[batched_wait];
+    work.barriers = (t.stages_a() || t.stages_b() ? 2 * tile.count : 0) + (t.slices > 1 ? 2 : 0);
+  }
+
+  void count_traffic(Work& work, const Tiling& t, const Tile& tile) const {
+    const double local_accesses =
+        (t.stages_a() ? tile.a.reads : 0) + (t.stages_b() ? tile.b.reads : 0) + extra_stores(t, tile);
+    const double a_lines =
+        t.stages_a() ? tile.a.fills * std::max(4.0, 128.0 / real(tile.k)) : tile.a.reads * tile.wave_m * 2;
+    const double b_requests = t.stages_b() ? 0 : costs_[global_read_cycles] * tile.b.reads * (b_is_dense_ ? 1 : nv_);
+    const double partial_results = t.slices > 1 ? tile.outputs : 0;
+    work.request_cycles = tile.waves * (tile.count * (costs_[local_read_cycles] * local_accesses +
+                                                      costs_[line_cycles] * a_lines * product_.a.loads + b_requests) +
+                                        costs_[combining_cycles] * partial_results);
+    work.load_cycles = tile.waves * (tile.count * (tile.a.load_cycles + tile.b.load_cycles) + 2 * partial_results +
+                                     tile.owned * std::max(4.0, tile.wave / tile.wave_n));
+    const double term_bytes = real(tile.m) * product_.a.element_bytes * std::min(product_.a.loads, 3.0) +
+                              real(tile.n) * product_.b.element_bytes;
+    const double stored_bytes = real(tile.m * std::max<int64_t>(tile.n, 8) * size_of(structure_.output.type()));
+    work.global_bytes = (tile.count * real(tile.k) * term_bytes + stored_bytes) * costs_[traffic_weight];
+  }
+
+  double stall(const Tiling& t, const Tile& tile) const {
+    double share = std::has_single_bit<unsigned>(t.threads_n) ? 0 : costs_[straddling_stall];
+    share += costs_[narrow_stall] / t.threads_n;
+    if (t.stages_a() && tile.m * tile.k / kv_ % t.threads() != 0) share += costs_[uneven_fill_stall];
+    if (t.stages_b() && tile.n * tile.k / nv_ % t.threads() != 0) share += costs_[uneven_fill_stall];
+    if (!t.transposes()) share += costs_[untransposed_stall];
+    if (t.prefetch == 0 && tile.count > 1 && t.stages_a() && t.stages_b()) share += costs_[unprefetched_stall];
+    return share;
+  }
+
+  Schedule schedule_tiling(const Tiling& t) const override {
     Schedule s = structure_.schedule;
     Stage out = s[structure_.output];
     // A product of a vector and a matrix has no rows, so their loops are lists of one or none.
@@ -210,9 +294,9 @@ class ContractionSpace : public Space {
     Loops tm;
     if (!product_.rows.empty()) {
       const auto [outer, tile] = out.split(out.fuse(product_.rows), t.rows * t.threads_m, Tail::pad);
-      const auto [row, thread] = out.split(tile, t.threads_m * (t.transposes ? row_lanes : 1));
+      const auto [row, thread] = out.split(tile, t.threads_m * (t.transposes() ? row_lanes : 1));
       std::tie(mo, mt, mi, tm) = std::tuple(Loops{outer}, Loops{tile}, Loops{row}, Loops{thread});
-      if (t.transposes) {
+      if (t.transposes()) {
         const auto [owner, lane] = out.split(thread, row_lanes);
         std::tie(mi, tm) = std::tuple(Loops{row, lane}, Loops{owner});
       }
@@ -236,7 +320,7 @@ class ContractionSpace : public Space {
     if (product_.b.constant) b = out.cache_read(b, product_.batch + Loops{no, ko, kt, nt});
     const auto unroll_inner_reduction = [&](const Tensor& cache) {
       const Loops terms = s[cache].reduction_loops();
-      if (!terms.empty() && element_count(ir::extents_of(terms)) <= 64) s[cache].unroll(terms);
+      if (!terms.empty() && points(terms) <= 64) s[cache].unroll(terms);
     };
     const auto stage = [&](const Tensor& source, const Loops& loops, int lanes) {
       Tensor tile = out.cache_read(source, ko, loops);
@@ -256,45 +340,22 @@ class ContractionSpace : public Space {
           .prefetch(ahead ? t.prefetch : 0);
       unroll_inner_reduction(held);
     };
-    if (t.stage_a) a = stage(a, mt + Loops{kt}, kv_);
-    if (t.stage_b) b = stage(b, {kt, nt}, nv_);
-    if (t.transposes) {
+    if (t.stages_a()) a = stage(a, mt + Loops{kt}, kv_);
+    if (t.stages_b()) b = stage(b, {kt, nt}, nv_);
+    if (t.transposes()) {
       s[a].transform_layout({kt, mt[0]}).pad_storage(mt[0], padding_of_a());
       return s;
     }
-    if (t.stage_a) s[a].pad_storage(kt, padding_of_a());
-    hold(a, t.stage_a, mi + Loops{kv});
-    hold(b, t.stage_b, {kv, ni, nv});
+    if (t.stages_a()) s[a].pad_storage(kt, padding_of_a());
+    hold(a, t.stages_a(), mi + Loops{kv});
+    hold(b, t.stages_b(), {kv, ni, nv});
     return s;
   }
 
- private:
   // One vector, so that the rows that a wave reads fall in different banks.
   int padding_of_a() const { return kv_; }
 
-  // `reads` vectors reach the thread's registers; if staged, it also fills `fills` vectors of the tile.
-  static Supply supply(const Access& operand, bool dense, bool staged, int prefetch, double reads, double fills,
-                       double read_cycles, double addressing) {
-    const double fetched = staged ? fills : reads;
-    const double loads = fetched * operand.loads * (dense ? 1 : 4);
-    const double converting = operand.element_bytes < 4 ? 4 * reads : 0;
-    Supply supply{.instructions =
-                      loads * (1 + addressing * (dense ? 1 : 2)) + fetched * 4 * operand.operations / 2 + converting};
-    supply.load_cycles = loads * (staged || !dense ? operand.element_bytes : read_cycles);
-    supply.registers = fetched * 4 * (prefetch > 0 ? prefetch + !staged * 0.5 : 0.25) + (addressing > 1 ? fetched : 0);
-    supply.round_trips = std::ceil(loads / loads_in_flight);
-    if (staged) {
-      supply.instructions += fills + reads;
-      supply.load_cycles += fills * operand.element_bytes + reads * read_cycles;
-    }
-    return supply;
-  }
-
-  Target target_;
-  Structure structure_;
   Contraction product_;
-  int64_t flops_;
-  int64_t bytes_;
   int64_t m_;
   int64_t n_;
   int64_t k_;
@@ -304,13 +365,12 @@ class ContractionSpace : public Space {
   bool a_is_dense_ = false;  // whether a vector of it is one load
   bool b_is_dense_ = false;
   bool a_is_gathered_ = false;  // whether each load needs its own coordinates and guard
-  std::vector<Knob> knobs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Space> make_contraction_space(const Task& task, const Target& target, Structure structure) {
-  return std::make_unique<ContractionSpace>(task, target, std::move(structure));
+std::unique_ptr<Space> make_contraction_space(const Subject& subject) {
+  return std::make_unique<ContractionSpace>(subject);
 }
 
 }  // namespace weft::autoscheduler

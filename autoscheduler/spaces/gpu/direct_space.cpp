@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "autoscheduler/partition/fusion.h"
-#include "autoscheduler/partition/structure.h"
-#include "autoscheduler/spaces/cost.h"
+#include "autoscheduler/spaces/gpu/cost.h"
+#include "autoscheduler/spaces/gpu/spaces.h"
 #include "dsl/simplify.h"
 
 namespace weft::autoscheduler {
@@ -15,32 +15,44 @@ namespace {
 
 constexpr int64_t max_unrolled_terms = 49;
 constexpr int long_unroll = 8;
-// Fitted, with the constants of cost.cpp.
-constexpr double ragged_weight = 3.1;    // of the instructions, where tiles overhang
-constexpr double held_registers = 0.53;  // a share of the window
-constexpr double loads_in_flight = 34;
-constexpr double guarded_trips = 0.076;  // for each load of a window that is not held
-constexpr double wide_stall = 0.31;      // for a vector that takes several stores
-constexpr double group_stall = 0.21;     // for each 256 threads that start and end together
+
+const Cost ragged_weight{"direct.ragged_weight", 3.1};     // of the instructions, where tiles overhang
+const Cost held_registers{"direct.held_registers", 0.53};  // a share of the window
+const Cost loads_in_flight{"direct.loads_in_flight", 34};
+const Cost guarded_trips{"direct.guarded_trips", 0.076};  // for each load of a window that is not held
+const Cost wide_stall{"direct.wide_stall", 0.31};         // for a vector that takes several stores
+const Cost group_stall{"direct.group_stall", 0.21};       // for each 256 threads that start and end together
+const Cost guarded_load_instructions{"direct.guarded_load_instructions", 5};
+const Cost load_instructions{"direct.load_instructions", 2};
+const Cost guard_instructions{"direct.guard_instructions", 3};  // for each output of a tile that may overhang
+const Cost coordinate_instructions{"direct.coordinate_instructions", 12};  // for each tiled axis
+const Cost combining_instructions{"direct.combining_instructions", 20};
+const Cost base_registers{"direct.base_registers", 20};
 
 struct Tiling {
-  explicit Tiling(const Config& c) : lanes(c[0]), width(c[1]), height(c[2]), threads(c[3]), slices(c[4]) {}
-
   int lanes;   // along the last axis
   int width;   // along the one before
   int height;  // and the one before that
   int threads;
   int slices;  // threads that share the reduction
+
+  int size(size_t axis) const { return axis == 0 ? lanes : axis == 1 ? width : height; }
+  double outputs() const { return lanes * width * height; }
 };
 
-class DirectSpace : public Space {
+// What one thread's reads take.
+struct Reads {
+  double loads = 0;
+  double load_cycles = 0;  // of one wave
+  double bytes = 0;
+  double held = 0;  // values that stay in registers, as several outputs use them
+  double instructions = 0;
+};
+
+class DirectSpace : public KnobSpace<Tiling> {
  public:
-  DirectSpace(Task task, Target target, Structure structure)
-      : task_(std::move(task)),
-        target_(std::move(target)),
-        structure_(std::move(structure)),
-        tiled_(varying(structure_.axes)),
-        terms_(structure_.terms()) {
+  explicit DirectSpace(const Subject& subject)
+      : KnobSpace(subject), tiled_(varying(structure_.axes)), terms_(structure_.terms()) {
     std::reverse(tiled_.begin(), tiled_.end());
     if (tiled_.size() > 3) tiled_.erase(tiled_.begin() + 3, tiled_.end());
     const std::vector<Axis> reduced = varying(structure_.reduced);
@@ -57,90 +69,106 @@ class DirectSpace : public Space {
     }
     const auto extent = [&](size_t i) { return i < tiled_.size() ? tiled_[i].extent() : 1; };
     const bool tiles_help = !reduced.empty() || structure_.accesses.size() > 2;
-    knobs_ = {{"lanes", up_to({1, 2, 4, 8}, extent(0))},
-              {"width", up_to({1, 2, 3, 4, 7, 8}, tiles_help ? extent(1) : std::min<int64_t>(extent(1), 2))},
-              {"height", up_to({1, 2, 4, 7}, tiles_help ? extent(2) : 1)},
-              {"threads", up_to({1, 4, 8, 16, 32, 64, 128, 256}, element_count(structure_.output.shape()))},
-              {"slices", up_to({1, 2, 4, 7, 8, 16, 32, 64, 128, 256, 512, 1024}, terms_ > 9 ? terms_ : 1)}};
+    offer("lanes", &Tiling::lanes, up_to({1, 2, 4, 8}, extent(0)));
+    offer("width", &Tiling::width, up_to({1, 2, 3, 4, 7, 8}, tiles_help ? extent(1) : std::min<int64_t>(extent(1), 2)));
+    offer("height", &Tiling::height, up_to({1, 2, 4, 7}, tiles_help ? extent(2) : 1));
+    offer("threads", &Tiling::threads,
+          up_to({1, 4, 8, 16, 32, 64, 128, 256}, element_count(structure_.output.shape())));
+    offer("slices", &Tiling::slices, up_to({1, 2, 4, 7, 8, 16, 32, 64, 128, 256, 512, 1024}, terms_ > 9 ? terms_ : 1));
   }
 
-  const std::vector<Knob>& knobs() const override { return knobs_; }
-
-  std::optional<Estimate> estimate(const Config& config) const override {
-    const Tiling t(config);
-    const int sizes[3] = {t.lanes, t.width, t.height};
-    const double outputs = t.lanes * t.width * t.height;
-    auto tiles = static_cast<double>(element_count(structure_.output.shape()));
+ private:
+  std::optional<Estimate> estimate_tiling(const Tiling& t) const override {
+    double tiles = real(element_count(structure_.output.shape()));
     bool ragged = false;
     for (size_t i = 0; i < tiled_.size(); ++i) {
-      tiles *= static_cast<double>(ceil_div(tiled_[i].extent(), sizes[i])) / static_cast<double>(tiled_[i].extent());
-      ragged |= tiled_[i].extent() % sizes[i] != 0;
+      tiles *= real(ceil_div(tiled_[i].extent(), t.size(i))) / real(tiled_[i].extent());
+      ragged |= tiled_[i].extent() % t.size(i) != 0;
     }
-    const auto terms = static_cast<double>(ceil_div(terms_, t.slices));
-    const double wave = std::min(t.threads * t.slices, target_.wave_size);
-    double loads = 0;
-    double load_cycles = 0;
-    double bytes = 0;
-    double held = 0;
-    double instructions = outputs * terms * structure_.term_operations;
+    const double output_bytes = real(size_of(structure_.output.type()));
+    const Reads reads = count_reads(t, ragged);
+
+    Work work{.groups = std::ceil(tiles / t.threads), .threads = real(t.threads * t.slices)};
+    work.registers =
+        t.outputs() * structure_.accumulators + costs_[held_registers] * reads.held + costs_[base_registers];
+    work.local_bytes = combining_bytes(t.slices, 4.0 * structure_.accumulators * t.outputs() * t.threads);
+    count_instructions(work, t, reads, ragged);
+    work.round_trips =
+        1 + std::ceil(reads.loads / (terms_of(t) > max_unrolled_terms ? long_unroll : costs_[loads_in_flight]));
+    if (held_.defined() && t.width * t.height == 1) work.round_trips += costs_[guarded_trips] * reads.loads;
+    work.barriers = combining_barriers(t.slices);
+    work.load_cycles = std::ceil(work.threads / wave_of(t)) * (reads.load_cycles + t.outputs());
+    work.stall = (t.lanes * output_bytes > 16 ? costs_[wide_stall] : 0) + costs_[group_stall] * work.threads / 256;
+    work.global_bytes = work.threads * (reads.bytes / 2 + t.outputs() * output_bytes / t.slices);
+    work.useful_operations = real(task_.flops);
+    work.least_bytes = real(task_.bytes);
+    // However large the body is, one copy of it must be allowed.
+    if (t.outputs() == 1 && t.slices == 1) {
+      work.code_size = std::min(work.code_size, 1000.0);
+      work.registers = std::min<double>(work.registers, target_.registers_per_thread);
+    }
+    const Details details{.space = GpuSpace::direct,
+                          .rows = t.width,
+                          .columns = t.lanes,
+                          .threads_m = t.height,
+                          .threads_n = t.threads,
+                          .slices = t.slices,
+                          .steps = terms_of(t),
+                          .tile_m = t.outputs(),
+                          .loads = reads.loads,
+                          .ragged = ragged};
+    return estimate_time(work, details, target_, costs_);
+  }
+
+  double terms_of(const Tiling& t) const { return real(ceil_div(terms_, t.slices)); }
+  double wave_of(const Tiling& t) const { return std::min(t.threads * t.slices, target_.wave_size); }
+
+  Reads count_reads(const Tiling& t, bool ragged) const {
+    Reads reads{.instructions = t.outputs() * terms_of(t) * structure_.term_operations};
     for (size_t a = 0; a < patterns_.size(); ++a) {
       const Access& access = structure_.accesses[a];
       const Pattern& pattern = patterns_[a];
       const bool guarded = access.access->op == ir::Op::inlined;
       const bool reuses = t.slices == 1 && terms_ <= max_unrolled_terms && (pattern.held || (!guarded && !ragged));
-      double values = terms;
-      for (size_t i = 0; i < tiled_.size(); ++i) values *= pattern.along[i].growth(sizes[i], reuses);
-      const double count = access.loads * values / (pattern.dense ? std::min(t.lanes, 16 / access.element_bytes) : 1);
-      const bool coalesced = terms_are_contiguous_ ? t.slices >= 8
-                             : pattern.dense       ? t.threads >= 8
-                                                   : pattern.along[0].stride == 0;
-      loads += count;
-      load_cycles += count * access_cycles(access.element_bytes * values / count * access.loads,
-                                           pattern.along[0].stride == 0 ? 1 : wave, coalesced ? 1 : wave / 2);
-      bytes += access.constant ? 0 : access.loads * access.element_bytes * values * (coalesced ? 1 : 2);
-      instructions += count * (guarded ? 5 : 2) + values * (access.operations + (access.element_bytes < 4));
-      held += reuses && outputs > t.lanes && !access.constant ? values : 0;
+      const bool is_broadcast = pattern.along[0].stride == 0;
+      const bool coalesced = terms_are_contiguous_ ? t.slices >= 8 : pattern.dense ? t.threads >= 8 : is_broadcast;
+      double values = terms_of(t);
+      for (size_t i = 0; i < tiled_.size(); ++i) values *= pattern.along[i].growth(t.size(i), reuses);
+      const double loads = access.loads * values / (pattern.dense ? std::min(t.lanes, 16 / access.element_bytes) : 1);
+      reads.loads += loads;
+      reads.load_cycles += loads * access_cycles(access.element_bytes * values / loads * access.loads,
+                                                 is_broadcast ? 1 : wave_of(t), coalesced ? 1 : wave_of(t) / 2);
+      reads.instructions += loads * (guarded ? costs_[guarded_load_instructions] : costs_[load_instructions]) +
+                            values * (access.operations + (access.element_bytes < 4));
+      if (access.constant) continue;
+      reads.bytes += access.loads * access.element_bytes * values * (coalesced ? 1 : 2);
+      if (reuses && t.outputs() > t.lanes) reads.held += values;
     }
-    const double finishing = outputs * (structure_.epilogue_operations + 1 + 3 * ragged) +
-                             12 * static_cast<double>(tiled_.size()) +
-                             (t.slices > 1 ? outputs * std::min(t.slices, 32) / t.threads + 20 : 0);
-    const double unrolled = terms <= max_unrolled_terms ? 1 : long_unroll / terms;
-    const bool is_simplest = outputs == 1 && t.slices == 1;
-
-    Work work{.groups = std::ceil(tiles / t.threads), .threads = static_cast<double>(t.threads * t.slices)};
-    work.registers = outputs * structure_.accumulators + held_registers * held + 20;
-    work.local_bytes = combining_bytes(t.slices, 4.0 * structure_.accumulators * outputs * t.threads);
-    work.instructions = instructions * (ragged ? ragged_weight : 1) + finishing;
-    work.arithmetic = work.instructions;
-    work.round_trips = 1 + std::ceil(loads / (unrolled < 1 ? long_unroll : loads_in_flight)) +
-                       guarded_trips * loads * (held_.defined() && t.width * t.height == 1);
-    work.barriers = t.slices > 32 ? 3 : t.slices > 1 ? 2 : 0;
-    // However large the body is, one copy of it must be allowed.
-    work.code_size = std::min(instructions * unrolled + finishing, is_simplest ? 1000 : 1e9);
-    if (is_simplest) work.registers = std::min<double>(work.registers, target_.registers_per_thread);
-    work.load_cycles = std::ceil(work.threads / wave) * (load_cycles + outputs);
-    work.stall = wide_stall * (t.lanes * size_of(structure_.output.type()) > 16) + group_stall * work.threads / 256;
-    work.global_bytes =
-        work.threads * (bytes / 2 + outputs * static_cast<double>(size_of(structure_.output.type())) / t.slices);
-    work.useful_operations = static_cast<double>(task_.flops);
-    work.least_bytes = static_cast<double>(task_.bytes);
-    const auto d = [](auto value) { return static_cast<double>(value); };
-    return estimate_time(work, target_,
-                         {2, d(t.width), d(t.lanes), d(t.height), d(t.threads), d(t.slices), terms, 0, 0, 0, 0, outputs,
-                          0, 0, loads, d(ragged)});
+    return reads;
   }
 
-  Schedule schedule(const Config& config) const override {
-    const Tiling t(config);
+  void count_instructions(Work& work, const Tiling& t, const Reads& reads, bool ragged) const {
+    const double combining = t.slices > 1
+                                 ? t.outputs() * std::min<int64_t>(t.slices, ir::max_serial_slices) / t.threads +
+                                       costs_[combining_instructions]
+                                 : 0;
+    const double finishing =
+        t.outputs() * (structure_.epilogue_operations + 1 + (ragged ? costs_[guard_instructions] : 0)) +
+        costs_[coordinate_instructions] * real(tiled_.size()) + combining;
+    const double unrolled_share = terms_of(t) <= max_unrolled_terms ? 1 : long_unroll / terms_of(t);
+    work.arithmetic = work.instructions = reads.instructions * (ragged ? costs_[ragged_weight] : 1) + finishing;
+    work.code_size = reads.instructions * unrolled_share + finishing;
+  }
+
+  Schedule schedule_tiling(const Tiling& t) const override {
     const bool holds = held_.defined() && t.slices == 1 && t.width * t.height > 1;
     Schedule s = holds ? Structure::merged(task_, {held_}) : structure_.schedule;
     Stage out = s[structure_.output];
     std::vector<Axis> outer = structure_.axes;
     std::vector<Axis> inner;
-    const int sizes[3] = {t.lanes, t.width, t.height};
     for (size_t i = 0; i < tiled_.size(); ++i) {
-      if (sizes[i] == 1) continue;
-      const auto [tile, within] = out.split(tiled_[i], sizes[i]);
+      if (t.size(i) == 1) continue;
+      const auto [tile, within] = out.split(tiled_[i], t.size(i));
       outer[ir::index_of(outer, tiled_[i])] = tile;
       inner.insert(inner.begin(), within);
     }
@@ -159,7 +187,7 @@ class DirectSpace : public Space {
       threads.insert(terms_are_contiguous_ ? threads.end() : threads.begin(), slice);
       unrolled = {rest};
     }
-    if (element_count(ir::extents_of(unrolled)) > max_unrolled_terms) {
+    if (points(unrolled) > max_unrolled_terms) {
       serial = std::exchange(unrolled, {});
       if (serial.back().extent() > 2 * long_unroll) {
         const auto [rest, step] = out.split(serial.back(), long_unroll, Tail::pad);
@@ -178,7 +206,6 @@ class DirectSpace : public Space {
     return s;
   }
 
- private:
   // How an access moves with an output axis: by `stride` for each step, over a `window` of terms.
   struct Overlap {
     double stride = 0;
@@ -245,21 +272,15 @@ class DirectSpace : public Space {
     window.unroll(loops);
   }
 
-  Task task_;
-  Target target_;
-  Structure structure_;
   std::vector<Axis> tiled_;  // the last axes that vary, the last first
   int64_t terms_;
   std::vector<Pattern> patterns_;  // beside the accesses
   Tensor held_;
   bool terms_are_contiguous_ = false;
-  std::vector<Knob> knobs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Space> make_direct_space(const Task& task, const Target& target, Structure structure) {
-  return std::make_unique<DirectSpace>(task, target, std::move(structure));
-}
+std::unique_ptr<Space> make_direct_space(const Subject& subject) { return std::make_unique<DirectSpace>(subject); }
 
 }  // namespace weft::autoscheduler

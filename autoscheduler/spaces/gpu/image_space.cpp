@@ -51,8 +51,6 @@ class ImageSpace : public Space {
     std::optional<Estimate> estimate = inner_->estimate(inner_part(config));
     if (!estimate || weights_.empty()) return estimate;
     if (static_cast<Memory>(config.back()) != best_memory_) estimate->cycles *= other_memory_penalty;
-    // The first feature is the estimate itself, so a learned model sees this choice too.
-    estimate->features[0] = static_cast<float>(estimate->cycles);
     return estimate;
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// What the spaces for transforms of small tiles share.
+// Transforms of small tiles, in which each element has a formula of its own. A thread takes a whole tile, so that
+// unrolling picks the formulas, and holds the stages before the output in registers.
 
 #include "autoscheduler/partition/structure.h"
 

@@ -1,13 +1,8 @@
-// Transforms of small tiles, in which each element has a formula of its own. A thread takes a whole tile, so that
-// unrolling picks the formulas, and holds the stages before the output in registers.
-
-#include "autoscheduler/spaces/tile_space.h"
+#include "autoscheduler/spaces/tile_transform.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "autoscheduler/partition/fusion.h"
-#include "autoscheduler/spaces/cost.h"
 #include "dsl/traverse.h"
 
 namespace weft::autoscheduler {
@@ -36,50 +31,6 @@ Axis split_off_lanes(Stage& stage, const Axis& loop, int lanes) {
   stage.vectorize(lane);
   return rest;
 }
-
-class TileSpace : public Space {
- public:
-  TileSpace(TileTransform transform, Target target) : transform_(std::move(transform)), target_(std::move(target)) {
-    std::vector<int> lanes{1, 2, 4};
-    std::erase_if(lanes, [&](int count) { return !transform_.allows(count); });
-    knobs_ = {{"lanes", lanes}, {"threads", up_to({1, 32, 64, 128, 256}, transform_.tiles)}};
-    if (target_.max_threads >= 32 && transform_.tiles > 1) std::erase(knobs_[1].values, 1);
-  }
-
-  const std::vector<Knob>& knobs() const override { return knobs_; }
-
-  std::optional<Estimate> estimate(const Config& config) const override {
-    const double lanes = config[0], threads = config[1];
-    const auto tiles = static_cast<double>(transform_.tiles),
-               outputs = static_cast<double>(element_count(transform_.tile));
-    const double accesses =
-        outputs + std::max(transform_.held, static_cast<double>(transform_.task.bytes) / 4 / tiles - outputs);
-    Work work{
-        .groups = std::ceil(tiles / lanes / threads), .threads = threads, .registers = transform_.held * lanes + 32};
-    if (lanes == 1) work.registers = std::min<double>(work.registers, target_.registers_per_thread);
-    work.arithmetic = 0.6 * lanes * static_cast<double>(transform_.task.flops) / tiles;
-    work.code_size = work.instructions = work.arithmetic + 4 * accesses + 60;
-    work.round_trips = 3;
-    work.load_cycles = std::ceil(threads / target_.wave_size) * accesses * lanes;
-    work.global_bytes = threads * accesses * lanes * 4;
-    work.useful_operations = static_cast<double>(transform_.task.flops);
-    work.least_bytes = static_cast<double>(transform_.task.bytes);
-    return estimate_time(work, target_, {4, 0, lanes, 0, threads, 0, 0, 0, 0, 0, 0, outputs, 0, 0, accesses});
-  }
-
-  Schedule schedule(const Config& config) const override {
-    return transform_.schedule(config[0], [&](Stage& out, const Loops& tiles) {
-      const auto [group, thread] = out.split(out.fuse(tiles), config[1]);
-      out.bind_groups({group}).bind_threads({thread});
-      return thread;
-    });
-  }
-
- private:
-  TileTransform transform_;
-  Target target_;
-  std::vector<Knob> knobs_;
-};
 
 }  // namespace
 
@@ -121,10 +72,6 @@ Schedule TileTransform::schedule(int lanes, const std::function<Axis(Stage&, con
     inner.unroll(loops);
   }
   return s;
-}
-
-std::unique_ptr<Space> make_tile_space(const Task& task, const Target& target, const Structure& structure) {
-  return std::make_unique<TileSpace>(TileTransform(task, structure), target);
 }
 
 }  // namespace weft::autoscheduler

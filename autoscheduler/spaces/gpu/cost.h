@@ -1,8 +1,9 @@
 #pragma once
 
-// The analytic model. A space says what one thread and one group do; this says how long the device takes over it.
+// The analytic model of a GPU. A space says what one thread and one group do; this says how long the device takes.
 
-#include "autoscheduler/spaces/space.h"
+#include "autoscheduler/spaces/knob_space.h"
+#include "schedules/lower/nests.h"
 
 namespace weft::autoscheduler {
 
@@ -30,26 +31,30 @@ struct Work {
   double least_bytes = 0;
 };
 
-/// Nothing if the work does not fit the target. `details` are the space's own features, at most `max_details`.
-constexpr std::size_t max_details = 16;
-std::optional<Estimate> estimate_time(const Work& work, const Target& target, std::initializer_list<double> details);
+enum class GpuSpace : std::uint8_t { contraction, direct, rows, intrinsic, tiles };
+
+/// What the learned model sees of a config, beside its `Work`. A space leaves out what it does not have.
+struct Details {
+  Feature space;
+  Feature rows, columns;  // of one thread
+  Feature threads_m, threads_n, slices;
+  Feature steps;  // that a thread takes through one tile of the terms
+  Feature stage_a, stage_b, prefetch;
+  Feature tiles, tile_m, tile_n, tile_k;
+  Feature loads;
+  Feature ragged;
+  Feature load_width;
+};
+
+/// Nothing if the work does not fit the target.
+std::optional<Estimate> estimate_time(const Work& work, const Details& details, const Target& target,
+                                      const Costs& costs);
 
 /// The cycles of `load_cycles` for a wave's access of `bytes` a thread, which touches `distinct` places in `rows` rows.
 double access_cycles(double bytes, double distinct, double rows);
 
 /// The local memory that combining `slices` partial results takes, when each slice has `bytes`.
 double combining_bytes(int slices, double bytes);
-
-// The kinds of space.
-struct Structure;
-std::unique_ptr<Space> make_contraction_space(const Task& task, const Target& target, Structure structure);
-/// Null unless the target has an instruction for the contraction's products.
-std::unique_ptr<Space> make_intrinsic_space(const Task& task, const Target& target, Structure structure);
-std::unique_ptr<Space> make_direct_space(const Task& task, const Target& target, Structure structure);
-std::unique_ptr<Space> make_row_space(const Task& task, const Target& target, Structure structure);
-std::unique_ptr<Space> make_tile_space(const Task& task, const Target& target, const Structure& structure);
-
-/// Those of `values` up to the first that reaches `limit`.
-std::vector<int> up_to(std::vector<int> values, std::int64_t limit);
+double combining_barriers(int slices);
 
 }  // namespace weft::autoscheduler
