@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "dsl/evaluate.h"
+#include "dsl/scalar.h"
 #include "dsl/traverse.h"
 
 namespace weft::models {
@@ -19,14 +20,21 @@ using ir::Op;
 constexpr std::int64_t most_terms_of_a_formula = 4;
 // A half holds every whole number up to here.
 constexpr std::int64_t largest_count = 2048;
-// Normal halves are off by half of this at most, so only values that underflow reach it.
+// Rounding a normal half errs by at most 5e-4, so only values that underflow pass this.
 constexpr double most_relative_error = 1e-3;
 // Adding a constant of this size may take away an offset that used up most digits of a half.
 constexpr double least_large_offset = 64;
+// A factor or weights below this bring ordinary values close to the least normal half, 2^-14.
+constexpr double least_ordinary_factor = 0x1p-10;
 
 Expr without_widening(const Expr& e) { return e->op == Op::cast && e->args[0].type() == f16 ? e->args[0] : e; }
 
 bool is_square(const Expr& e) { return e->op == Op::mul && ir::equal(e->args[0], e->args[1]); }
+
+// A number, or one for each channel. A mask varies along more dimensions.
+bool is_bias(const Expr& e) {
+  return e->op != Op::load || std::ranges::count_if(e->tensor.shape(), [](auto extent) { return extent > 1; }) <= 1;
+}
 
 }  // namespace
 
@@ -134,7 +142,10 @@ Sensitivity::Fragility Sensitivity::derive_fragility(const Expr& e) {
     for (const Expr& operand : e->args) worst = std::max(worst, fragility_of(operand));
     return worst;
   };
-  const auto is_tiny = [&](const Expr& factor) { return rounding_of(factor).fit == Fit::too_small; };
+  const auto is_tiny = [&](const Expr& factor) {
+    const Rounded values = rounding_of(factor);
+    return values.fit == Fit::too_small || (values.largest > 0 && values.largest < least_ordinary_factor);
+  };
   if (e->op == Op::load && is_fragile(e->tensor)) return fragile_.at(e->tensor.node());
   switch (e->op) {
     case Op::constant:
@@ -149,7 +160,7 @@ Sensitivity::Fragility Sensitivity::derive_fragility(const Expr& e) {
       return std::max(of_operands(), size_if(std::ranges::any_of(e->args, is_tiny)));
     case Op::div: return is_data(e->args[1]) ? none : of_operands();
     case Op::reduce:
-      if (Product::of(e)) return none;
+      if (const auto product = Product::of(e)) return size_if(std::ranges::any_of(product->loads, is_tiny));
       return of_operands() == square ? sum_of_squares : of_operands();
     case Op::floor:
     case Op::ceil:
@@ -169,7 +180,10 @@ Sensitivity::Need Sensitivity::need_of_term(const Expr& e, std::size_t operand) 
   const Expr &term = e->args[operand], &other = e->args[1 - operand];
   // As in the distance |a|^2 + |b|^2 - 2ab.
   if (fragility_of(other) == Fragility::sum_of_squares && fragility_of(term) == Fragility::none) return Need::exact;
-  const bool may_cancel = (e->op == Op::sub && other->has_load) || rounding_of(other).largest >= least_large_offset;
+  const double offset = rounding_of(other).largest;
+  // As in a batch norm with a large mean. A constant past the largest half is a mask, which cancels nothing.
+  if (offset >= least_large_offset && !ir::overflows_half(offset) && is_bias(other)) return Need::exact;
+  const bool may_cancel = (e->op == Op::sub && other->has_load) || offset >= least_large_offset;
   return may_cancel ? Need::wide : Need::none;
 }
 
@@ -177,12 +191,16 @@ Sensitivity::Need Sensitivity::need_of_term(const Expr& e, std::size_t operand) 
 Sensitivity::Need Sensitivity::need_of_operand(const Expr& e, std::size_t operand, Need need) {
   const Need at_least_wide = std::max(need, Need::wide);
   switch (e->op) {
+    // An index, and the argument of a periodic function, may be large and yet need their low digits.
     case Op::load:
-    case Op::fmod: return Need::exact;
+    case Op::fmod:
+    case Op::sin:
+    case Op::cos:
+    case Op::tan: return Need::exact;
     case Op::cast:
       if (is_float(e.type()) || !is_float(e->args[0].type())) return need;
       return bits_of(e.type()) > 8 ? Need::exact : Need::wide;
-    // A logarithm shows the small values of a spectrum, which a product of halves drowns in the errors of large ones.
+    // A logarithm magnifies the small values of a spectrum, which the rounding of its large terms would swamp.
     case Op::log: return Need::exact;
     case Op::exp:
     case Op::expm1: return Need::wide;
@@ -205,7 +223,7 @@ void Sensitivity::pass_need(const Tensor& stage, const Expr& e, Need need, Needs
   if (const std::optional<Product> product = Product::of(e)) {
     const bool rounds = may_round_operands(stage, *product);
     for (const Expr& load : product->loads) {
-      // What a sum of squares needs, the squares need too.
+      // A sum of squares that must be exact needs exact squares.
       const bool passes_on = need == Need::exact && is_fragile(load->tensor);
       pass_need(stage, load, rounds ? Need::none : passes_on ? Need::exact : Need::wide, seen);
     }

@@ -157,6 +157,29 @@ TEST(Precision, ValuesThatAConstantMakesTinyAreNotRounded) {
   }
 }
 
+TEST(Precision, WhatSmallWeightsMakeTinyIsNotRounded) {
+  const Tensor x = placeholder("x", f32, {8, 16}), small = weights("small", {16, 16}, 1e-4);
+  const Tensor tiny = matmul("tiny", matmul("shrunk", x, small), small);
+  for (const Tensor& operand : {tiny, times("scaled", x, 0x1p-22)}) {
+    const Pipeline model("net", {x}, {matmul("y", operand, weights("w", {16, 8}))});
+    EXPECT_LT(error_of(narrowed(model), model), 2e-3);
+  }
+}
+
+TEST(Precision, AProductThatALargeBiasCancelsIsExact) {
+  const Tensor x = placeholder("x", f32, {8, 16});
+  const Tensor means = matmul("means", x, constant("w", scaled(Buffer(f32, {16, 4}), 0, 1.0 / 16)));
+  const Pipeline model("net", {x}, {add("y", means, constant("bias", scaled(Buffer(f32, {4}), 0, -1000)))});
+  EXPECT_EQ(error_of(narrowed(model), model, {scaled(Buffer::random(f32, x.shape()), 1, 1000)}), 0);
+}
+
+TEST(Precision, AnglesKeepEveryDigit) {
+  const Tensor x = placeholder("x", f32, {8, 16});
+  const Tensor angles = matmul("angles", x, weights("frequencies", {16, 8}, 500));
+  const Pipeline model("net", {x}, {ops::map("y", angles, [](const Expr& v) { return sin(v); })});
+  EXPECT_EQ(error_of(narrowed(model), model), 0);
+}
+
 TEST(Precision, CoordinatesKeepEveryDigit) {
   const Tensor table = placeholder("table", f32, {6000}), points = placeholder("points", f32, {600, 8});
   const Tensor moved = times("moved", matmul("mapped", points, weights("w", {8, 8})), 3000);
