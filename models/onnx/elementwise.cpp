@@ -1,5 +1,6 @@
 // Operators that work element by element.
 
+#include <algorithm>
 #include <cfloat>
 #include <cmath>
 
@@ -75,10 +76,21 @@ void comparison(Call& call) {
   compare_doubles(call, f);
 }
 
-Expr divide(const Expr& a, const Expr& b) { return is_float(a.type()) ? a / b : ops::truncating_div(a, b); }
+/// As `binary`, but an integer divisor of zero fails the run, as it does in ONNX Runtime.
+void division(Call& call, const char* op, Binary f) {
+  if (is_float(call.type(1)) || (call.is_constant(1) && std::ranges::count(call.input_reals(1), 0.0) == 0))
+    return binary(call, std::move(f));
+  binary(call, [f = std::move(f), message = fmt::format("{} '{}' divides by zero", op, call.name())](
+                   const Expr& a, const Expr& b) { return require(b != 0, f(a, b), message); });
+}
+
+void divide(Call& call) {
+  division(call, "Div",
+           [](const Expr& a, const Expr& b) { return is_float(a.type()) ? a / b : ops::truncating_div(a, b); });
+}
 
 void modulo(Call& call) {
-  binary(call, [truncates = call.flag("fmod")](const Expr& a, const Expr& b) {
+  division(call, "Mod", [truncates = call.flag("fmod")](const Expr& a, const Expr& b) {
     if (!is_float(a.type())) return truncates ? ops::truncating_mod(a, b) : a % b;
     const Expr rest = fmod(a, b);
     return truncates ? rest : select(rest != 0 && (rest < 0) != (b < 0), rest + b, rest);
@@ -294,7 +306,7 @@ Operators elementwise_operators() {
       {"Add", 6, infix<(operator+)>},
       {"Sub", 6, infix<(operator-)>},
       {"Mul", 6, infix<(operator*)>},
-      {"Div", 6, [](Call& c) { binary(c, divide); }},
+      {"Div", 6, divide},
       {"Mod", 10, modulo},
       {"Pow", 1, import_pow},
       {"Equal", 1, comparison<(operator==)>},

@@ -77,6 +77,16 @@ TEST_P(OnnxNumbers, AnIndexOutOfRangeFailsTheRun) {
   }
 }
 
+TEST_P(OnnxNumbers, AnIntegerDivisorOfZeroFailsTheRun) {
+  for (const std::string op : {"Div", "Mod"}) {
+    ModelText model;
+    model.input("b", i32, {3}).constant("a", {i32, {}, {7}}).node(op, {"a", "b"}, {"y"}).output("y");
+    EXPECT_EQ(run(model, {Buffer(i32, {3}, {1, 2, 4})})[0].get(2), op == "Div" ? 1 : 3);
+    const Buffer with_zero(i32, {3}, {1, 0, 4});
+    EXPECT_THAT([&] { run(model, {with_zero}); }, ThrowsMessage<Error>(HasSubstr(op + " 'y' divides by zero")));
+  }
+}
+
 TEST(OnnxIntegers, NeverPassThroughAFloat) {
   constexpr std::int64_t large = (std::int64_t{1} << 60) + 1;
   const auto result_of = [&](const std::string& op, const std::vector<std::string>& inputs, const std::string& fields) {
