@@ -135,6 +135,15 @@ Tensor without_zero_point(const std::string& name, const Tensor& tensor, const Q
   });
 }
 
+std::uint64_t range_length(std::int64_t start, std::int64_t limit, std::int64_t step) {
+  // Unsigned, as the difference of two i64s may not fit in one.
+  const auto distance = [](std::int64_t a, std::int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  const bool advances = step > 0 ? limit > start : step < 0 && limit < start;
+  return advances ? (distance(start, limit) - 1) / distance(step, 0) + 1 : 0;
+}
+
 Expr steps_of(const Expr& x, const Expr& scale, Type precision) {
   const auto rounded = [&](const Expr& value) { return cast(f32, cast(precision, value)); };
   return rounded(rounded(x) / rounded(scale));

@@ -2,6 +2,8 @@
 
 // Parts of the canonical nodes' definitions that passes and importers use too.
 
+#include <cstdint>
+
 #include "models/graph.h"
 
 namespace weft::models {
@@ -11,6 +13,9 @@ Tensor without_zero_point(const std::string& name, const Tensor& tensor, const Q
 /// `x / scale` as an f32, with the operands and the quotient rounded to `precision`.
 Expr steps_of(const Expr& x, const Expr& scale, Type precision);
 Tensor dequantize(const std::string& name, const Tensor& tensor, const Quantization& quantization, Type type = f32);
+
+/// How many integers there are from `start` by `step`, short of `limit`. None for a step of zero.
+std::uint64_t range_length(std::int64_t start, std::int64_t limit, std::int64_t step);
 
 /// `x * slope + offset`, with one f32 of each for each channel.
 struct Line {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "models/nodes.h"
 #include "models/onnx/operators.h"
 
 namespace weft::onnx {
@@ -68,12 +69,7 @@ void shape_of(Call& call) {
 
 void integer_range(Call& call) {
   const std::int64_t start = call.input_integer(0), limit = call.input_integer(1), delta = call.input_integer(2);
-  // Unsigned, as the difference of two i64s may not be one.
-  const auto distance = [](std::int64_t a, std::int64_t b) {
-    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
-  };
-  const bool advances = delta > 0 ? limit > start : delta < 0 && limit < start;
-  const std::uint64_t count = advances ? (distance(start, limit) - 1) / distance(delta, 0) + 1 : 0;
+  const std::uint64_t count = models::range_length(start, limit, delta);
   if (delta == 0 || count > INT32_MAX) unsupported("a range from {} to {} by {} is out of bounds", start, limit, delta);
   yield_generated(call, call.type(0), {static_cast<std::int64_t>(count)},
                   [=, type = call.type(0)](const std::vector<Expr>& index) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "models/nodes.h"
 #include "models/tflite/call.h"
 
 namespace weft::tflite {
@@ -379,14 +380,10 @@ void define_generated(Call& call, const Shape& shape, const std::function<Expr(s
   call.define([=](const std::string& name, const Inputs&) { return ops::generate(name, shape, element); }, {});
 }
 
-// A double lacks the last bits of an i64.
+// Apart from the range of floats, since a double cannot hold every i64.
 void integer_range(Call& call) {
   const std::int64_t start = call.integers(0, 1)[0], limit = call.integers(1, 1)[0], step = call.integers(2, 1)[0];
-  const auto distance = [](std::int64_t a, std::int64_t b) {
-    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
-  };
-  const bool is_empty = step == 0 || start == limit || (start < limit) != (step > 0);
-  const std::uint64_t count = is_empty ? 0 : (distance(start, limit) - 1) / distance(step, 0) + 1;
+  const std::uint64_t count = models::range_length(start, limit, step);
   if (count < 1 || count > INT32_MAX) unsupported(fmt::format("it has {} elements", count));
   define_generated(call, {static_cast<std::int64_t>(count)},
                    [=, type = call.output_type()](const std::vector<Expr>& i) {
