@@ -55,6 +55,7 @@ Row summary_of(const std::string& name, const Buffer& buffer) {
     high = std::max(high, value);
     sum += value;
   }
+  if (low > high) low = high = NAN;  // every element is NaN
   Row row{name, shape_text(buffer.shape()), to_string(buffer.type())};
   for (const double value : {low, sum / static_cast<double>(buffer.size()), high}) {
     row.push_back(buffer.size() > 0 ? fmt::format("{:.5g}", value) : "-");
