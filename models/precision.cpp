@@ -23,7 +23,7 @@ using ir::Op;
 // A launch takes far longer than moving this many floats.
 constexpr std::int64_t least_large_tensor = 4096;
 
-// Stages by the stages that they replace.
+// Maps each old stage to the one that replaces it.
 class Replacements {
  public:
   const Tensor& operator()(const Tensor& old) const {
@@ -47,7 +47,7 @@ class Replacements {
   std::unordered_map<const ir::TensorNode*, Tensor> tensors_;
 };
 
-// The file's tensor that `tensor` is a step towards, or else its own name.
+// The name of the file's tensor that this stage helps to compute, or else the stage's own.
 std::string owner_of(const Tensor& tensor, const PrecisionOptions& options) {
   std::string name = tensor.name();
   while (!options.tensors.contains(name) && name.find('.') != name.npos) name.erase(name.rfind('.'));
@@ -97,8 +97,8 @@ Widened widen(const Pipeline& model, const PrecisionOptions& options) {
   return {Pipeline(model.name(), model.inputs(), outputs, {}, {}), std::move(were_halves)};
 }
 
-// A body that only chooses among loads and numbers, as padding and concatenation do, with `half_of` each load in its
-// place. Undefined for any other body, or if a number is not a half, or if `half_of` gives nothing.
+// If `body` only chooses among loads and numbers, as padding and concatenation do, gives the same choice among halves:
+// `half_of` replaces each load. Undefined for any other body, or if a number is not a half, or if `half_of` fails.
 Expr move_halves(const Expr& body, const std::function<Expr(const Expr& load)>& half_of) {
   if (body->op == Op::select) {
     const Expr first = move_halves(body->args[1], half_of);
@@ -232,7 +232,7 @@ class Narrower {
     if (fixed_.contains(tensor.node())) return sensitivity_.as_halves(tensor);
     if (replaced_(tensor).type() == f16) return replaced_(tensor);
     if (const auto known = views_.find(tensor.node()); known != views_.end()) return known->second;
-    // The cast goes under any padding, where the rewrites that look for padding do not meet it.
+    // Cast first and pad after, so that the rewrites that look for padding still find it.
     if (role(tensor) == Role::inlined) {
       const Expr body = move_halves(tensor->body, [&](const Expr& load) { return load_half(load); });
       if (body.defined())

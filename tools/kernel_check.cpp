@@ -20,7 +20,7 @@ namespace {
 constexpr double total_seconds = 10;
 constexpr double least_seconds = 0.1;
 constexpr std::int64_t most_points = 1 << 22;
-/// Of a whole network, about as much as the evaluator does in that time.
+/// The largest network that the evaluator can compute in about that time.
 constexpr double most_operations = 2e9;
 
 class Checker {

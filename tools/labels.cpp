@@ -120,7 +120,7 @@ Labels from_json(std::string_view text, const std::string& path) try {
   reject(fmt::format("'{}' is no JSON list or object of labels: {}", path, error.what()));
 }
 
-/// A first line such as "[PAD]" is not.
+/// A list of names may also start with a bracket, as "[PAD]" does.
 bool is_json(std::string_view text) {
   text = trimmed(text);
   if (!text.starts_with('[') && !text.starts_with('{')) return false;

@@ -16,7 +16,7 @@ namespace {
 constexpr double tolerance_of_floats = 1e-3;
 constexpr double tolerance_of_halves = 3e-2;  // real classifiers reach 1.3e-2 on seeded noise
 constexpr double tolerance_of_steps = 5e-2;   // the least error can round a value to the next step
-// Of the largest magnitude, one element may be off by this many times the tolerance.
+// One element may be off by this many times the tolerance, relative to the largest magnitude.
 constexpr double worst_over_typical = 10;
 // About a second of the evaluator's time, which comes on top of what --time allows.
 constexpr double most_operations_after_tuning = 1e8;

@@ -36,7 +36,7 @@ std::uint64_t checksum_of_file(const std::string& path) {
   return sum;
 }
 
-/// Of a link itself, as Weft makes none.
+/// Does not follow a link: Weft makes none, so a link is the user's.
 fs::file_type type_of(const std::string& path) {
   std::error_code missing;
   return fs::symlink_status(path, missing).type();
@@ -53,7 +53,7 @@ OutputFolder::OutputFolder(const FolderKind& kind, std::string path, const Input
 void OutputFolder::add(const std::string& name, std::string_view contents) {
   const std::string path = path_of(name);
   const fs::file_type type = type_of(path);
-  // Here already, since a pipe or a device would be written at once.
+  // Checked now and not in commit(), since a pipe or a device would be written at once.
   if (type != fs::file_type::regular && type != fs::file_type::not_found && type != fs::file_type::none) {
     inputs_.protect_from(kind_.flag, path);
     refuse(path);
@@ -66,12 +66,12 @@ void OutputFolder::add(const std::string& name, std::string_view contents) {
 void OutputFolder::commit() {
   std::set<std::string> stale = present_names();
   for (const std::string& name : stale) inputs_.protect_from(kind_.flag, path_of(name));
-  // A file that already holds what it is to get loses nothing.
+  // A file that already has its new contents may be replaced, whoever wrote it.
   listed_.insert(added_.begin(), added_.end());
   for (const std::string& name : stale) {
     if (!is_ours(name)) refuse(path_of(name));
   }
-  // First with both runs' files, so that the next run still knows them all after a kill.
+  // List both runs' files first, so that a kill leaves none of ours unlisted.
   write_listing(listed_);
   for (runtime::Replacement& file : pending_) file.commit();
   for (const auto& [name, checksum] : added_) stale.erase(name);
@@ -114,7 +114,7 @@ bool OutputFolder::is_ours(const std::string& name) const {
   return type_of(path_of(name)) == fs::file_type::regular && listed_.contains({name, checksum_of_file(path_of(name))});
 }
 
-/// Those that could be taken for this run's, in each folder that this run or the last one uses.
+/// The files that are named like ours, in each folder that this run or the last one uses.
 std::set<std::string> OutputFolder::present_names() const {
   std::set<fs::path> folders{""};
   for (const auto* entries : {&listed_, &added_}) {

@@ -181,7 +181,7 @@ void print_cpp(std::vector<Schedule> schedules, const Target& target, const std:
   }
 }
 
-/// Its trials have shown all that there is to see of a lone kernel that is as its user wrote it.
+/// The trials have already checked a pipeline of one kernel in which nothing was narrowed.
 bool needs_whole_check(const Source& source, const Target& target) {
   return !source.scheduled_by_hand &&
          (source.unnarrowed || autoscheduler::find_workload({*source.schedule}, target).tasks.size() > 1);

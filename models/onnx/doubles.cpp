@@ -38,8 +38,8 @@ double round_down(Type type, double number) {
   return nearest > number ? std::nextafter(nearest, -INFINITY) : nearest;
 }
 
-/// A number that the operand's type cannot hold lies between two that it can. The one that is further from the operand
-/// compares as the number does.
+/// A constant that the operand's type cannot hold lies between two neighbours that it can. Comparing the operand with
+/// the lower if it is above that, and otherwise with the upper, gives the same answer as the constant would.
 void compare_with_constant(Call& call, const Narrow& operand, const Binding& constant, Comparison compare) {
   Buffer below{operand.type, constant.foreign_constant->shape};
   Buffer above = below;

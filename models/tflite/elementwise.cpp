@@ -186,7 +186,7 @@ void multiply(Call& call) {
   });
 }
 
-// `f`, for a divisor. TFLite stops at an integer one that stands for zero.
+// `f`, but the run fails where an integer divisor stands for zero, as it does in TFLite.
 Binary refusing_zero(const Call& call, const Binary& f) {
   if (is_float(call.in(1).type)) return f;
   return [f, zero = call.in(1).zero_point, message = call.failure("divides by zero")](const Expr& x, const Expr& y) {
@@ -249,7 +249,7 @@ void power(Call& call) {
   });
 }
 
-// Where the two have no order, TFLite gives the second.
+// If either operand is NaN, TFLite gives the second.
 Expr larger(const Operand& x, const Operand& y) { return is_float(x.value.type()) ? select(x > y, x, y) : max(x, y); }
 Expr smaller(const Operand& x, const Operand& y) { return is_float(x.value.type()) ? select(x < y, x, y) : min(x, y); }
 

@@ -75,11 +75,12 @@ Expr Encoding::activate(const Expr& x, Activation activation) const {
   return std::isinf(high) ? raised : ops::at_most(raised, ops::scalar(x.type(), high));
 }
 
-// Neither back end fuses across a minimum, which no compiler can see to be idle.
+// The minimum changes no value, but a compiler cannot know that, and so cannot fuse the product with a sum.
 Expr unfused(const Expr& product) { return min(product, 0x1p24); }
 
-// An estimate leaves two candidates. The rounded quotient reaches the half between them if the true one is within half
-// a float's gap of it. Every product in that test is exact, so it does not matter which are fused.
+// Multiplying by 1 / scale shows that the result is `lower` or `lower + 1`. It is the second if IEEE division would
+// give at least `lower + 0.5`: that is, if the true quotient is no more than half a unit in the last place below it.
+// That test needs no division, and its products are exact, so it does not matter which of them a device fuses.
 Expr nearest_steps(const Expr& x, const std::vector<float>& scales, int bits, const ChannelValue& of_channel) {
   const auto for_each_scale = [&](const std::string& part, const auto& f) {
     std::vector<double> values(scales.size());
