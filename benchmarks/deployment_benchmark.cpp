@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "runtime/executable.h"
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 #include "runtime/timing.h"
 #include "tests/support/system.h"
 

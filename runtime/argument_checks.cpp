@@ -43,11 +43,10 @@ bool is_within(T value, const ScalarInfo& scalar) {
   return value >= static_cast<T>(std::get<Stored>(scalar.min)) && value <= static_cast<T>(std::get<Stored>(scalar.max));
 }
 
-}  // namespace
-
-std::string Port::name() const { return std::string(role) + " '" + info.name + "' of '" + plan.name + "'"; }
-
-void Port::reject(const std::string& fault) const { throw Error(WEFT_INVALID_ARGUMENT, name() + " " + fault); }
+struct Layout {
+  uint64_t bytes = 0;
+  int32_t pitch = 0;  // in elements; 0 if none is declared
+};
 
 Layout check_tensor(const Port& port, const DLTensor& tensor) {
   check_type_and_shape(port, tensor);
@@ -75,6 +74,18 @@ Layout check_tensor(const Port& port, const DLTensor& tensor) {
   return layout;
 }
 
+}  // namespace
+
+std::string Port::name() const { return std::string(role) + " '" + info.name + "' of '" + plan.name + "'"; }
+
+void Port::reject(const std::string& fault) const { throw Error(WEFT_INVALID_ARGUMENT, name() + " " + fault); }
+
+Port port_of(const Plan& plan, size_t tensor) {
+  const size_t inputs = plan.inputs.size();
+  return tensor < inputs ? Port{plan, "input", plan.inputs[tensor]}
+                         : Port{plan, "output", plan.outputs[tensor - inputs]};
+}
+
 ScalarBits check_scalar(const Plan& plan, const ScalarInfo& scalar, const Number& value) {
   const int64_t* integer = std::get_if<int64_t>(&value);
   if (scalar.type.code == kDLFloat) {
@@ -96,6 +107,21 @@ void check_count(const Plan& plan, const char* what, size_t expected, size_t giv
   if (expected == given) return;
   throw Error(WEFT_INVALID_ARGUMENT, "'" + plan.name + "' takes " + std::to_string(expected) + " " + what +
                                          (expected == 1 ? "" : "s") + ", but was given " + std::to_string(given));
+}
+
+void CheckedArguments::read(const Plan& plan, const Arguments& arguments) {
+  const size_t inputs = plan.inputs.size();
+  check_count(plan, "input", inputs, arguments.inputs.size());
+  check_count(plan, "output", plan.outputs.size(), arguments.outputs.size());
+  check_count(plan, "scalar", plan.scalars.size(), arguments.scalars.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const DLTensor& tensor = i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs];
+    const Layout layout = check_tensor(port_of(plan, i), tensor);
+    tensors[i] = {tensor.data, tensor.byte_offset, layout.bytes, tensor.device.device_type == kDLOpenCL};
+    if (i < inputs) values[pitch_value(plan, i)] = {static_cast<uint64_t>(layout.pitch), sizeof layout.pitch};
+  }
+  for (size_t i = 0; i < plan.scalars.size(); ++i)
+    values[i] = check_scalar(plan, plan.scalars[i], arguments.scalars[i]);
 }
 
 }  // namespace weft::runtime

@@ -9,7 +9,7 @@
 #include "runtime/argument_checks.h"
 #include "runtime/bundle.h"
 #include "runtime/executable.h"
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 #include "weft/runtime.h"
 
 using namespace weft::runtime;
@@ -291,10 +291,7 @@ weft_status weft_stub_call(weft_context* context, const void* plans, size_t size
     const size_t inputs = loaded.inputs.size();
     bool on_host = false;
     for (size_t i = 0; i < copies.size(); ++i) {
-      if (!tensors[i]) {
-        (i < inputs ? Port{loaded, "input", loaded.inputs[i]} : Port{loaded, "output", loaded.outputs[i - inputs]})
-            .reject("is null");
-      }
+      if (!tensors[i]) port_of(loaded, i).reject("is null");
       copies[i] = *tensors[i];
       on_host |= copies[i].device.device_type != kDLOpenCL;
     }

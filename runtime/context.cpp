@@ -1,14 +1,13 @@
 #include "runtime/context.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 
 #include "runtime/cpu/host.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/error.h"
-#include "runtime/opencl/api.h"
-#include "runtime/status_word.h"
+#include "runtime/opencl/devices.h"
+#include "runtime/opencl/driver.h"
 
 namespace weft::runtime {
 namespace {
@@ -22,14 +21,6 @@ std::string default_cache_dir() {
   return {};
 }
 
-/// Drops the words that have nothing more to report.
-void drop_settled(std::vector<std::shared_ptr<StatusWord>>& words) {
-  std::erase_if(words, [](const std::shared_ptr<StatusWord>& word) {
-    const std::unique_lock lock(word->mutex, std::try_to_lock);
-    return lock && !word->is_watching();
-  });
-}
-
 }  // namespace
 
 Context::Context(std::unique_ptr<Driver> driver, DeviceInfo device)
@@ -39,18 +30,7 @@ Context::~Context() = default;
 
 std::shared_ptr<Context> Context::create(std::string_view selector) {
   DeviceInfo info = select_device(selector);
-  if (is_host_cpu(info)) return std::shared_ptr<Context>(new Context(nullptr, std::move(info)));
-  const OpenCl& cl = opencl();
-  auto driver = std::make_unique<Driver>();
-  driver->device = device_ids(cl).at(info.index);
-  const auto platform = WEFT_QUERY(cl_platform_id, clGetDeviceInfo, driver->device, CL_DEVICE_PLATFORM);
-  const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform),
-                                              0};
-  cl_int status = CL_SUCCESS;
-  driver->context.reset(cl.clCreateContext(properties, 1, &driver->device, nullptr, nullptr, &status));
-  check(status, "clCreateContext", info.name);
-  driver->queue.reset(cl.clCreateCommandQueue(driver->context.get(), driver->device, 0, &status));
-  check(status, "clCreateCommandQueue", info.name);
+  std::unique_ptr<Driver> driver = is_host_cpu(info) ? nullptr : Driver::create(info);
   return std::shared_ptr<Context>(new Context(std::move(driver), std::move(info)));
 }
 
@@ -66,40 +46,17 @@ std::shared_ptr<Context> Context::create_or_fall_back(std::string_view selector)
 }
 
 std::shared_ptr<Context> Context::adopt(cl_command_queue queue) {
-  if (WEFT_QUERY(cl_command_queue_properties, clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES) &
-      CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) {
-    throw Error(WEFT_INVALID_ARGUMENT, "the queue is out-of-order, but a plan's kernels must run in order");
-  }
-  auto driver = std::make_unique<Driver>();
-  driver->device = WEFT_QUERY(cl_device_id, clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE);
-  const auto context = WEFT_QUERY(cl_context, clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT);
-  check(opencl().clRetainContext(context), "clRetainContext");
-  driver->context.reset(context);
-  check(opencl().clRetainCommandQueue(queue), "clRetainCommandQueue");
-  driver->queue.reset(queue);
+  std::unique_ptr<Driver> driver = Driver::adopt(queue);
   DeviceInfo info = describe_device(driver->device);
   return std::shared_ptr<Context>(new Context(std::move(driver), std::move(info)));
 }
 
 void Context::finish() const {
-  if (driver_) check(opencl().clFinish(driver_->queue.get()), "clFinish");
-}
-
-void Context::watch(const std::shared_ptr<StatusWord>& word) {
-  const std::lock_guard lock(watched_mutex_);
-  if (std::ranges::find(watched_, word) != watched_.end()) return;
-  // An application that never asks may still load and destroy any number of models.
-  drop_settled(watched_);
-  watched_.push_back(word);
+  if (driver_) driver_->finish();
 }
 
 void Context::report_failed_checks() {
-  const std::lock_guard lock(watched_mutex_);
-  drop_settled(watched_);
-  for (const std::shared_ptr<StatusWord>& word : watched_) {
-    const std::lock_guard word_lock(word->mutex);
-    word->report_watched();
-  }
+  if (driver_) driver_->watched.report();
 }
 
 void Context::require_opencl(const std::string& user) const {

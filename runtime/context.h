@@ -5,7 +5,6 @@
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "runtime/device.h"
 #include "weft/runtime.h"
@@ -13,7 +12,6 @@
 namespace weft::runtime {
 
 struct Driver;
-class StatusWord;
 class ThreadPool;
 using Log = std::function<void(weft_log_level, const std::string&)>;
 
@@ -35,10 +33,7 @@ class Context {
   const DeviceInfo& device() const { return device_; }
   /// Waits for all that was queued.
   void finish() const;
-
-  /// Keeps the word of a run that was only queued, until that run has been looked at.
-  void watch(const std::shared_ptr<StatusWord>& word);
-  /// Throws Error (WEFT_CHECK_FAILED) if such a run has finished and failed a check.
+  /// Throws Error (WEFT_CHECK_FAILED) if a run that was only queued has finished and failed a check.
   void report_failed_checks();
 
   /// Where compiled binaries are kept: at first WEFT_CACHE_DIR, else the XDG cache folder. Empty means nowhere.
@@ -57,7 +52,7 @@ class Context {
   bool has_opencl() const { return driver_ != nullptr; }
   /// Throws if the context has no OpenCL device. `user` says what needs one.
   void require_opencl(const std::string& user) const;
-  /// The OpenCL objects, for the rest of the runtime (runtime/opencl/api.h).
+  /// The OpenCL objects, for the rest of the runtime (runtime/opencl/driver.h).
   const Driver& driver() const { return *driver_; }
 
  private:
@@ -71,8 +66,6 @@ class Context {
   uint32_t threads_ = 0;
   std::mutex pool_mutex_;
   std::shared_ptr<ThreadPool> pool_;
-  std::mutex watched_mutex_;  // taken before a word's own
-  std::vector<std::shared_ptr<StatusWord>> watched_;
 };
 
 }  // namespace weft::runtime

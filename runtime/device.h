@@ -1,4 +1,4 @@
-// The OpenCL devices of this machine.
+// The devices of this machine, and how one is chosen.
 #pragma once
 
 #include <cstdint>

@@ -76,6 +76,12 @@ bool is_valid(const Image& image, const Plan& plan) {
          (!image.constant || *image.constant < plan.constants.size());
 }
 
+bool follows_constant(const Argument& argument, const Launch& launch) {
+  if (&argument == launch.arguments.data()) return false;
+  const Argument::Kind before = (&argument - 1)->kind;
+  return before == Argument::Kind::constant || before == Argument::Kind::joined;
+}
+
 bool is_valid(const Argument& argument, const Launch& launch, const Plan& plan) {
   switch (argument.kind) {
     case Argument::Kind::input: return argument.index < plan.inputs.size();
@@ -84,7 +90,7 @@ bool is_valid(const Argument& argument, const Launch& launch, const Plan& plan) 
     case Argument::Kind::status:
     case Argument::Kind::first_check: return !launch.checks.empty() && argument.offset == 0;
     case Argument::Kind::joined:
-      if (plan.is_for_cpu()) return false;
+      if (plan.is_for_cpu() || !follows_constant(argument, launch)) return false;
       [[fallthrough]];
     case Argument::Kind::constant: return argument.index < plan.constants.size();
     case Argument::Kind::scalar: return argument.index < plan.scalars.size();

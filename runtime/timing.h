@@ -1,6 +1,7 @@
 // Timing of an Executable whose arguments are bound, by bind() or an earlier run. Times are in microseconds.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <vector>
 
@@ -23,10 +24,12 @@ struct LaunchTiming {
   double budget_us = 3000;  // for each launch; a slow kernel gets fewer repeats and samples, down to one of each
 };
 
-/// The device's time for each launch of the plan, with its own cost of launching. An event around one short kernel
-/// reads several microseconds too much, so the launch is queued many times behind a slow kernel, and the span divided.
+/// The device's time for each launch of the plan, with its own cost of launching.
 /// The plan runs once first, and its outputs are those of a plain run afterwards.
 std::vector<double> time_launches(Executable& executable, const LaunchTiming& options = {});
+
+using Clock = std::chrono::steady_clock;
+double us_since(Clock::time_point start);
 
 double median(std::vector<double> values);
 

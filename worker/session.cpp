@@ -6,7 +6,7 @@
 
 #include "runtime/argument_checks.h"
 #include "runtime/executable.h"
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 #include "worker/protocol.h"
 
 namespace weft::worker {

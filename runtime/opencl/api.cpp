@@ -166,19 +166,4 @@ WEFT_RELEASE(cl_kernel, clReleaseKernel)
 WEFT_RELEASE(cl_event, clReleaseEvent)
 #undef WEFT_RELEASE
 
-Handle<cl_mem> create_buffer(const Driver& driver, uint64_t size, std::string_view subject, const void* contents) {
-  cl_int status = CL_INVALID_BUFFER_SIZE;
-  Handle<cl_mem> buffer;
-  if (size <= std::numeric_limits<size_t>::max()) {
-    const bool copy = contents && size > 0;
-    buffer.reset(opencl().clCreateBuffer(
-        driver.context.get(), copy ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE,
-        std::max<size_t>(size, 1), copy ? const_cast<void*>(contents) : nullptr, &status));
-  }
-  if (status != CL_SUCCESS) {
-    throw_driver_error(status, "clCreateBuffer", std::string(subject) + " (" + std::to_string(size) + " bytes)");
-  }
-  return buffer;
-}
-
 }  // namespace weft::runtime

@@ -7,13 +7,10 @@
 #include <CL/cl.h>
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
-
-#include "runtime/device.h"
 
 // clang-format off
 #define WEFT_OPENCL_FUNCTIONS(X) \
@@ -88,27 +85,5 @@ T query(Function function, const char* call, Keys... keys) {
 
 /// Every device of every platform, in the order of list_devices().
 std::vector<cl_device_id> device_ids(const OpenCl& cl);
-DeviceInfo describe_device(cl_device_id device);
-
-/// What time_launches() keeps from one call to the next.
-struct Stopwatch {
-  std::mutex mutex;
-  Handle<cl_command_queue> queue;  // with profiling, which would slow the context's own queue
-  Handle<cl_mem> sink;
-  Handle<cl_kernel> spin;
-  double spins_per_us = 0;
-};
-
-/// The OpenCL objects of a Context.
-struct Driver {
-  cl_device_id device = nullptr;
-  Handle<cl_context> context;
-  Handle<cl_command_queue> queue;
-  mutable Stopwatch stopwatch;
-};
-
-/// A buffer of at least one byte. With `contents` it is a read-only copy of them.
-Handle<cl_mem> create_buffer(const Driver& driver, uint64_t size, std::string_view subject,
-                             const void* contents = nullptr);
 
 }  // namespace weft::runtime

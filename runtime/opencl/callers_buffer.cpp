@@ -23,8 +23,7 @@ bool Footprint::overlaps(const Footprint& other) const {
   return root == other.root && std::max(start, other.start) < std::min(start + bytes, other.start + other.bytes);
 }
 
-CallersBuffer check_buffer(const Driver& driver, const Port& port, const DLTensor& tensor, uint64_t bytes,
-                           bool is_output) {
+CallersBuffer check_buffer(const Driver& driver, const Port& port, const CheckedTensor& tensor, bool is_output) {
   auto* const buffer = static_cast<cl_mem>(tensor.data);
   cl_mem_object_type type = 0;
   if (opencl().clGetMemObjectInfo(buffer, CL_MEM_TYPE, sizeof type, &type, nullptr) != CL_SUCCESS ||
@@ -36,7 +35,7 @@ CallersBuffer check_buffer(const Driver& driver, const Port& port, const DLTenso
   }
   const auto flags = WEFT_QUERY(cl_mem_flags, clGetMemObjectInfo, buffer, CL_MEM_FLAGS);
   const Footprint footprint = footprint_of(buffer, flags);
-  const uint64_t offset = tensor.byte_offset;
+  const uint64_t offset = tensor.offset, bytes = tensor.bytes;
   if (offset > footprint.bytes || bytes > footprint.bytes - offset) {
     port.reject("needs " + std::to_string(bytes) + " bytes from offset " + std::to_string(offset) +
                 ", but its buffer holds " + std::to_string(footprint.bytes));

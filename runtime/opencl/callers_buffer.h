@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "runtime/argument_checks.h"
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 
 namespace weft::runtime {
 
@@ -22,8 +22,7 @@ struct CallersBuffer {
   bool suits_kernels = false;  // where it lies
 };
 
-/// Checks that the tensor's data is a buffer of this context with room for `bytes`.
-CallersBuffer check_buffer(const Driver& driver, const Port& port, const DLTensor& tensor, uint64_t bytes,
-                           bool is_output);
+/// Checks that the tensor's data is a buffer of this context with room for it.
+CallersBuffer check_buffer(const Driver& driver, const Port& port, const CheckedTensor& tensor, bool is_output);
 
 }  // namespace weft::runtime

@@ -1,7 +1,7 @@
 // A plan's images on a device.
 #pragma once
 
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 #include "runtime/plan.h"
 
 namespace weft::runtime {

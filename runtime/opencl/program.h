@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "runtime/context.h"
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 #include "runtime/plan.h"
 
 namespace weft::runtime {

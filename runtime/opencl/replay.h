@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 
 namespace weft::runtime {
 

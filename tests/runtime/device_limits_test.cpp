@@ -5,8 +5,8 @@
 #include <random>
 
 #include "runtime/bundle.h"
-#include "runtime/opencl/api.h"
 #include "runtime/opencl/arena.h"
+#include "runtime/opencl/driver.h"
 #include "tests/runtime/sample_plan.h"
 #include "tests/support/opencl_shim.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <functional>
 
-#include "runtime/opencl/api.h"
+#include "runtime/opencl/driver.h"
 #include "runtime/timing.h"
 #include "tests/runtime/sample_plan.h"
 #include "tests/support/opencl_shim.h"

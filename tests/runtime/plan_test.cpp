@@ -62,6 +62,8 @@ TEST(Plan, NonsenseIsRefused) {
       {[](Plan& plan) { plan.launches[1].arguments[1].index = 1; }, "launch 'shift' has an argument"},
       {[](Plan& plan) { plan.launches[1].arguments[0].offset = 4; }, "misaligned"},
       {[](Plan& plan) { plan.launches[1].arguments[1] = Argument::image(0); }, "launch 'shift' has an argument"},
+      {[](Plan& plan) { plan.launches[1].arguments[1].kind = Argument::Kind::joined; },
+       "launch 'shift' has an argument"},
       {[](Plan& plan) { plan.images = {{4, 8, 32, 1}}; }, "impossible image"},
       {[](Plan& plan) { plan.arena_bytes -= 1; }, "out of range"},
       {[](Plan& plan) { plan.inputs[0].pitch.reset(); }, "launch 'scale' has an argument"},

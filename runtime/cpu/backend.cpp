@@ -1,0 +1,246 @@
+#include "runtime/cpu/backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "runtime/cpu/abi.h"
+#include "runtime/cpu/host.h"
+#include "runtime/cpu/memory.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/error.h"
+#include "runtime/kernel_arguments.h"
+#include "runtime/status_word.h"
+#include "runtime/timing.h"
+
+// Clang's UBSan would look for a signature just before the kernel, where nothing may be mapped.
+#ifdef __clang__
+#define WEFT_CALLS_KERNEL __attribute__((no_sanitize("function")))
+#else
+#define WEFT_CALLS_KERNEL
+#endif
+
+namespace weft::runtime {
+namespace {
+
+#define WEFT_UNARY(name) [](float x, float) { return std::name(x); },
+#define WEFT_BINARY(name) [](float x, float y) { return std::name(x, y); },
+constexpr MathFunction math_functions[] = {WEFT_MATH_FUNCTIONS(WEFT_UNARY, WEFT_BINARY)};
+#undef WEFT_UNARY
+#undef WEFT_BINARY
+
+uint64_t bits_of(const std::byte* address) { return reinterpret_cast<uintptr_t>(address); }
+
+void check_processor(const Plan& plan) {
+  const DeviceInfo processor = host_cpu();
+  std::string lacking;
+  for (const std::string& set : plan.requirements.extensions) {
+    if (!processor.has_extension(set)) lacking += (lacking.empty() ? "" : ", ") + set;
+  }
+  const std::string& architecture = plan.requirements.architecture;
+  if (architecture == processor.version && lacking.empty()) return;
+  throw Error(WEFT_UNSUPPORTED_DEVICE,
+              "'" + plan.name + "' was compiled for target '" + plan.target + "' and needs " +
+                  (architecture == processor.version
+                       ? "the instructions " + lacking + ", which " + processor.name + " lacks"
+                       : "an " + architecture + " processor, but this one is " + processor.version) +
+                  ". Compile it for this machine");
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(std::shared_ptr<Context> context, Plan plan, const LoadOptions& options)
+      : Backend(std::move(context), std::move(plan)) {
+    if (!options.linked_code) code_ = map_code(plan_);
+    plan_.code = {};
+    const std::byte* code = options.linked_code ? options.linked_code : code_.get();
+    const std::vector<const std::byte*> constants = allocate();
+    clear_status();
+    const auto arguments = kernel_arguments(plan_);
+    for (size_t launch = 0; launch < arguments.size(); ++launch) {
+      const Kernel& kernel = plan_.kernels[plan_.launches[launch].kernel];
+      launches_.push_back({reinterpret_cast<CpuKernel>(const_cast<std::byte*>(code + kernel.entry)), kernel.groups,
+                           std::vector<uint64_t>(arguments[launch].size())});
+      for (size_t i = 0; i < arguments[launch].size(); ++i)
+        prepare(launches_.back().arguments[i], arguments[launch][i], constants);
+    }
+  }
+
+  void bind(const CheckedArguments& arguments) override {
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      const CheckedTensor& tensor = arguments.tensors[i];
+      if (tensor.on_device)
+        port_of(plan_, i).reject("must be on kDLCPU, as it runs on the target '" + plan_.target + "'");
+      tensors_[i].used = tensors_[i].callers = tensor.host_address();
+      tensors_[i].bytes = tensor.bytes;
+    }
+    separate_outputs();
+    for (const Use& use : tensor_uses_) *use.argument = bits_of(tensors_[use.index].used);
+    for (const Use& use : value_uses_) *use.argument = arguments.values[use.index].bits;
+  }
+
+  void run() override {
+    launch_all();
+    fetch_outputs();
+    report_failed_check();
+  }
+  void enqueue() override { run(); }
+  void report_queued_runs() override {}
+
+  void launch_all() override {
+    for (const ReadyLaunch& ready : launches_) launch(ready);
+  }
+
+  void fetch_outputs() override {
+    for (const Slot& slot : tensors_) {
+      if (slot.used != slot.callers) std::copy_n(slot.used, slot.bytes, slot.callers);
+    }
+  }
+
+  void report_failed_check() override {
+    uint32_t code = no_failed_check;
+    if (has_checks_) std::memcpy(&code, memory_.get(), sizeof code);
+    if (code == no_failed_check) return;
+    clear_status();
+    throw_failed_check(check_messages(plan_), code);
+  }
+
+  void clear_status() override {
+    if (has_checks_) std::memcpy(memory_.get(), &no_failed_check, sizeof no_failed_check);
+  }
+
+  void poison() override {
+    std::fill(memory_.get(), scratch_ + scratch_bytes_ * pool_->size(), poison_for_floats);
+    for (size_t i = 0; i < plan_.outputs.size(); ++i)
+      std::fill_n(outputs()[i].used, outputs()[i].bytes, poison_for(plan_.outputs[i].type));
+  }
+
+  std::vector<double> time_each_launch(const LaunchTiming& options) override {
+    std::vector<double> times(launches_.size());
+    for (size_t i = 0; i < times.size(); ++i) times[i] = time(launches_[i], options);
+    return times;
+  }
+
+ private:
+  /// An input or an output. Kernels use the caller's memory, unless it is an output that overlaps another tensor.
+  struct Slot {
+    std::byte* callers = nullptr;
+    uint64_t bytes = 0;
+    Bytes spare;
+    std::byte* used = nullptr;
+  };
+  struct ReadyLaunch {
+    CpuKernel kernel;
+    uint64_t groups;
+    std::vector<uint64_t> arguments;
+  };
+  /// An argument of a launch that each run sets, from its tensor or value `index`.
+  struct Use {
+    uint64_t* argument;
+    size_t index;
+  };
+
+  std::span<Slot> outputs() { return std::span(tensors_).last(plan_.outputs.size()); }
+
+  /// Returns the address of each constant.
+  std::vector<const std::byte*> allocate() {
+    for (const Kernel& kernel : plan_.kernels)
+      scratch_bytes_ = std::max(scratch_bytes_, cpu_aligned(kernel.local_bytes));
+    // No machine has this much, and it keeps the sums below from overflowing.
+    const uint64_t arena_bytes = cpu_aligned(std::min(plan_.arena_bytes, uint64_t{1} << 62));
+    uint64_t total = arena_bytes + scratch_bytes_ * pool_->size();
+    uint64_t next = total;
+    for (const Blob& constant : plan_.constants) total += cpu_aligned(constant->size());
+    memory_ = map_data(total, "the arena and the constants");
+    scratch_ = memory_.get() + arena_bytes;
+    std::vector<const std::byte*> constants;
+    for (Blob& constant : plan_.constants) {
+      std::ranges::copy(*constant, memory_.get() + next);
+      constants.push_back(memory_.get() + next);
+      next += cpu_aligned(constant->size());
+      constant.reset();
+    }
+    plan_.constants.clear();
+    return constants;
+  }
+
+  /// Sets an argument that no run changes, and notes where the others go.
+  void prepare(uint64_t& bits, const KernelArgument& argument, std::span<const std::byte* const> constants) {
+    using Kind = KernelArgument::Kind;
+    switch (argument.kind) {
+      case Kind::tensor: tensor_uses_.push_back({&bits, argument.index}); break;
+      case Kind::value: value_uses_.push_back({&bits, argument.index}); break;
+      case Kind::constants: bits = bits_of(constants[argument.constants[0]]); break;
+      case Kind::arena: bits = bits_of(memory_.get() + argument.offset); break;
+      case Kind::literal: bits = argument.literal.bits; break;
+      case Kind::image: break;  // no valid plan for a CPU has one
+    }
+  }
+
+  /// Kernels assume that an output overlaps nothing, so one that does is copied to its place afterwards.
+  void separate_outputs() {
+    for (Slot& output : outputs()) {
+      const auto overlaps = [&](const Slot& other) {
+        return &other != &output && bits_of(other.callers) < bits_of(output.callers) + output.bytes &&
+               bits_of(output.callers) < bits_of(other.callers) + other.bytes;
+      };
+      if (std::ranges::none_of(tensors_, overlaps)) continue;
+      output.spare.resize(output.bytes);
+      output.used = output.spare.data();
+    }
+  }
+
+  void launch(const ReadyLaunch& ready) {
+    struct Call {
+      const ReadyLaunch& launch;
+      std::byte* scratch;
+      uint64_t scratch_bytes;
+    };
+    const Call whole{ready, scratch_, scratch_bytes_};
+    const auto run_part = [](const void* data, uint32_t thread, uint64_t first, uint64_t end) WEFT_CALLS_KERNEL {
+      const Call& call = *static_cast<const Call*>(data);
+      call.launch.kernel(call.launch.arguments.data(), math_functions, call.scratch + thread * call.scratch_bytes,
+                         first, end);
+    };
+    pool_->run(ready.groups, run_part, &whole);
+  }
+
+  /// A launch runs at once, so the host's clock serves.
+  double time(const ReadyLaunch& ready, const LaunchTiming& options) {
+    const auto sample = [&](uint32_t repeats) {
+      const auto start = Clock::now();
+      for (uint32_t i = 0; i < repeats; ++i) launch(ready);
+      return std::max(us_since(start), 0.001) / repeats;
+    };
+    const double rough = sample(1);
+    const uint32_t count = std::max(options.samples, 1U);
+    const auto repeats = static_cast<uint32_t>(std::min<double>(options.budget_us / rough / count, options.repeats));
+    // Whatever else the machine does can only add to a time.
+    double least = rough;
+    for (uint32_t i = 0; i < count && options.budget_us > 0; ++i)
+      least = std::min(least, sample(std::max(repeats, 1U)));
+    return least;
+  }
+
+  std::shared_ptr<ThreadPool> pool_ = context_->thread_pool();
+  Pages code_;
+  Pages memory_;  // the arena, each thread's scratch, and the constants
+  std::byte* scratch_ = nullptr;
+  uint64_t scratch_bytes_ = 0;  // of one thread
+  std::vector<Slot> tensors_ = std::vector<Slot>(tensor_count(plan_));
+  std::vector<ReadyLaunch> launches_;
+  std::vector<Use> tensor_uses_;
+  std::vector<Use> value_uses_;
+  bool has_checks_ = status_bytes(plan_) > 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> load_on_cpu(std::shared_ptr<Context> context, Plan plan, const LoadOptions& options) {
+  check_processor(plan);
+  return std::make_unique<CpuBackend>(std::move(context), std::move(plan), options);
+}
+
+}  // namespace weft::runtime

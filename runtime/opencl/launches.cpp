@@ -1,0 +1,107 @@
+#include "runtime/opencl/launches.h"
+
+#include <set>
+#include <string>
+#include <utility>
+
+#include "runtime/error.h"
+#include "runtime/opencl/program.h"
+
+namespace weft::runtime {
+
+Launches::Launches(const Context& context, const Plan& plan, bool use_cache) : context_(context), plan_(plan) {
+  if (plan.launches.empty()) return;
+  const Handle<cl_program> program = build_program(context, plan, use_cache);
+  for (const Launch& launch : plan.launches) {
+    const Kernel& kernel = plan.kernels[launch.kernel];
+    ready_.push_back(
+        {create_kernel(program.get(), kernel), static_cast<size_t>(kernel.groups * kernel.threads), kernel.threads});
+  }
+}
+
+void Launches::set_value(std::span<const Use> uses, size_t size, const void* value) {
+  for (const Use& use : uses) {
+    has_new_arguments_ = true;
+    replay_.reset();
+    const cl_int status = cl_.clSetKernelArg(ready_[use.launch].kernel.get(), use.index, size, value);
+    if (status == CL_SUCCESS) continue;
+    throw_driver_error(status, "clSetKernelArg",
+                       "argument " + std::to_string(use.index) + " of " + describe(kernel_of(use.launch)));
+  }
+}
+
+void Launches::enqueue_all() {
+  if (try_replay()) return;
+  cl_command_queue queue = context_.driver().queue.get();
+  const uint32_t batch = plan_.launches_per_flush;
+  for (size_t i = 0; i < ready_.size(); ++i) {
+    if (batch > 0 && i > 0 && i % batch == 0) check(cl_.clFlush(queue), "clFlush");
+    enqueue(i, queue, nullptr);
+  }
+}
+
+void Launches::enqueue(size_t index, cl_command_queue queue, cl_event* event) const {
+  const ReadyLaunch& ready = ready_[index];
+  const cl_int status = cl_.clEnqueueNDRangeKernel(queue, ready.kernel.get(), 1, nullptr, &ready.global_size,
+                                                   &ready.local_size, 0, nullptr, event);
+  if (status != CL_SUCCESS) throw_launch_error(index, queue, status);
+}
+
+/// Whether the launches were queued. If a driver cannot record them, plain launches serve from then on.
+bool Launches::try_replay() {
+  if (std::exchange(has_new_arguments_, false) || !may_replay_) return false;
+  try {
+    if (!replay_) {
+      replay_.emplace(context_.driver(), ready_);
+      context_.log(WEFT_LOG_INFO, "recorded the launches of '" + plan_.name + "' in a command buffer");
+    }
+    return replay_->enqueue();
+  } catch (const Error& error) {
+    context_.log(WEFT_LOG_WARNING, "not using a command buffer for '" + plan_.name + "': " + error.what());
+    may_replay_ = false;
+    replay_.reset();
+    return false;
+  }
+}
+
+/// What the driver says of a kernel's groups. It is only a hint, as some drivers run more.
+size_t Launches::reported_threads(size_t index) const {
+  size_t limit = kernel_of(index).threads;
+  cl_.clGetKernelWorkGroupInfo(ready_[index].kernel.get(), context_.driver().device, CL_KERNEL_WORK_GROUP_SIZE,
+                               sizeof limit, &limit, nullptr);
+  return limit;
+}
+
+std::vector<size_t> Launches::doubtful() const {
+  std::set<uint32_t> kernels;
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < ready_.size(); ++i) {
+    if (kernels.insert(plan_.launches[i].kernel).second && reported_threads(i) < kernel_of(i).threads)
+      indices.push_back(i);
+  }
+  return indices;
+}
+
+void Launches::try_out(std::span<const size_t> indices) const {
+  // A queue of its own, so as not to wait for the application's work.
+  const Handle<cl_command_queue> aside = context_.driver().create_queue();
+  for (const size_t index : indices) {
+    const ReadyLaunch& ready = ready_[index];
+    const cl_int status = cl_.clEnqueueNDRangeKernel(aside.get(), ready.kernel.get(), 1, nullptr, &ready.local_size,
+                                                     &ready.local_size, 0, nullptr, nullptr);
+    if (status != CL_SUCCESS) throw_launch_error(index, aside.get(), status);
+    check(cl_.clFinish(aside.get()), "clFinish", describe(kernel_of(index)));
+  }
+}
+
+void Launches::throw_launch_error(size_t index, cl_command_queue queue, cl_int status) const {
+  const Kernel& kernel = kernel_of(index);
+  const size_t limit = reported_threads(index);
+  // CL_OUT_OF_RESOURCES is also how an earlier kernel's fault shows, but then the queue is dead too.
+  const bool refused = status == CL_INVALID_WORK_GROUP_SIZE || status == CL_INVALID_WORK_ITEM_SIZE ||
+                       (status == CL_OUT_OF_RESOURCES && limit < kernel.threads && cl_.clFinish(queue) == CL_SUCCESS);
+  if (!refused || kernel.threads == 1) throw_driver_error(status, "clEnqueueNDRangeKernel", describe(kernel));
+  throw_group_size_error(context_, plan_, kernel, limit, "clEnqueueNDRangeKernel failed with " + error_symbol(status));
+}
+
+}  // namespace weft::runtime

@@ -1,0 +1,60 @@
+#include "runtime/opencl/memory.h"
+
+#include <algorithm>
+
+#include "runtime/backend.h"
+#include "runtime/error.h"
+#include "runtime/opencl/arena.h"
+#include "runtime/opencl/images.h"
+
+namespace weft::runtime {
+
+cl_mem Weights::buffer(const Plan& plan, const std::vector<uint32_t>& constants) {
+  Handle<cl_mem>& handle = buffers_[constants];
+  if (handle) return handle.get();
+  Bytes joined;
+  for (size_t i = 0; constants.size() > 1 && i < constants.size(); ++i) {
+    const Bytes& part = *plan.constants[constants[i]];
+    joined.resize((joined.size() + buffer_alignment - 1) / buffer_alignment * buffer_alignment);
+    joined.insert(joined.end(), part.begin(), part.end());
+  }
+  const Bytes& bytes = constants.size() > 1 ? joined : *plan.constants[constants[0]];
+  handle = create_buffer(driver_, bytes.size(), "a constant", bytes.data());
+  return handle.get();
+}
+
+cl_mem Weights::image(const Plan& plan, size_t index) {
+  Handle<cl_mem>& handle = images_[index];
+  if (handle) return handle.get();
+  const Image& image = plan.images[index];
+  const Bytes& contents = *plan.constants[image.constant.value()];
+  if (contents.size() != image.bytes()) {
+    throw Error(WEFT_INVALID_PLAN, "the plan is invalid: a constant of '" + plan.name + "' does not fit its image");
+  }
+  handle = create_image(driver_, image, contents.data());
+  return handle.get();
+}
+
+Workspace::Workspace(const Driver& driver, Plan& plan, uint64_t max_buffer_bytes)
+    : driver_(driver), arena_sizes_(divide_arena(plan, max_buffer_bytes)) {
+  for (const uint64_t size : arena_sizes_) arena_.push_back(create_buffer(driver, size, "the arena"));
+  for (size_t i = 0; i < plan.images.size(); ++i) {
+    if (!plan.images[i].constant) images_[i] = create_image(driver, plan.images[i], nullptr);
+  }
+}
+
+void Workspace::poison(const Plan& plan) const {
+  for (size_t i = 0; i < arena_.size(); ++i) fill_buffer(driver_, arena_[i].get(), arena_sizes_[i], poison_for_floats);
+  for (const auto& [index, handle] : images_) poison_image(driver_, plan.images[index], handle.get());
+}
+
+void fill_buffer(const Driver& driver, cl_mem buffer, uint64_t size, std::byte value) {
+  const Bytes chunk(std::min<uint64_t>(size, 4 << 20), value);
+  for (uint64_t at = 0; at < size; at += chunk.size()) {
+    check(opencl().clEnqueueWriteBuffer(driver.queue.get(), buffer, CL_TRUE, at,
+                                        std::min<uint64_t>(chunk.size(), size - at), chunk.data(), 0, nullptr, nullptr),
+          "clEnqueueWriteBuffer");
+  }
+}
+
+}  // namespace weft::runtime
