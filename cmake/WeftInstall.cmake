@@ -39,7 +39,8 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS "libdlpack-dev, opencl-c-headers")
 if(NOT WEFT_RUNTIME_ONLY)
   # What the package's configuration looks for, and a kernel library's SOURCES are linked with.
   string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", pkg-config, libfmt-dev, nlohmann-json3-dev, libisl-dev, libgmp-dev, "
-                                             "libnats-dev, libxgboost-dev, libprotobuf-dev, zlib1g-dev, libstb-dev")
+                                             "libnats-dev, libxgboost-dev, libprotobuf-dev, zlib1g-dev, libstb-dev, "
+                                             "libexif-dev")
 endif()
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ocl-icd-libopencl1, pocl-opencl-icd | opencl-icd")
 include(CPack)

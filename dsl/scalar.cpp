@@ -1,5 +1,8 @@
 #include "dsl/scalar.h"
 
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl_half.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -7,22 +10,11 @@
 
 namespace weft {
 
-float half_to_float(uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const uint32_t fraction = bits & 1023U;
-  float magnitude = static_cast<float>(fraction) * 0x1p-24F;
-  if (exponent != 0) magnitude = std::bit_cast<float>((exponent == 31 ? 255U : exponent + 112U) << 23 | fraction << 13);
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
+float half_to_float(uint16_t bits) { return cl_half_to_float(bits); }
 
 uint16_t float_to_half(float value) {
-  const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000U;
-  const float magnitude = std::fabs(value);
-  if (std::isnan(value)) return sign | 0x7e00U;
-  if (magnitude >= ir::half_overflow) return sign | 0x7c00U;
-  if (magnitude < 0x1p-14F) return sign | static_cast<uint32_t>(std::nearbyint(magnitude * 0x1p24F));
-  const uint32_t bits = std::bit_cast<uint32_t>(magnitude) - (112U << 23);
-  return sign | (bits + 0xfffU + ((bits >> 13) & 1U)) >> 13;
+  // A NaN loses its payload, so that the bytes of a plan do not depend on where it came from.
+  return cl_half_from_float(std::isnan(value) ? std::copysign(NAN, value) : value, CL_HALF_RTE);
 }
 
 namespace ir {

@@ -7,9 +7,11 @@ add_custom_command(OUTPUT ${generated}/tflite_schema.h DEPENDS tflite/schema.fbs
   VERBATIM)
 
 weft_sources_in(sources . tflite)
-weft_add_library(models ${sources} ${generated}/tflite_schema.h)
+weft_add_library(models LEVEL cold ${sources} ${generated}/tflite_schema.h)
 target_include_directories(weft_models SYSTEM PRIVATE ${generated} ${WEFT_FLATBUFFERS_INCLUDE})
 target_link_libraries(weft_models PUBLIC weft_dsl PRIVATE weft_autoscheduler weft_runtime fmt::fmt)
+# These read every weight.
+weft_optimize_sources(usual precision.cpp sensitivity.cpp onnx/model_file.cpp tflite/model_file.cpp)
 # Without this, FlatBuffers needs its library as well as its headers.
 target_compile_definitions(weft_models PRIVATE FLATBUFFERS_LOCALE_INDEPENDENT=0)
 # Tables and coordinates must round as the formats' own runtimes round them.

@@ -14,6 +14,9 @@ fail() {
   exit 2
 }
 
+# duration START: the time since $SECONDS had that value.
+duration() { printf '%3d min %02d s' $(((SECONDS - $1) / 60)) $(((SECONDS - $1) % 60)); }
+
 # install_packages GROUP...: installs what is missing from those groups of packages.txt.
 install_packages() {
   local wanted package missing=() sudo=()
@@ -61,11 +64,13 @@ use_sanitizers() {
   export LSAN_OPTIONS=suppressions=$root/scripts/driver-leaks.txt:print_suppressions=0
   configure -DCMAKE_C_COMPILER=clang-19 -DCMAKE_CXX_COMPILER=clang++-19 -DWEFT_BUILD_TESTS=ON \
     -DCMAKE_BUILD_TYPE=Check -DCMAKE_CXX_FLAGS_CHECK=-O1 -DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld-19 \
+    -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DWEFT_TEST_SECONDS=7200 \
     -DCMAKE_CXX_FLAGS="-gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"
 }
 
 # build_targets TARGET...
 build_targets() {
   say "Building $*"
-  cmake --build "$build" --parallel "$(nproc)" --target "$@" >&2
+  local start=$SECONDS
+  cmake --build "$build" --parallel "$(nproc)" --target "$@" >&2 && say "Built in $(duration $start | xargs)"
 }

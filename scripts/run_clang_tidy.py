@@ -22,6 +22,8 @@ TIDY = "clang-tidy-19"
 ROOT = Path(__file__).resolve().parent.parent
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft-lint"
 BATCH_SIZE = 24
+# The flags by which GCC or Clang is given one. clang-tidy cannot read it, and it would hide missing includes.
+PRECOMPILED_HEADER = re.compile(r'( -Xclang)? -include(-pch)?( -Xclang)? ("[^"]*|\S*)/cmake_pch\.hxx\S*')
 # In formatted code, what a namespace declares starts in the first column.
 DECLARATION = re.compile(
     r"^(?!namespace|using (?!\w+ =)|TEST|static_)[\w\[][^=({;\n]*?(?<![:\w])(\w+) ?(?:[=({]|\[\]|: )", re.M
@@ -44,7 +46,7 @@ class Source:
 def read_source(entry: dict[str, str], build: Path, settings: bytes) -> Source:
     """The mark covers the command, the file and the project's headers that it includes, wherever the checkout lies."""
     path = Path(entry["file"])
-    command = shlex.split(entry["command"])
+    command = shlex.split(PRECOMPILED_HEADER.sub("", entry["command"]))
     command = command[: command.index("-o")]
     rule = subprocess.run([*command, "-MM", path], cwd=entry["directory"], capture_output=True, text=True).stdout
     digest = hashlib.sha256(settings)

@@ -1,5 +1,8 @@
 find_package(GTest REQUIRED)
 
+weft_add_headers(weft_test_headers none support/test_headers.h)
+target_link_libraries(weft_test_headers PRIVATE GTest::gmock GTest::gtest_main)
+
 add_subdirectory(support)
 add_subdirectory(runtime)
 add_subdirectory(worker)

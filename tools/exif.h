@@ -1,6 +1,6 @@
 #pragma once
 
-// Which way up a JPEG is. A camera stores its sensor's rows as they come, with a tag that says how to show them.
+// Which way up a photo is. A camera stores its sensor's rows as they come, with a tag that says how to show them.
 
 #include <string_view>
 
@@ -15,7 +15,7 @@ struct Orientation {
   bool operator==(const Orientation&) const = default;
 };
 
-/// Upright if the file is no JPEG, or has no such tag.
+/// Upright if the file is neither JPEG nor PNG, or has no such tag.
 Orientation exif_orientation(std::string_view file);
 
 }  // namespace weft::tools

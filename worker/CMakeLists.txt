@@ -1,5 +1,6 @@
 weft_add_library(worker client.cpp process_carrier.cpp protocol.cpp session.cpp tensor_data.cpp)
 target_link_libraries(weft_worker PUBLIC weft_runtime)
+weft_optimize_sources(elements tensor_data.cpp)
 
 # By default only where libnats is at hand, so that a board's worker needs nothing but the runtime.
 find_library(WEFT_NATS_LIBRARY nats)
@@ -14,4 +15,5 @@ endif()
 
 add_executable(weft-worker main.cpp)
 weft_configure_target(weft-worker)
+weft_optimize(weft-worker usual)
 target_link_libraries(weft-worker PRIVATE weft_worker)

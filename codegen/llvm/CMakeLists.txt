@@ -1,5 +1,5 @@
 # CPU kernels and kernel libraries: all that calls LLVM.
-weft_add_library(llvm c_interface.cpp kernel_library.cpp)
+weft_add_library(llvm LEVEL cold c_interface.cpp kernel_library.cpp)
 target_link_libraries(weft_llvm PUBLIC weft_runtime PRIVATE weft_codegen fmt::fmt)
 
 if(WEFT_WITH_LLVM)

@@ -1,5 +1,5 @@
-weft_add_test(tuning SOURCES search_test.cpp tuner_test.cpp LIBRARIES weft_autoscheduler weft_test_system)
+weft_add_test(tuning SHARDS 2 SOURCES search_test.cpp tuner_test.cpp LIBRARIES weft_autoscheduler weft_test_system)
 add_dependencies(tuning_test weft-worker)
 target_compile_definitions(tuning_test PRIVATE WEFT_WORKER="$<TARGET_FILE:weft-worker>")
-weft_add_test(space SOURCES space_test.cpp code_size_test.cpp refit_test.cpp rewrite_test.cpp
+weft_add_test(space SHARDS 2 SOURCES space_test.cpp code_size_test.cpp refit_test.cpp rewrite_test.cpp
                     LIBRARIES weft_autoscheduler weft_refit)

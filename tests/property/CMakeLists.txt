@@ -1,28 +1,29 @@
 add_executable(property_test main.cpp random_pipeline.cpp random_schedule.cpp trials.cpp)
 weft_configure_target(property_test)
+weft_optimize(property_test usual)
 target_link_libraries(property_test PRIVATE weft_test_batch weft_autoscheduler fmt::fmt)
 set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
-add_test(NAME property_proofs COMMAND property_test --count 2000 --compile-only --min-uses 20)
-add_test(NAME property_autoschedule COMMAND property_test --autoschedule --scale 100 --count 200 --compile-only)
-add_test(NAME property_device COMMAND property_test --count 30)
+weft_add_test_run(property_proofs property_test --count 2000 --compile-only --min-uses 20)
+weft_add_test_run(property_autoschedule property_test --autoschedule --scale 100 --count 200 --compile-only)
+weft_add_test_run(property_device property_test --count 30)
 # A loop with barriers that ends in a guard, on which PoCL 3 aborts unless a barrier follows.
-add_test(NAME property_guard_ends_loop COMMAND property_test --first 1915 --count 1)
+weft_add_test_run(property_guard_ends_loop property_test --first 1915 --count 1)
 if(WEFT_WITH_LLVM)
-  add_test(NAME property_cpu COMMAND property_test --target cpu --count 250 --min-uses 1)
-  add_test(NAME property_cpu_autoschedule COMMAND property_test --target cpu --autoschedule --scale 30 --count 60)
+  weft_add_test_run(property_cpu property_test --target cpu --count 250 --min-uses 1)
+  weft_add_test_run(property_cpu_autoschedule property_test --target cpu --autoschedule --scale 30 --count 60)
   # A check on the zeros with which a cache fills a padded tail.
-  add_test(NAME property_check_in_tail COMMAND property_test --target cpu --first 345 --count 1)
+  weft_add_test_run(property_check_in_tail property_test --target cpu --first 345 --count 1)
 endif()
 
 find_program(WEFT_OCLGRIND oclgrind REQUIRED)
 set(simulate ${WEFT_OCLGRIND} --data-races --uniform-writes --log ${CMAKE_CURRENT_BINARY_DIR}/oclgrind.log)
 # Oclgrind 21.10 misreads the 2-bit integers that its optimiser makes of some guards.
-add_test(NAME property_oclgrind
-  COMMAND ${simulate} --build-options -cl-opt-disable $<TARGET_FILE:property_test> --count 400 --max-stores 30000 --min-uses 1)
+weft_add_test_run(property_oclgrind
+  ${simulate} --build-options -cl-opt-disable $<TARGET_FILE:property_test> --count 400 --max-stores 30000 --min-uses 1)
 # With the barriers defined away, the test must notice.
-add_test(NAME property_notices_races
-  COMMAND ${simulate} --build-options "-Dbarrier=(void)" $<TARGET_FILE:property_test> --first 1 --count 12 --max-stores 30000)
+weft_add_test_run(property_notices_races
+  ${simulate} --build-options "-Dbarrier=(void)" $<TARGET_FILE:property_test> --first 1 --count 12 --max-stores 30000)
 set_tests_properties(property_notices_races PROPERTIES PASS_REGULAR_EXPRESSION "FAILED seed.*data race.*int main")
 # Oclgrind deletes an image as if it were a buffer.
 set_tests_properties(property_oclgrind property_notices_races PROPERTIES

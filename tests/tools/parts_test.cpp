@@ -12,6 +12,7 @@
 #include "tests/fuzz/seeds.h"
 #include "tests/support/opencl_shim.h"
 #include "tests/support/system.h"
+#include "tools/exif.h"
 #include "tools/inputs.h"
 #include "tools/kernel_check.h"
 #include "tools/labels.h"
@@ -202,6 +203,19 @@ TEST(Photo, MayBeGreyOrTransparentOrABmpButNotCutShort) {
                   ThrowsMessage<runtime::Error>(HasSubstr("cut short")));
     }
     EXPECT_EQ(read(png).account.find("transparency") != std::string::npos, channels % 2 == 0);
+  }
+}
+
+TEST(Photo, HasItsExifTagFoundBehindOtherData) {
+  using namespace std::string_literals;
+  const std::string tiff = "MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0\0\0\0\0"s;
+  const std::string jpeg =
+      "\xff\xd8\xff\xe2\0\4ab\xff\xe1\0\x0ahttp://n\xff\xe1\0\x22"s + "Exif\0\0"s + tiff + "\xff\xd9";
+  const std::string png = "\x89PNG\r\n\x1a\n\0\0\0\4tEXteXIfcrc.\0\0\0\x1a"s + "eXIf" + tiff + "crc.";
+  for (const std::string& file : {jpeg, png}) {
+    EXPECT_EQ(exif_orientation(file), (Orientation{.transposed = true, .mirrored_x = true}));
+    for (std::size_t size = 0; size < file.find("MM") + 18; ++size)
+      EXPECT_EQ(exif_orientation(file.substr(0, size)), Orientation{});
   }
 }
 

@@ -1,21 +1,21 @@
-weft_add_test(onnx SOURCES import_test.cpp model_text.cpp numbers_test.cpp pretrained_test.cpp quantization_test.cpp
+weft_add_test(onnx SHARDS 2 SOURCES import_test.cpp model_text.cpp numbers_test.cpp pretrained_test.cpp quantization_test.cpp
                    LIBRARIES weft_models weft_autoscheduler weft_test_system fmt::fmt)
 target_compile_definitions(onnx_test PRIVATE WEFT_PROTOC="${Protobuf_PROTOC_EXECUTABLE}"
                                              WEFT_SCHEMA_DIR="${PROJECT_BINARY_DIR}/models/onnx")
 
 add_executable(onnx_cases run_cases.cpp)
 weft_configure_target(onnx_cases)
+weft_optimize(onnx_cases usual)
 target_link_libraries(onnx_cases PRIVATE weft_models weft_autoscheduler fmt::fmt)
 set_target_properties(onnx_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 find_path(WEFT_ONNX_TESTDATA node/test_abs/model.onnx PATHS /usr/share/libonnx-testdata/data REQUIRED)
 set(passing ${CMAKE_CURRENT_SOURCE_DIR}/passing)
-add_test(NAME onnx_node COMMAND onnx_cases --device 41 --passing ${passing}/node.txt ${WEFT_ONNX_TESTDATA}/node)
-add_test(NAME onnx_pytorch COMMAND onnx_cases --device 17 ${WEFT_ONNX_TESTDATA}/pytorch-converted)
+weft_add_test_run(onnx_node onnx_cases --device 41 --passing ${passing}/node.txt ${WEFT_ONNX_TESTDATA}/node)
+weft_add_test_run(onnx_pytorch onnx_cases --device 17 ${WEFT_ONNX_TESTDATA}/pytorch-converted)
 # scripts/test has sweep.py, random_graphs.py and standard_cases.py write these folders.
-add_test(NAME onnx_sweep COMMAND onnx_cases --device 59 ${PROJECT_BINARY_DIR}/onnx-sweep)
-add_test(NAME onnx_random COMMAND onnx_cases --device 19 ${PROJECT_BINARY_DIR}/onnx-random)
-add_test(NAME onnx_standard
-         COMMAND onnx_cases --device 53 --passing ${passing}/standard.txt ${PROJECT_BINARY_DIR}/onnx-standard)
-set_tests_properties(onnx_node onnx_pytorch onnx_sweep onnx_random onnx_standard PROPERTIES ENVIRONMENT WEFT_CACHE_DIR=)
+weft_add_test_run(onnx_sweep onnx_cases --device 59 ${PROJECT_BINARY_DIR}/onnx-sweep)
+weft_add_test_run(onnx_random onnx_cases --device 19 ${PROJECT_BINARY_DIR}/onnx-random)
+weft_add_test_run(onnx_standard
+  onnx_cases --device 53 --passing ${passing}/standard.txt ${PROJECT_BINARY_DIR}/onnx-standard)
 set_tests_properties(onnx_sweep onnx_random onnx_standard PROPERTIES SKIP_REGULAR_EXPRESSION "there is no folder")
