@@ -4,6 +4,7 @@
 #include <cmath>
 #include <functional>
 #include <map>
+#include <tuple>
 
 #include "autoscheduler/completion.h"
 #include "autoscheduler/partition/judge.h"
@@ -11,6 +12,10 @@
 
 namespace weft::autoscheduler {
 namespace {
+
+constexpr int least_trials = 3;      // that each kernel gets before any gets more,
+constexpr double fair_chance = 0.3;  // or one, if it is less likely than this to be used
+constexpr double no_chance = 0.01;   // at which a guided search drops a kernel
 
 /// Compares alternatives as a build would with these times for its records.
 Judge judge_by(const Workload& workload, const std::vector<Standing>& standings) {
@@ -99,6 +104,33 @@ std::vector<double> expected_gains(const Workload& workload, const std::vector<S
     gains[i] *= std::max(standing.microseconds - overhead, 0.0) / (4 + standing.trials + standing.stale_trials);
   }
   return gains;
+}
+
+bool is_open(const Standing& standing, const TuneOptions& options) {
+  if (standing.exhausted) return false;
+  if (options.trials > 0) return standing.trials < options.trials;
+  return options.search != Search::guided || standing.stale_trials < patience;
+}
+
+std::optional<std::size_t> next_kernel(const Workload& workload, const std::vector<Standing>& standings,
+                                       const TuneOptions& options, std::optional<std::size_t> last) {
+  const std::vector<double> gains = expected_gains(workload, standings);
+  const std::vector<double> chances = chances_of_use(workload, standings);
+  const std::vector<int> launches = count_launches(workload, standings);
+  const bool drops = options.trials == 0 && options.search == Search::guided;
+  std::optional<std::size_t> choice;
+  std::tuple<bool, int, double, std::int64_t> highest;
+  for (std::size_t i = 0; i < standings.size(); ++i) {
+    const Standing& standing = standings[i];
+    if (!is_open(standing, options) || (drops && standing.measured && chances[i] < no_chance)) continue;
+    const int owed = (chances[i] < fair_chance ? 1 : least_trials) - standing.trials;
+    const std::tuple claim{launches[i] > 0 && standing.trials == 0, std::max(owed, 0), gains[i] * (last == i ? 1.2 : 1),
+                           workload.tasks[i].flops};
+    if (choice && claim <= highest) continue;
+    choice = i;
+    highest = claim;
+  }
+  return choice;
 }
 
 }  // namespace weft::autoscheduler

@@ -2,9 +2,12 @@
 
 // Shares the trials among the kernels of a network.
 
+#include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "autoscheduler/partition/task.h"
+#include "weft/autoschedule.h"
 
 namespace weft::autoscheduler {
 
@@ -25,7 +28,18 @@ struct Standing {
   int trials = 0;           // with those under way
   int stale_trials = 0;     // since the last gain worth having
   bool measured = false;
+  bool exhausted = false;  // its space has no candidate left
 };
+
+/// Trials without a gain, after which a guided search gives a kernel up.
+constexpr int patience = 250;
+
+/// Whether the options allow the kernel another trial.
+bool is_open(const Standing& standing, const TuneOptions& options);
+
+/// The kernel with the best claim to the next trial, if any has one. A worker keeps the data of its `last` kernel.
+std::optional<std::size_t> next_kernel(const Workload& workload, const std::vector<Standing>& standings,
+                                       const TuneOptions& options, std::optional<std::size_t> last);
 
 /// How often each kernel runs if every choice takes its fastest alternative.
 std::vector<int> count_launches(const Workload& workload, const std::vector<Standing>& standings);
