@@ -19,7 +19,13 @@ USES: dict[str, list[str]] = {
 # outside this order: it is either shared by the subfolders or assembles them.
 SUBFOLDER_USES: dict[str, dict[str, list[str]]] = {
     "runtime": {"opencl": [], "cpu": []},
-    "schedules": {"targets": [], "primitives": [], "lower": [], "verify": ["lower"], "rewrites": ["lower"]},
+    "schedules": {
+        "targets": [],
+        "primitives": [],
+        "lower": ["targets", "primitives"],
+        "verify": ["lower"],
+        "rewrites": ["lower"],
+    },
     "codegen": {"passes": [], "opencl": ["passes"], "llvm": ["passes"], "plan": ["opencl", "llvm"]},
     "autoscheduler": {"partition": [], "spaces": ["partition"], "tune": ["spaces"]},
     "autoscheduler/spaces": {"gpu": [], "cpu": []},
