@@ -6,6 +6,7 @@
 #include "dsl/print.h"
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
+#include "schedules/lower/signature.h"
 #include "schedules/state.h"
 
 namespace weft::ir {
@@ -22,10 +23,11 @@ std::string ranges_text(const std::vector<Axis>& vars) {
 std::string head_text(const StmtNode& stmt) {
   switch (stmt.kind) {
     case StmtKind::loop:
-      return fmt::format("for {}{}", ranges_text(stmt.vars),
+      return fmt::format("for {}{}{}", ranges_text(stmt.vars),
                          stmt.loop_kind == LoopKind::serial     ? ""
                          : stmt.loop_kind == LoopKind::unrolled ? " unrolled"
-                                                                : " vectorized");
+                                                                : " vectorized",
+                         stmt.intrinsic ? " tensorized" : "");
     case StmtKind::spread: return "spread " + ranges_text(stmt.vars);
     case StmtKind::bind: return fmt::format("({}) = digits({})", names_of(stmt.vars), names_of(stmt.from));
     case StmtKind::let: return fmt::format("{} = {}", stmt.vars[0].name(), weft::to_string(stmt.value));
@@ -94,10 +96,6 @@ void append(Block& block, const Block& more) { block.insert(block.end(), more.be
 Tensor make_buffer(std::string name, Type type, Shape shape) {
   return Tensor(std::make_shared<const TensorNode>(
       TensorNode{TensorNode::Kind::placeholder, std::move(name), type, std::move(shape)}));
-}
-
-std::vector<Expr> bound_values(const StmtNode& bind) {
-  return unflatten(flat_index(as_exprs(bind.from), extents_of(bind.from)), extents_of(bind.vars));
 }
 
 void define(const StmtNode& stmt, Substitution& definitions) {
@@ -173,28 +171,6 @@ int64_t Kernel::local_bytes() const {
   return bytes;
 }
 
-std::vector<Tensor> Kernel::buffer_arguments() const {
-  std::vector<Tensor> owners;
-  for (const KernelBuffer& b : buffers) {
-    if (b.owner.defined() && std::find(owners.begin(), owners.end(), b.owner) == owners.end())
-      owners.push_back(b.owner);
-  }
-  std::ranges::stable_partition(owners, [&](const Tensor& owner) { return buffer_in(owner).home != Home::weights; });
-  return owners;
-}
-
-std::vector<Var> Kernel::scalar_arguments() const {
-  std::vector<Var> scalars;
-  visit_exprs(body, [&](const Expr& e) {
-    for (const Var& var : free_vars(e)) {
-      if (var->kind == VarNode::Kind::param && std::find(scalars.begin(), scalars.end(), var) == scalars.end())
-        scalars.push_back(var);
-    }
-  });
-  for (const auto& [input, pitch] : pitches) scalars.push_back(pitch);
-  return scalars;
-}
-
 std::vector<std::string> Kernel::checks() const {
   std::vector<std::string> messages;
   visit_exprs(body, [&](const Expr& root) {
@@ -211,9 +187,10 @@ std::string to_string(const Kernel& kernel) {
   std::string text = fmt::format("kernel {}: groups({}) threads({})\n", kernel.root.name(), ranges_text(kernel.groups),
                                  ranges_text(kernel.threads));
   for (const KernelBuffer& b : kernel.buffers) {
-    text += fmt::format("  {} {} {}[{}]\n", to_string(b.memory), weft::to_string(b.tensor.type()), b.tensor.name(),
-                        shape_text(b.tensor.shape()));
+    text += fmt::format("  {} {} {}[{}]{}\n", to_string(b.memory), weft::to_string(b.tensor.type()), b.tensor.name(),
+                        shape_text(b.tensor.shape()), b.offset > 0 ? fmt::format(" at byte {}", b.offset) : "");
   }
+  for (const Parameter& parameter : kernel.signature) text += fmt::format("  takes {}\n", to_string(parameter));
   print(kernel.body, 2, text);
   return text;
 }
@@ -230,6 +207,7 @@ std::string fingerprint(const Kernel& kernel) {
     print.add(static_cast<int>(b.home));
     for (int64_t number : {static_cast<int64_t>(b.memory), b.elements, b.offset, b.row}) print.add(number);
   }
+  for (const Parameter& parameter : kernel.signature) print.add(static_cast<int>(parameter.kind));
   visit(kernel.body, [&](const Stmt& stmt) {
     for (int number : {static_cast<int>(stmt->kind), static_cast<int>(stmt->loop_kind), stmt->prefetch})
       print.add(number);

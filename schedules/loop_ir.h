@@ -77,9 +77,6 @@ Stmt with_body(const Stmt& stmt, Block body);
 Block guarded(const Expr& condition, Block body);
 void append(Block& block, const Block& more);
 
-/// The value of each variable that a `bind` defines, in terms of its `from`.
-std::vector<Expr> bound_values(const StmtNode& bind);
-
 /// For a `bind` or a `let`, adds what it defines to `definitions`, in terms of loop variables alone.
 void define(const StmtNode& stmt, Substitution& definitions);
 /// The tensor that names a local or private buffer.
@@ -121,6 +118,28 @@ struct KernelBuffer {
   std::int64_t bytes() const { return elements * static_cast<std::int64_t>(size_of(tensor.type())); }
 };
 
+/// One entry of a kernel's signature, from which the plan's arguments and both back ends' parameters follow.
+struct Parameter {
+  enum class Kind : std::uint8_t {
+    buffer,           ///< A pointer to `tensor`.
+    arena,            ///< A pointer to the arena, and then the offset of `tensor` in it.
+    weights,          ///< A pointer to the kernel's first weights.
+    joined_weights,   ///< Not passed: `tensor` follows the weights before it, in their buffer.
+    image,            ///< The image that holds `tensor`.
+    scalar,           ///< The param `var`.
+    pitch,            ///< The stride `var` of the input `tensor`.
+    status,           ///< A pointer to the status word.
+    status_in_arena,  ///< Not passed: the status word starts the arena that the kernel writes.
+    first_check,      ///< The code of the launch's first check.
+  };
+
+  Kind kind;
+  Tensor tensor;  // the owner of the storage
+  Var var;
+
+  bool is_storage() const { return tensor.defined() && !var; }
+};
+
 /// One launch. It must write each element of `root` exactly once, and may read any element of another global buffer.
 /// Its expressions hold no reduction and no inlined marker, and their free variables are those below or params.
 struct Kernel {
@@ -130,6 +149,7 @@ struct Kernel {
   std::vector<KernelBuffer> buffers;
   std::vector<std::pair<Tensor, Var>> pitches;  // for each pitched input, the stride that its `position` uses
   Block body;
+  std::vector<Parameter> signature;  // the last pass of lowering derives it, and no later pass changes it
 
   const KernelBuffer& buffer(const Tensor& tensor) const;
   /// The first buffer that lies in `owner`.
@@ -137,13 +157,15 @@ struct Kernel {
   std::int64_t group_count() const;
   std::int64_t thread_count() const;
   std::int64_t local_bytes() const;
-  /// The owners of the global and constant buffers, the weights last, then the params and pitches: the kernel's
-  /// arguments.
-  std::vector<Tensor> buffer_arguments() const;
-  std::vector<Var> scalar_arguments() const;
   /// The distinct messages of its checks, each after those that its value depends on.
   std::vector<std::string> checks() const;
 };
+
+/// Told of a kernel after each pass, by the pass's name. It may be empty.
+using PassObserver = std::function<void(const char* pass, const Kernel& kernel)>;
+inline void passed(const PassObserver& observer, const char* pass, const Kernel& kernel) {
+  if (observer) observer(pass, kernel);
+}
 
 /// Readable text, for tests and for debugging.
 std::string to_string(const Kernel& kernel);

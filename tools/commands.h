@@ -83,6 +83,7 @@ struct CompileFlags {
   std::string name;
   std::string host;
   std::string cl_dir;
+  std::string ir_dir;
   std::string depfile;
 };
 int compile_command(const std::vector<std::string>& sources, const CommonFlags& common, const CompileFlags& flags);

@@ -1,8 +1,11 @@
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "codegen/llvm/kernel_library.h"
+#include "codegen/plan/pass_texts.h"
 #include "runtime/cpu/host.h"
+#include "schedules/lower/lower.h"
 #include "tools/build.h"
 #include "tools/input_files.h"
 #include "tools/output_folder.h"
@@ -12,24 +15,70 @@ namespace weft::tools {
 namespace {
 
 constexpr FolderKind kernel_files{"--emit-cl", "[0-9][0-9]+([0-9])_*.@(cl|ll)"};
+constexpr FolderKind pass_files{"--emit-ir", "[0-9][0-9]+([0-9])_*.[0-9][0-9]_*.ir"};
 
-void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& root, const InputFiles& inputs) {
-  OutputFolder files(kernel_files, root, inputs);
-  std::set<std::string> folders;
-  std::string summary;
+using Files = std::vector<std::pair<std::string, std::string>>;  // names and contents
+
+const char* source_ending(const runtime::Plan& plan) { return plan.is_for_cpu() ? ".ll" : ".cl"; }
+
+std::string stem_of(const runtime::Plan& plan, std::size_t kernel) {
+  return fmt::format("{:03}_{}", kernel, file_name(plan.kernels[kernel].name));
+}
+
+/// Where there are several plans, each has a subfolder. These names end with a slash.
+std::vector<std::string> subfolders_of(const std::vector<runtime::Plan>& plans) {
+  std::set<std::string> taken;
+  std::vector<std::string> folders;
   for (const runtime::Plan& plan : plans) {
     std::string folder = plans.size() == 1 ? "" : plan.name.empty() ? "_" : file_name(plan.name);
     if (std::ranges::count(plans, plan.target, &runtime::Plan::target) < std::ssize(plans))
       folder += "/" + file_name(plan.target);
-    while (!folders.insert(folder).second) folder += '_';
-    if (!folder.empty()) folder += '/';
-    const std::string kind = plan.is_for_cpu() ? ".ll" : ".cl";
-    for (std::size_t i = 0; i < plan.kernels.size(); ++i)
-      files.add(fmt::format("{}{:03}_{}{}", folder, i, file_name(plan.kernels[i].name), kind), plan.kernels[i].source);
-    summary += fmt::format("wrote {} to {}/{}\n", counted(std::ssize(plan.kernels), kind + " file"), root, folder);
+    while (!taken.insert(folder).second) folder += '_';
+    folders.push_back(folder.empty() ? folder : folder + '/');
+  }
+  return folders;
+}
+
+/// `contents` has the files of each plan.
+void write_folder(const FolderKind& kind, const std::string& root, const std::vector<runtime::Plan>& plans,
+                  const std::vector<Files>& contents, const InputFiles& inputs) {
+  OutputFolder files(kind, root, inputs);
+  const std::vector<std::string> folders = subfolders_of(plans);
+  std::string summary;
+  for (std::size_t i = 0; i < plans.size(); ++i) {
+    for (const auto& [name, text] : contents[i]) files.add(folders[i] + name, text);
+    const std::string ending = &kind == &pass_files ? ".ir" : source_ending(plans[i]);
+    summary += fmt::format("wrote {} to {}/{}\n", counted(std::ssize(contents[i]), ending + " file"), root, folders[i]);
   }
   files.commit();
   fmt::print("{}", printable(summary));
+}
+
+void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& root, const InputFiles& inputs) {
+  std::vector<Files> contents;
+  for (const runtime::Plan& plan : plans) {
+    Files& files = contents.emplace_back();
+    for (std::size_t i = 0; i < plan.kernels.size(); ++i)
+      files.emplace_back(stem_of(plan, i) + source_ending(plan), plan.kernels[i].source);
+  }
+  write_folder(kernel_files, root, plans, contents, inputs);
+}
+
+/// Launches that share a kernel give it once, with the names of the first.
+Files passes_of(const Build& build, const Target& target) {
+  if (!build.schedule) reject(fmt::format("'{}' is already compiled, so it has no loop IR to write", build.plan.name));
+  const std::vector<Tensor> roots = ir::kernel_roots(*build.schedule);
+  std::set<std::uint32_t> done;
+  Files files;
+  for (std::size_t i = 0; i < roots.size(); ++i) {
+    const std::uint32_t kernel = build.plan.launches[i].kernel;
+    if (!done.insert(kernel).second) continue;
+    int number = 0;
+    for (ir::PassText& after : ir::pass_texts(*build.schedule, roots[i], target))
+      files.emplace_back(fmt::format("{}.{:02}_{}.ir", stem_of(build.plan, kernel), number++, after.pass),
+                         std::move(after.text));
+  }
+  return files;
 }
 
 std::vector<Source> load_all(const std::vector<std::string>& words, const SourceFlags& how, const CompileFlags& flags) {
@@ -53,18 +102,18 @@ std::string target_on_host(const std::string& target, const std::string& host) {
 }
 
 /// A library makes one function of neighbouring plans that differ only in their targets.
-void add_beside_its_namesake(std::vector<runtime::Plan>& plans, runtime::Plan plan) {
+std::ptrdiff_t place_beside_its_namesake(const std::vector<runtime::Plan>& plans, const runtime::Plan& plan) {
   const auto last =
       std::find_if(plans.rbegin(), plans.rend(), [&](const runtime::Plan& p) { return p.name == plan.name; });
   const bool is_variant = last != plans.rend() && last->target != plan.target;
-  plans.insert(is_variant ? last.base() : plans.end(), std::move(plan));
+  return (is_variant ? last.base() : plans.end()) - plans.begin();
 }
 
 }  // namespace
 
 int compile_command(const std::vector<std::string>& words, const CommonFlags& common, const CompileFlags& flags) {
-  if (flags.plan.empty() && flags.library.empty() && flags.cl_dir.empty()) {
-    reject("say what to write: -o FILE.weft, --library DIR or --emit-cl DIR");
+  if (flags.plan.empty() && flags.library.empty() && flags.cl_dir.empty() && flags.ir_dir.empty()) {
+    reject("say what to write: -o FILE.weft, --library DIR, --emit-cl DIR or --emit-ir DIR");
   }
   for (const std::string_view ending : {".tflite", ".onnx", ".json", ".jsonl"}) {
     if (flags.plan.ends_with(ending))
@@ -72,6 +121,7 @@ int compile_command(const std::vector<std::string>& words, const CommonFlags& co
   }
   const std::vector<CommonFlags> targets = flags.library.empty() ? std::vector{common} : for_each_target(common);
   std::vector<runtime::Plan> plans;
+  std::vector<Files> passes;  // beside the plans, for --emit-ir
   std::set<std::string> done;
   InputFiles inputs(common);
   for (CommonFlags own : targets) {
@@ -89,10 +139,12 @@ int compile_command(const std::vector<std::string>& words, const CommonFlags& co
       if (source.plan && done.size() > 1) continue;
       Build build = bench.build(source);
       bench.note_records_used(build, true);
-      add_beside_its_namesake(plans, std::move(build.plan));
+      const std::ptrdiff_t place = place_beside_its_namesake(plans, build.plan);
+      if (!flags.ir_dir.empty()) passes.insert(passes.begin() + place, passes_of(build, bench.target()));
+      plans.insert(plans.begin() + place, std::move(build.plan));
     }
   }
-  std::string product = flags.plan.empty() ? flags.cl_dir : flags.plan;
+  std::string product = !flags.plan.empty() ? flags.plan : !flags.cl_dir.empty() ? flags.cl_dir : flags.ir_dir;
   if (!flags.plan.empty()) {
     runtime::write_plan(plans[0], flags.plan);
     fmt::print("wrote {}: {} for target '{}'\n", printable(flags.plan), counted(std::ssize(plans[0].kernels), "kernel"),
@@ -105,6 +157,7 @@ int compile_command(const std::vector<std::string>& words, const CommonFlags& co
     product = files.archive;
   }
   if (!flags.cl_dir.empty()) write_kernels(plans, flags.cl_dir, inputs);
+  if (!flags.ir_dir.empty()) write_folder(pass_files, flags.ir_dir, plans, passes, inputs);
   inputs.write_depfile(flags.depfile, product);
   return success;
 }

@@ -6,6 +6,7 @@
 #include "autoscheduler/partition/images.h"
 #include "autoscheduler/tune/check.h"
 #include "codegen/plan/module.h"
+#include "dsl/copies.h"
 #include "dsl/evaluate.h"
 #include "dsl/traverse.h"
 #include "schedules/rewrites/rewrite.h"
@@ -119,23 +120,16 @@ class Checker {
       std::erase_if(reads, is_known);
       return reads;
     };
-    std::map<const void*, Tensor> copies;
     std::vector<Tensor> inputs;
     std::vector<Buffer> buffers;
-    for (const Tensor& stage : ir::stages_in_order({result}, unknown_reads)) {
-      const Expr body = ir::rewrite(stage->body, [&](const Expr& e) {
-        if (e->op != ir::Op::load || ir::is_constant(e->tensor)) return e;
-        Tensor& copy = copies[e->tensor.node()];
-        if (!copy.defined()) {
-          const std::string name = fmt::format("{}#{}", e->tensor.name(), inputs.size());
-          copy = inputs.emplace_back(placeholder(name, e->tensor.type(), e->tensor.shape()));
-          buffers.push_back(value_of(e->tensor));
-        }
-        return ir::make_load(copy, e->args, e->where);
-      });
-      copies[stage.node()] = compute(stage.name(), stage.axes(), body, stage->where);
-    }
-    const Pipeline written(result.name(), inputs, {copies.at(result.node())}, whole_.params());
+    ir::Copies copies([&](const Tensor& read) {
+      if (ir::is_constant(read)) return read;
+      buffers.push_back(value_of(read));
+      return inputs.emplace_back(
+          placeholder(fmt::format("{}#{}", read.name(), inputs.size()), read.type(), read.shape()));
+    });
+    for (const Tensor& stage : ir::stages_in_order({result}, unknown_reads)) copies.copy(stage);
+    const Pipeline written(result.name(), inputs, {copies.of(result)}, whole_.params());
     const Buffer& actual = value_of(result);
     add_row(result.name() + ", as written",
             autoscheduler::check_samples(written, buffers, ran_.inputs.params, actual, sampling()), actual.size());

@@ -41,6 +41,7 @@ void add_compile_flags(CLI::App& app, CompileFlags& flags) {
   app.add_option("--host", flags.host, "The machine that links the library")->needs(library)->type_name("TRIPLE");
   app.add_option("--emit-cl", flags.cl_dir, "Write the kernels as .cl files, or for a CPU as LLVM IR")
       ->type_name("DIR");
+  app.add_option("--emit-ir", flags.ir_dir, "Write each kernel's loop IR after each pass")->type_name("DIR");
   app.add_option("--depfile", flags.depfile, "List the files that were read, for Make or Ninja")->type_name("FILE");
 }
 

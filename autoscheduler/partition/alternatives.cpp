@@ -15,10 +15,6 @@ using namespace ir;
 
 namespace {
 
-// With fewer channels or filters, Winograd's transforms cost more than the products that they save.
-constexpr int64_t least_winograd_channels = 16;
-// With more pairs of them, its weights take hundreds of megabytes.
-constexpr int64_t max_winograd_pairs = 1 << 20;
 // The alternatives of siblings multiply.
 constexpr size_t max_siblings = 4;
 constexpr size_t max_alternatives = 64;
@@ -116,13 +112,10 @@ class Offerer {
 
   void offer_alone(const Layer& layer) {
     std::vector<std::vector<Task>>& alternatives = choices_[layer.choice].alternatives;
-    std::vector<Rewrite> rewrites;
-    if (!reads_whole_vectors(alternatives[0][0])) rewrites.push_back(Rewrite::channels_last);
-    const int64_t channels = std::ranges::max(extents_of(layer.sum.terms)), filters = layer.sum.filter_axis().extent();
-    if (std::min(channels, filters) >= least_winograd_channels && channels * filters <= max_winograd_pairs)
-      rewrites.insert(rewrites.end(), {Rewrite::winograd_2x2, Rewrite::winograd_4x4});
-    for (const Rewrite how : rewrites) {
-      if (auto found = find_replacement(schedule_, how, {layer.sum.stage}); found && has_room_for(*found))
+    const RewriteCandidate candidate{layer.sum, reads_whole_vectors(alternatives[0][0])};
+    for (const RewriteRule& rule : rewrite_rules()) {
+      if (rule.may_pay == nullptr || !rule.may_pay(candidate)) continue;
+      if (auto found = find_replacement(schedule_, rule.how, {layer.sum.stage}); found && has_room_for(*found))
         alternatives.push_back(cut_(std::move(*found), {layer.root}));
     }
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "dsl/simplify.h"
+#include "schedules/lower/signature.h"
 
 namespace weft::autoscheduler {
 
@@ -288,7 +289,8 @@ class RoleAssigner {
 
   // A tensor between kernels comes with its offset in the arena.
   int arguments_for(int index) const {
-    return is_stage(schedule_.tensors[index]) && !stage(index).is_output && !stage(index).is_folded() ? 2 : 1;
+    const bool in_arena = is_stage(schedule_.tensors[index]) && !stage(index).is_output && !stage(index).is_folded();
+    return argument_count(in_arena ? Parameter::Kind::arena : Parameter::Kind::buffer);
   }
 
   void measure(int index) {
@@ -335,10 +337,10 @@ class RoleAssigner {
   }
 
   const ScheduleState& schedule_;
-  // The status word and a code, which a kernel with checks takes.
   int status_arguments_ =
-      std::ranges::any_of(schedule_.pipeline.stages(), [](const Tensor& stage) { return stage->body->has_check; }) ? 2
-                                                                                                                   : 0;
+      std::ranges::any_of(schedule_.pipeline.stages(), [](const Tensor& stage) { return stage->body->has_check; })
+          ? arguments_for_checks
+          : 0;
   const Target& target_;
   std::vector<Role> roles_;
   std::vector<Node> nodes_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "dsl/copies.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 #include "schedules/lower/images.h"
@@ -144,19 +145,13 @@ void store_in_images(Schedule& schedule, const std::vector<ScheduledKernel>& ker
 
 Schedule as_launched(const ScheduledKernel& kernel, const Target& target) {
   const Task& task = kernel.task;
-  std::unordered_map<const TensorNode*, Tensor> twins;
+  Copies twins;
   std::vector<Tensor> copies;
   for (const Tensor& input : task.pipeline.inputs()) {
-    if (task.is(Trait::image, input)) twins[input.node()] = copies.emplace_back(copy_of(input));
+    if (task.is(Trait::image, input)) twins.set(input, copies.emplace_back(copy_of(input)));
   }
-  const auto twin_of = [&](const Tensor& tensor) { return twins.emplace(tensor.node(), tensor).first->second; };
-  for (const Tensor& stage : task.pipeline.stages()) {
-    const Expr body = rewrite(stage->body, [&](const Expr& e) {
-      return e->op == Op::load ? make_load(twin_of(e->tensor), e->args, e->where) : e;
-    });
-    twins[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
-  }
-  const Tensor result = twin_of(task.pipeline.outputs()[0]);
+  for (const Tensor& stage : task.pipeline.stages()) twins.copy(stage);
+  const Tensor result = twins.of(task.pipeline.outputs()[0]);
   const Tensor output = task.is(Trait::image, task.pipeline.outputs()[0]) ? copy_of(result) : result;
 
   Schedule schedule(Pipeline(task.pipeline.name(), task.pipeline.inputs(), {output}, task.pipeline.params(), {}));
@@ -164,7 +159,7 @@ Schedule as_launched(const ScheduledKernel& kernel, const Target& target) {
   if (output != result) schedule_copy(schedule[output], target);
   ScheduledKernel twin = kernel;
   twin.task.originals.clear();
-  for (const Tensor& tensor : tensors_of(task.pipeline)) twin.task.originals.push_back(twin_of(tensor));
+  for (const Tensor& tensor : tensors_of(task.pipeline)) twin.task.originals.push_back(twins.of(tensor));
   replay(schedule, twin.task.originals, kernel.trace);
   store_in_images(schedule, {twin}, target);
   // An offset costs a register or two, and that can decide how many groups a compute unit holds.

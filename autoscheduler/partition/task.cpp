@@ -7,6 +7,7 @@
 #include "autoscheduler/partition/fusion.h"
 #include "autoscheduler/partition/images.h"
 #include "autoscheduler/partition/structure.h"
+#include "dsl/copies.h"
 #include "dsl/error.h"
 #include "dsl/evaluate.h"
 #include "dsl/print.h"
@@ -163,27 +164,23 @@ class Cutter {
       return reads;
     };
     const std::vector<Tensor> stages = stages_in_order({root}, merged_producers);
-    std::unordered_map<const TensorNode*, Tensor> copies;
     std::unordered_map<const TensorNode*, Tensor> originals;
     std::vector<Tensor> inputs;
     std::vector<Param> params;
     std::vector<std::pair<Tensor, Trait>> traits;
     double flops = 0;
     int64_t bytes = element_count(root.shape()) * static_cast<int64_t>(size_of(root.type()));
+    Copies copies([&](const Tensor& read) {
+      Tensor& weights = weights_[read.node()];
+      Tensor copy = weights.defined() ? weights : stand_in(read, inputs, replacement.get());
+      if (is_constant(copy) && !is_new(read)) weights = copy;
+      originals[copy.node()] = read;
+      bytes += element_count(copy.shape()) * static_cast<int64_t>(size_of(copy.type()));
+      return copy;
+    });
     for (const Tensor& stage : stages) {
-      const Expr body = rewrite(without_markers(body_of(stage, replacement.get())), [&](const Expr& e) {
-        if (e->op != Op::load) return e;
-        Tensor& copy = copies[e->tensor.node()];
-        if (!copy.defined()) {
-          Tensor& weights = weights_[e->tensor.node()];
-          copy = weights.defined() ? weights : stand_in(e->tensor, inputs, replacement.get());
-          if (is_constant(copy) && !is_new(e->tensor)) weights = copy;
-          originals[copy.node()] = e->tensor;
-          bytes += element_count(copy.shape()) * static_cast<int64_t>(size_of(copy.type()));
-        }
-        return make_load(copy, e->args, e->where);
-      });
-      const Tensor copy = copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
+      const Tensor copy = copies.copy(stage, without_markers(body_of(stage, replacement.get())));
+      const Expr& body = copy->body;
       originals[copy.node()] = stage;
       flops += operation_count(body) * static_cast<double>(element_count(stage.shape()));
       if (!is_new(stage) && role(stage) == Role::row_total) traits.emplace_back(copy, Trait::row_total);
@@ -198,13 +195,12 @@ class Cutter {
       if (is_new(*stage)) continue;
       const std::vector<Tensor> readers = schedule_.readers_of(*stage);
       const auto elsewhere = [&](const Tensor& reader) {
-        return !has(stages, reader) || has(traits, {copies.at(reader.node()), Trait::shared});
+        return !has(stages, reader) || has(traits, {copies.of(reader), Trait::shared});
       };
-      if (std::any_of(readers.begin(), readers.end(), elsewhere))
-        traits.emplace_back(copies.at(stage->node()), Trait::shared);
+      if (std::any_of(readers.begin(), readers.end(), elsewhere)) traits.emplace_back(copies.of(*stage), Trait::shared);
     }
     Task task{.label = fused.defined() ? fused.name() + " + " + root.name() : root.name(),
-              .pipeline = Pipeline(root.name(), inputs, {copies.at(root.node())}, params, {}),
+              .pipeline = Pipeline(root.name(), inputs, {copies.of(root)}, params, {}),
               .flops = static_cast<int64_t>(std::min(flops, 0x1p62)),
               .bytes = bytes,
               .traits = std::move(traits),
@@ -250,17 +246,12 @@ Task with_weights(Task task) {
   const std::vector<Tensor> tensors = tensors_of(task.pipeline);
   const auto weights = std::ranges::find(task.originals, task.rewrite->weights);
   if (weights == task.originals.end()) return task;
-  std::unordered_map<const TensorNode*, Tensor> copies{
-      {tensors[weights - task.originals.begin()].node(), constant(weights->name(), evaluate_constant(*weights), {})}};
-  for (const Tensor& stage : task.pipeline.stages()) {
-    const Expr body = rewrite(stage->body, [&](const Expr& e) {
-      return copies.contains(e->tensor.node()) ? make_load(copies.at(e->tensor.node()), e->args, e->where) : e;
-    });
-    copies[stage.node()] = compute(stage.name(), stage->axes, body, stage->where);
-  }
-  for (auto& [tensor, trait] : task.traits) tensor = is_stage(tensor) ? copies.at(tensor.node()) : tensor;
+  Copies copies;
+  copies.set(tensors[weights - task.originals.begin()], constant(weights->name(), evaluate_constant(*weights), {}));
+  for (const Tensor& stage : task.pipeline.stages()) copies.copy(stage);
+  for (auto& [tensor, trait] : task.traits) tensor = is_stage(tensor) ? copies.of(tensor) : tensor;
   const Pipeline& old = task.pipeline;
-  task.pipeline = Pipeline(old.name(), old.inputs(), {copies.at(old.outputs()[0].node())}, old.params(), {});
+  task.pipeline = Pipeline(old.name(), old.inputs(), {copies.of(old.outputs()[0])}, old.params(), {});
   return task;
 }
 

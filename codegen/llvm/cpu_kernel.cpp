@@ -38,8 +38,7 @@ class KernelModule {
     Value entry = define(name, {b_.pointer(), b_.pointer(), b_.pointer(), b_.integer(64), b_.integer(64)});
     b_.begin_body(entry);
     for (const unsigned parameter : {1, 3, 4}) passed_.push_back(LLVMGetParam(entry, parameter));
-    // The flat kernel may have lost some to simplifying, but the launch passes them all.
-    unpack_arguments(LLVMGetParam(entry, 0), kernel.buffer_arguments());
+    unpack_arguments(LLVMGetParam(entry, 0));
     place_own_buffers(LLVMGetParam(entry, 2));
 
     std::vector<LLVMTypeRef> types;
@@ -76,22 +75,24 @@ class KernelModule {
     return passed_.size() - 1;
   }
 
-  void unpack_arguments(Value arguments, const std::vector<Tensor>& owners) {
+  void unpack_arguments(Value arguments) {
     std::int64_t count = 0;
     const auto next = [&](LLVMTypeRef type) {
       Value index = b_.int64(count++);
       return pass(LLVMBuildLoad2(b_, type, LLVMBuildGEP2(b_, b_.integer(64), arguments, &index, 1, ""), ""));
     };
-    for (const Tensor& owner : owners) {
-      const size_t parameter = next(b_.pointer());
+    using Kind = ir::Parameter::Kind;
+    for (const ir::Parameter& parameter : flat_.kernel.signature) {
+      const size_t place =
+          next(parameter.is_storage() || parameter.kind == Kind::status ? b_.pointer() : b_.integer(64));
       for (const ir::KernelBuffer& buffer : flat_.kernel.buffers) {
-        if (buffer.owner == owner) buffer_parameters_[buffer.tensor.node()] = parameter;
+        if (parameter.is_storage() && buffer.owner == parameter.tensor)
+          buffer_parameters_[buffer.tensor.node()] = place;
       }
+      if (parameter.var) scalar_parameters_[parameter.var.get()] = place;
+      if (parameter.kind == Kind::status) status_parameter_ = place;
+      if (parameter.kind == Kind::first_check) first_check_parameter_ = place;
     }
-    for (const ir::Var& scalar : flat_.scalars) scalar_parameters_[scalar.get()] = next(b_.integer(64));
-    if (checks_.empty()) return;
-    status_parameter_ = next(b_.pointer());
-    next(b_.integer(64));
   }
 
   void place_own_buffers(Value scratch) {
@@ -116,7 +117,7 @@ class KernelModule {
     if (!checks_.empty()) {
       frame.checks = checks_;
       frame.status = LLVMGetParam(body, status_parameter_);
-      frame.first_check = LLVMGetParam(body, status_parameter_ + 1);
+      frame.first_check = LLVMGetParam(body, first_check_parameter_);
     }
     for (const auto& [scalar, parameter] : scalar_parameters_) frame.scalars[scalar] = LLVMGetParam(body, parameter);
     for (const ir::KernelBuffer& buffer : flat_.kernel.buffers) {
@@ -141,6 +142,7 @@ class KernelModule {
   std::unordered_map<const ir::TensorNode*, size_t> buffer_parameters_;
   std::unordered_map<const ir::VarNode*, size_t> scalar_parameters_;
   size_t status_parameter_ = 0;
+  size_t first_check_parameter_ = 0;
   std::uint64_t scratch_bytes_ = 0;
 };
 

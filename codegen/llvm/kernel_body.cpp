@@ -23,7 +23,7 @@ class BodyBuilder {
       : b_(builder), flat_(flat), frame_(frame), unit_(target), operations_(builder, target, frame.math) {}
 
   void run() {
-    for (const Var& scalar : flat_.scalars) variables_[scalar.get()] = {frame_.scalars.at(scalar.get())};
+    for (const auto& [scalar, bits] : frame_.scalars) variables_[scalar] = {bits};
     variables_[flat_.thread.node().get()] = {b_.int64(0)};
     if (!frame_.checks.empty()) {
       failed_ = LLVMBuildAlloca(b_, b_.integer(64), "failed");

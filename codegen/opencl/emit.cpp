@@ -4,6 +4,7 @@
 #include <map>
 
 #include "codegen/opencl/checks.h"
+#include "codegen/opencl/declarations.h"
 #include "codegen/opencl/halves.h"
 #include "codegen/opencl/images.h"
 #include "codegen/opencl/names.h"
@@ -11,16 +12,12 @@
 #include "codegen/opencl/words.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
-#include "runtime/plan.h"
 
 namespace weft::opencl {
 
 using namespace ir;
 
 namespace {
-
-// Local buffers are aligned to this, and so is the widest load that a GPU has.
-constexpr int local_alignment = 16;
 
 // PoCL 3 gathers the comparisons of one basic block into a vector of bits, even from both sides of a barrier. It keeps
 // that vector in memory over the barrier, where LLVM 15 reads each bit as a byte. A branch that it cannot decide until
@@ -45,27 +42,27 @@ bool ends_in_guard(const Block& block) {
 
 class Emitter {
  public:
-  Emitter(const FlatKernel& flat, const Target& target, const Convention& convention, std::vector<std::string> checks)
+  Emitter(const FlatKernel& flat, const Target& target, int offset_bits, std::vector<std::string> checks)
       : flat_(flat),
         kernel_(flat.kernel),
-        convention_(convention),
         operations_(target),
         checks_(std::move(checks), names_, operations_),
+        declared_(declare(kernel_, offset_bits, names_, operations_)),
         scopes_(1) {}
 
   Source run(const std::string& name) {
-    const std::string parameters = declare_arguments();
-    declare_memory();
+    for (const std::string& text : declared_.statements) line(text);
+    for (const auto& [scalar, text] : declared_.scalars) variables_[scalar] = {text, 0};
     for (const auto& [var, source] : {std::pair{flat_.group, "get_group_id"}, {flat_.thread, "get_local_id"}}) {
       if (var.extent() > 1)
         line(fmt::format("const {} {} = {}(0);", held_type(var.node()->type), enter(var.node()), source));
     }
     for (const std::string& text : checks_.declarations()) line(text);
     emit(kernel_.body);
-    for (const std::string& text : checks_.reports(status_, first_check_)) line(text);
+    for (const std::string& text : checks_.reports(declared_.status, declared_.first_check)) line(text);
     return {fmt::format("{}{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
                         has_barrier(kernel_.body) ? end_of_phase : "", operations_.helpers(), flat_.thread.extent(),
-                        name, parameters, scopes_[0].text),
+                        name, join(declared_.parameters, ",\n    "), scopes_[0].text),
             operations_.extensions()};
   }
 
@@ -81,108 +78,6 @@ class Emitter {
     std::string name;
     size_t scope;
   };
-  struct Array {
-    std::string name;
-    const KernelBuffer* buffer;
-    int lanes = 1;  // of its element type
-  };
-
-  std::string declare_arguments() {
-    std::vector<std::string> parameters;
-    bool reads_images = false;
-    std::string weights;
-    int64_t weight_bytes = 0;
-    if (!checks_.empty()) {
-      status_ = names_.fresh("status");
-      first_check_ = names_.fresh("first_check");
-    }
-    for (const Tensor& owner : kernel_.buffer_arguments()) {
-      const KernelBuffer& whole = kernel_.buffer_in(owner);
-      const bool is_written = owner == kernel_.buffer(kernel_.root).owner;
-      const std::string name = names_.fresh(owner.name());
-      const auto pointer_to = [&](Type type) {
-        return fmt::format("{} {}{}*", space_of(whole.memory), is_written ? "" : "const ", stored_type(type));
-      };
-      if (owner.type() == f16) operations_.uses_halves();
-      if (whole.memory == Memory::image) {
-        parameters.push_back(image_parameter(name, is_written));
-        reads_images |= !is_written;
-      } else if (whole.home == Home::weights && !weights.empty()) {
-        line(fmt::format("{0} const {1} = ({0})(({2}){3} + {4});", pointer_to(owner.type()), name, pointer_to(u8),
-                         weights, weight_bytes));
-      } else {
-        parameters.push_back(fmt::format("{} restrict {}", pointer_to(owner.type()), name));
-      }
-      if (whole.home == Home::weights) {
-        if (weights.empty()) weights = name;
-        weight_bytes += round_up(whole.bytes(), runtime::buffer_alignment);
-      } else if (whole.home == Home::arena) {
-        const std::string offset = names_.fresh(name + "_offset");
-        parameters.back() +=
-            fmt::format(", const {} {}", stored_type(convention_.offset_bits == 32 ? u32 : u64), offset);
-        if (is_written && convention_.writes_arena && !checks_.empty())
-          line(fmt::format("__global uint* const {} = (__global uint*){};", status_, name));
-        line(fmt::format("{} += {} / {};", name, offset, size_of(owner.type())));
-      }
-      for (const KernelBuffer& buffer : kernel_.buffers) {
-        if (buffer.owner != owner) continue;
-        Array& array = arrays_[buffer.tensor.node()] = {name, &buffer};
-        if (buffer.tensor.type() == owner.type()) continue;
-        array.name = names_.fresh(buffer.tensor.name());
-        line(fmt::format("{0} const {1} = ({0}){2};", pointer_to(buffer.tensor.type()), array.name, name));
-      }
-    }
-    if (reads_images) line(sampler_declaration);
-    for (const Var& scalar : flat_.scalars) {
-      const std::string name = enter(scalar);
-      parameters.push_back(fmt::format("const {} {}", stored_type(scalar->type == f16 ? f32 : scalar->type), name));
-    }
-    if (!checks_.empty()) {
-      if (!convention_.writes_arena) parameters.push_back("__global uint* " + status_);
-      parameters.push_back("const uint " + first_check_);
-    }
-    return join(parameters, ",\n    ");
-  }
-
-  static const char* space_of(Memory memory) {
-    return memory == Memory::global ? "__global" : memory == Memory::constant ? "__constant" : "__local";
-  }
-
-  void declare_memory() {
-    // A private array is one of vectors if every access to it is a whole one.
-    std::unordered_map<const TensorNode*, int> widths;
-    const auto note = [&](const Tensor& tensor, const Expr& position, int lanes) {
-      int& width = widths.emplace(tensor.node(), lanes).first->second;
-      if (width != lanes || Linear::of(position).divisor() % lanes != 0) width = 1;
-    };
-    visit(kernel_.body, [&](const Stmt& stmt) {
-      if (stmt->kind == StmtKind::store) note(stmt->buffer, stmt->indices[0], stmt->value->lanes);
-    });
-    visit_exprs(kernel_.body, [&](const Expr& root) {
-      visit(root, [&](const Expr& e) {
-        if (e->op == Op::load) note(e->tensor, e->args[0], e->lanes);
-        return e->has_load;
-      });
-    });
-    const std::string pool = names_.fresh("local_memory");
-    if (kernel_.local_bytes() > 0)
-      line(fmt::format("__local uint4 {}[{}];", pool, ceil_div(kernel_.local_bytes(), local_alignment)));
-    for (const KernelBuffer& buffer : kernel_.buffers) {
-      if (buffer.owner.defined() || !widths.contains(buffer.tensor.node())) continue;
-      if (buffer.tensor.type() == f16) operations_.uses_halves();
-      Array& array = arrays_[buffer.tensor.node()] = {names_.fresh(buffer.tensor.name()), &buffer};
-      if (buffer.memory == Memory::local) {
-        line(fmt::format("__local {0}* const {1} = (__local {0}*)({2} + {3});", stored_type(buffer.tensor.type()),
-                         array.name, pool, buffer.offset / local_alignment));
-        continue;
-      }
-      array.lanes = widths.at(buffer.tensor.node());
-      const Type type = buffer.tensor.type();
-      line(fmt::format("{} {}[{}];",
-                       type == boolean ? stored_type(type, array.lanes) : operations_.held(type, array.lanes),
-                       array.name, ceil_div(buffer.elements, array.lanes)));
-    }
-  }
 
   std::string enter(const Var& var) {
     // Loops that are not nested in each other may share a name.
@@ -400,7 +295,7 @@ class Emitter {
   }
 
   Code load(const Expr& e) {
-    const Array& array = arrays_.at(e->tensor.node());
+    const Array& array = declared_.arrays.at(e->tensor.node());
     if (array.buffer->memory == Memory::image) return read_image(image(array), e);
     const std::optional<Code> direct = element(array, e->args[0], e->lanes, false);
     const Code code =
@@ -418,7 +313,7 @@ class Emitter {
   }
 
   void store(const StmtNode& stmt) {
-    const Array& array = arrays_.at(stmt.buffer.node());
+    const Array& array = declared_.arrays.at(stmt.buffer.node());
     if (array.buffer->memory == Memory::image) return line(write_image(image(array), stmt.indices, value(stmt.value)));
     const Type type = stmt.buffer.type();
     const int lanes = stmt.value->lanes;
@@ -435,27 +330,33 @@ class Emitter {
 
   const FlatKernel& flat_;
   const Kernel& kernel_;
-  Convention convention_;
   Names names_;
   Operations operations_;
   Checks checks_;
-  std::string status_;
-  std::string first_check_;
+  Declarations declared_;
   std::vector<Scope> scopes_;
   std::unordered_map<const VarNode*, Variable> variables_;
   std::map<std::pair<std::string, size_t>, std::string> loop_names_;
-  std::unordered_map<const TensorNode*, Array> arrays_;
   ExprMap<int> uses_;
 };
 
 }  // namespace
 
-Source emit(const Kernel& kernel, const std::string& name, const Target& target, const Convention& convention) {
-  FlatKernel flat = prepare_for_emission(apply_intrinsics(kernel, target));
-  flat.scalars = kernel.scalar_arguments();  // in the order that the plan passes them
+FlatKernel prepare(const Kernel& kernel, const Target& target, const PassObserver& observer) {
+  const Kernel tensorized = apply_intrinsics(kernel, target);
+  passed(observer, "apply_intrinsics", tensorized);
+  FlatKernel flat = prepare_for_emission(tensorized, observer);
   move_words(flat.kernel);
-  if (target.has_extension(half_extension)) flat.kernel.body = narrow_to_halves(flat.kernel.body);
-  return Emitter(flat, target, convention, kernel.checks()).run(name);
+  passed(observer, "move_words", flat.kernel);
+  if (target.has_extension(half_extension)) {
+    flat.kernel.body = narrow_to_halves(flat.kernel.body);
+    passed(observer, "narrow_to_halves", flat.kernel);
+  }
+  return flat;
+}
+
+Source emit(const Kernel& kernel, const std::string& name, const Target& target, int offset_bits) {
+  return Emitter(prepare(kernel, target), target, offset_bits, kernel.checks()).run(name);
 }
 
 }  // namespace weft::opencl

@@ -12,14 +12,11 @@ struct Source {
   std::set<std::string> extensions;  // that a device must have to build it
 };
 
-/// What a kernel must know of how its plan passes arguments.
-struct Convention {
-  int offset_bits = 32;       // of an offset in the arena
-  bool writes_arena = false;  // if so, a kernel with checks finds the status word through its root's pointer
-};
+/// Runs the passes that take a verified kernel to the form that `emit` prints.
+ir::FlatKernel prepare(const ir::Kernel& kernel, const Target& target, const ir::PassObserver& observer = {});
 
-/// One kernel function, in OpenCL C 1.1. It takes the verified kernel's buffer arguments, then its scalar ones. One
-/// with checks then takes the status word, unless it writes the arena, and the code of its first check.
-Source emit(const ir::Kernel& kernel, const std::string& name, const Target& target, const Convention& convention);
+/// One kernel function, in OpenCL C 1.1, with the verified kernel's signature. An offset in the arena has
+/// `offset_bits`.
+Source emit(const ir::Kernel& kernel, const std::string& name, const Target& target, int offset_bits);
 
 }  // namespace weft::opencl

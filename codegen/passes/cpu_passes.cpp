@@ -64,10 +64,13 @@ void convert_tiles(Kernel& kernel) {
   }
 }
 
-FlatKernel prepare_for_cpu(const Kernel& kernel) {
+FlatKernel prepare_for_cpu(const Kernel& kernel, const PassObserver& observer) {
   FlatKernel flat = flatten(kernel);
+  passed(observer, "flatten", flat.kernel);
   convert_tiles(flat.kernel);
+  passed(observer, "convert_tiles", flat.kernel);
   flat.kernel.body = specialize_interiors(flat.kernel.body);
+  passed(observer, "specialize_interiors", flat.kernel);
   return flat;
 }
 

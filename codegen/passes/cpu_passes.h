@@ -7,7 +7,7 @@
 namespace weft::ir {
 
 /// Flattens, then runs the passes below. Unrolled and vectorized loops, and produces, are left as they are.
-FlatKernel prepare_for_cpu(const Kernel& kernel);
+FlatKernel prepare_for_cpu(const Kernel& kernel, const PassObserver& observer = {});
 
 /// Where every read of a private tile of small integers or halves converts the value in the same way, does so once,
 /// when the tile is written.

@@ -110,8 +110,7 @@ Block tidy(const Block& body) {
 }  // namespace
 
 FlatKernel flatten(const Kernel& kernel) {
-  FlatKernel flat{kernel, make_axis("group", kernel.group_count()), make_axis("thread", kernel.thread_count()),
-                  kernel.scalar_arguments()};
+  FlatKernel flat{kernel, make_axis("group", kernel.group_count()), make_axis("thread", kernel.thread_count())};
   flat.kernel.body = Flattener(flat).run(kernel.body);
   return flat;
 }
@@ -124,10 +123,19 @@ Block substitute_and_simplify(const Block& body, const Substitution& values) {
   });
 }
 
-FlatKernel prepare_for_emission(const Kernel& kernel) {
-  FlatKernel flat = flatten(gather_texels(kernel));
+FlatKernel prepare_for_emission(const Kernel& kernel, const PassObserver& observer) {
+  const Kernel gathered = gather_texels(kernel);
+  passed(observer, "gather_texels", gathered);
+  FlatKernel flat = flatten(gathered);
+  passed(observer, "flatten", flat.kernel);
   pipeline_prefetches(flat.kernel);
-  flat.kernel.body = drop_idle_roundings(tidy(vectorize_loops(flat.kernel.body)));
+  passed(observer, "pipeline_prefetches", flat.kernel);
+  flat.kernel.body = vectorize_loops(flat.kernel.body);
+  passed(observer, "vectorize_loops", flat.kernel);
+  flat.kernel.body = tidy(flat.kernel.body);
+  passed(observer, "tidy", flat.kernel);
+  flat.kernel.body = drop_idle_roundings(flat.kernel.body);
+  passed(observer, "drop_idle_roundings", flat.kernel);
   return flat;
 }
 

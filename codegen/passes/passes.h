@@ -15,7 +15,6 @@ struct FlatKernel {
   Kernel kernel;
   Axis group;  // the launch's two variables
   Axis thread;
-  std::vector<Var> scalars;    // the scalar arguments, though simplifying may have left some unused
   ExprMap<std::string> names;  // what the user called the loops and axes that some index expressions stand for
 };
 
@@ -23,7 +22,7 @@ struct FlatKernel {
 Kernel apply_intrinsics(Kernel kernel, const Target& target);
 
 /// Runs the passes below, in order.
-FlatKernel prepare_for_emission(const Kernel& kernel);
+FlatKernel prepare_for_emission(const Kernel& kernel, const PassObserver& observer = {});
 
 /// If the root is an image, collects its channels in registers, and stores them a texel at a time: in a vectorized loop
 /// whose indices are those of the first channel.

@@ -122,24 +122,7 @@ class PlanBuilder {
                            .label = root.name(),
                            .flops = useful_operations(schedule_.state(), root),
                            .checks = kernel.checks()};
-    int weights = 0;
-    for (const Tensor& owner : kernel.buffer_arguments()) {
-      const KernelBuffer& buffer = kernel.buffer_in(owner);
-      launch.arguments.push_back(buffer.memory == Memory::image ? image_argument(buffer) : buffer_argument(owner));
-      if (buffer.home == Home::weights && weights++ > 0 && !target_.is_cpu())
-        launch.arguments.back().kind = Argument::Kind::joined;
-      if (place_in(schedule_.state().as_in_arena, owner) >= 0 && !target_.is_cpu())
-        launch.arguments.push_back({Argument::Kind::zero});
-    }
-    for (const Var& scalar : kernel.scalar_arguments()) {
-      if (scalar->kind == VarNode::Kind::param) launch.arguments.push_back(Argument::scalar(place_in(params_, scalar)));
-    }
-    for (const auto& [input, pitch] : kernel.pitches)
-      launch.arguments.push_back(Argument::pitch(place_in(pipeline_.inputs(), input)));
-    if (!launch.checks.empty()) {
-      if (target_.is_cpu() || !writes_arena(kernel)) launch.arguments.push_back({Argument::Kind::status});
-      launch.arguments.push_back({Argument::Kind::first_check});
-    }
+    for (const Parameter& parameter : kernel.signature) add_arguments(kernel, parameter, launch.arguments);
     for (const KernelBuffer& buffer : kernel.buffers) {
       if (buffer.owner.defined())
         launch.bytes_moved += element_count(buffer.tensor.shape()) * size_of(buffer.tensor.type());
@@ -162,15 +145,30 @@ class PlanBuilder {
   }
 
  private:
-  bool writes_arena(const Kernel& kernel) const {
-    const KernelBuffer& root = kernel.buffer(kernel.root);
-    return root.home == Home::arena && place_in(schedule_.state().as_in_arena, root.owner) < 0;
+  void add_arguments(const Kernel& kernel, const Parameter& parameter, std::vector<Argument>& arguments) {
+    const Tensor& tensor = parameter.tensor;
+    switch (parameter.kind) {
+      case Parameter::Kind::buffer:
+      case Parameter::Kind::weights: arguments.push_back(buffer_argument(tensor)); break;
+      case Parameter::Kind::arena:
+        arguments.push_back(buffer_argument(tensor));
+        // An input or an output that only stands for a tensor in the arena brings no offset of its own.
+        if (arguments.back().kind != Argument::Kind::arena) arguments.push_back({Argument::Kind::zero});
+        break;
+      case Parameter::Kind::joined_weights:
+        arguments.push_back({Argument::Kind::joined, buffer_argument(tensor).index});
+        break;
+      case Parameter::Kind::image: arguments.push_back(image_argument(kernel.buffer_in(tensor))); break;
+      case Parameter::Kind::scalar: arguments.push_back(Argument::scalar(place_in(params_, parameter.var))); break;
+      case Parameter::Kind::pitch: arguments.push_back(Argument::pitch(place_in(pipeline_.inputs(), tensor))); break;
+      case Parameter::Kind::status: arguments.push_back({Argument::Kind::status}); break;
+      case Parameter::Kind::status_in_arena: break;
+      case Parameter::Kind::first_check: arguments.push_back({Argument::Kind::first_check}); break;
+    }
   }
 
   uint32_t kernel_number(const Kernel& kernel) {
-    const opencl::Convention convention{plan_.offset_bits, !kernel.checks().empty() && writes_arena(kernel)};
-    const auto [entry, fresh] = kernels_.emplace(fingerprint(kernel) + (convention.writes_arena ? "w" : ""),
-                                                 static_cast<uint32_t>(plan_.kernels.size()));
+    const auto [entry, fresh] = kernels_.emplace(fingerprint(kernel), static_cast<uint32_t>(plan_.kernels.size()));
     if (!fresh) return entry->second;
     verify(kernel, target_);
     const std::string name = fmt::format("k{}_{}", entry->second, identifier(kernel.root.name()));
@@ -179,7 +177,7 @@ class PlanBuilder {
       plan_.kernels.push_back({.name = name, .groups = static_cast<uint64_t>(kernel.group_count())});
       return entry->second;
     }
-    opencl::Source source = opencl::emit(kernel, name, target_, convention);
+    opencl::Source source = opencl::emit(kernel, name, target_, plan_.offset_bits);
     for (const std::string& extension : source.extensions) {
       if (place_in(plan_.requirements.extensions, extension) < 0) plan_.requirements.extensions.push_back(extension);
       // Compilers declare its functions only for this version.

@@ -324,16 +324,6 @@ Tensor space_to_depth(const std::string& name, const Tensor& input, std::int64_t
   });
 }
 
-Taps linear_taps(int axis, const std::vector<double>& coordinates) {
-  Taps taps{axis, 2};
-  for (double coordinate : coordinates) {
-    const double below = std::floor(coordinate);
-    taps.positions.insert(taps.positions.end(), {below, below + 1});
-    taps.weights.insert(taps.weights.end(), {1 - (coordinate - below), coordinate - below});
-  }
-  return taps;
-}
-
 Tensor resample(const std::string& name, const Tensor& input, const std::vector<Taps>& taps) {
   Shape shape = input.shape();
   for (const Taps& t : taps) {

@@ -54,8 +54,6 @@ struct Taps {
   std::vector<double> positions;  // whole numbers, which `resample` clamps to the input
   std::vector<double> weights;    // one for each position; none to copy the nearest element, of any type
 };
-/// Taps that interpolate linearly at each of `coordinates`.
-Taps linear_taps(int axis, const std::vector<double>& coordinates);
 /// Resizes by `taps`, at most one for each axis. Weighted taps need floats.
 Tensor resample(const std::string& name, const Tensor& input, const std::vector<Taps>& taps);
 

@@ -7,6 +7,7 @@
 #include "schedules/lower/images.h"
 #include "schedules/lower/intrinsics.h"
 #include "schedules/lower/nests.h"
+#include "schedules/lower/signature.h"
 #include "schedules/lower/storage.h"
 
 namespace weft::ir {
@@ -174,19 +175,26 @@ std::vector<Tensor> kernel_roots(const Schedule& schedule) {
   return roots;
 }
 
-Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target) {
+Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target, const PassObserver& observer) {
   const ScheduleState& state = schedule.state();
   check_bindings(state, state[root], target);
   check_root(state, state[root], target);
   check_attached(state, state[root]);
   Kernel kernel = build_nests(state, state[root]);
+  passed(observer, "build_nests", kernel);
   add_global_buffers(state, kernel);
+  passed(observer, "add_global_buffers", kernel);
   shape_images(state, kernel, target);
+  passed(observer, "shape_images", kernel);
   check_prefetches(state, kernel, kernel.body, false);
   check_code_size(kernel);
   check_intrinsics(kernel);
   plan_local_memory(kernel);
+  passed(observer, "plan_local_memory", kernel);
   insert_barriers(kernel);
+  passed(observer, "insert_barriers", kernel);
+  kernel.signature = derive_signature(kernel, target, state.as_in_arena);
+  passed(observer, "derive_signature", kernel);
   return kernel;
 }
 

@@ -12,6 +12,6 @@ std::vector<Tensor> kernel_roots(const Schedule& schedule);
 
 /// The kernel of one of `kernel_roots`, ready for the verifier. Throws if the schedule leaves a stage unbound, crosses
 /// a memory scope, or places a stage where a reader cannot see it.
-Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target);
+Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target, const PassObserver& observer = {});
 
 }  // namespace weft::ir

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "dsl/error.h"
-#include "schedules/state.h"
+#include "schedules/primitives/primitive.h"
 
 namespace weft {
 
@@ -43,11 +43,10 @@ void require_unoccupied(const ir::ScheduleState& state, const StageState& stage,
   }
 }
 
-void record(ir::ScheduleState& state, int index, const char* primitive, const std::vector<Axis>& loops,
-            std::vector<int64_t> numbers = {}) {
-  StageState& stage = state.stages[index];
-  stage.has_loop_schedule = true;
-  state.trace.push_back({primitive, index, ir::loop_numbers(stage, loops), std::move(numbers)});
+template <typename... Types>
+void record_loops(ir::ScheduleState& state, int index, const char* primitive, const Types&... arguments) {
+  state.stages[index].has_loop_schedule = true;
+  ir::record(state, index, primitive, arguments...);
 }
 
 std::array<Axis, 2> split_loop(StageState& stage, const Axis& loop, int64_t factor, Tail tail) {
@@ -123,9 +122,9 @@ std::array<Axis, 2> Stage::split(const Axis& loop, int64_t factor, Tail tail, Lo
   StageState& stage = state_->stages[index_];
   const Axis parent = current_loops(stage, {loop}, where)[0];
   check_split(*state_, stage, parent, factor, where);
-  record(*state_, index_, "split", {parent}, {factor, static_cast<int64_t>(tail)});
   std::array<Axis, 2> parts = split_loop(stage, parent, factor, tail);
-  state_->trace.back().made = loop_numbers(stage, {parts[0], parts[1]});
+  stage.has_loop_schedule = true;
+  ir::record_step(*state_, index_, "split", {parent, factor, ir::to_argument(tail)}, ir::to_argument(parts));
   return parts;
 }
 
@@ -143,12 +142,12 @@ Axis Stage::fuse(const std::vector<Axis>& loops, Location where) {
     name += (name.empty() ? "" : "_") + part.name();
   }
   Axis fused = ir::make_axis(name, element_count(ir::extents_of(parts)));
-  record(*state_, index_, "fuse", parts);
   place_of(stage, parts[0])->axis = fused;
   std::erase_if(stage.loops, [&](const Loop& loop) { return ir::contains(parts, loop.axis); });
   stage.known.push_back(fused);
   stage.relations.push_back({{fused}, parts});
-  state_->trace.back().made = loop_numbers(stage, {fused});
+  stage.has_loop_schedule = true;
+  ir::record_step(*state_, index_, "fuse", {parts}, fused);
   return fused;
 }
 
@@ -161,7 +160,7 @@ Stage Stage::reorder(const std::vector<Axis>& loops, Location where) {
     if (ir::contains(order, loop.axis)) loop = *stage.find_loop(*next++);
   }
   stage.loops = std::move(reordered);
-  record(*state_, index_, "reorder", order);
+  record_loops(*state_, index_, "reorder", order);
   return *this;
 }
 
@@ -188,7 +187,7 @@ Stage Stage::unroll(const std::vector<Axis>& loops, Location where) {
     }
   }
   for (const Axis& loop : unrolled) place_of(stage, loop)->kind = LoopKind::unrolled;
-  record(*state_, index_, "unroll", unrolled);
+  record_loops(*state_, index_, "unroll", unrolled);
   return *this;
 }
 
@@ -209,7 +208,7 @@ Stage Stage::vectorize(const Axis& loop, int width, Location where) {
   }
   const Axis lanes = width == 0 ? whole : split(whole, width, Tail::guard, where)[1];
   place_of(stage, lanes)->kind = LoopKind::vectorized;
-  record(*state_, index_, "vectorize", {lanes});
+  record_loops(*state_, index_, "vectorize", lanes);
   return *this;
 }
 
@@ -228,7 +227,7 @@ Stage Stage::parallel(const std::vector<Axis>& loops, Location where) {
       refuse(stage, "parallelize", loop, "it is a reduction loop; rfactor it into a stage of partial results", where);
   }
   stage.groups = {.loops = shared, .made = true, .parallel = true};
-  record(*state_, index_, "parallel", shared);
+  record_loops(*state_, index_, "parallel", shared);
   return *this;
 }
 
@@ -236,7 +235,7 @@ Stage Stage::bind_groups(const std::vector<Axis>& loops, Location where) {
   StageState& stage = state_->stages[index_];
   const std::vector<Axis> bound = current_loops(stage, loops, where);
   bind_list(stage, bound, true, where);
-  record(*state_, index_, "bind_groups", bound);
+  record_loops(*state_, index_, "bind_groups", bound);
   return *this;
 }
 
@@ -244,7 +243,7 @@ Stage Stage::bind_threads(const std::vector<Axis>& loops, Location where) {
   StageState& stage = state_->stages[index_];
   const std::vector<Axis> bound = current_loops(stage, loops, where);
   bind_list(stage, bound, false, where);
-  record(*state_, index_, "bind_threads", bound);
+  record_loops(*state_, index_, "bind_threads", bound);
   return *this;
 }
 
@@ -264,8 +263,28 @@ Stage Stage::bind(const Axis& loop, Gpu dimension, Location where) {
   binding.loops.insert(binding.loops.begin() + static_cast<int>(place), bound);
   binding.dimensions.insert(binding.dimensions.begin() + static_cast<int>(place), dimension);
   binding.made = true;
-  record(*state_, index_, "bind", {bound}, {static_cast<int64_t>(dimension)});
+  record_loops(*state_, index_, "bind", bound, dimension);
   return *this;
+}
+
+std::vector<ir::Primitive> ir::loop_primitives() {
+  return {
+      declare("split", &Stage::split, {{"loop"}, {"factor"}, {.name = "tail", .optional = true}},
+              "Replaces a loop with an outer and an inner one."),
+      declare("fuse", &Stage::fuse, {{"loops"}}, "Replaces loops with one."),
+      declare("reorder", &Stage::reorder, {{"loops"}}, "Puts loops in this order."),
+      declare("tile", &Stage::tile, {{"y"}, {"x"}, {"height"}, {"width"}, {.name = "tail", .optional = true}},
+              "Splits two loops, and puts their outer parts first."),
+      declare("unroll", &Stage::unroll, {{"loops"}}, "Unrolls loops."),
+      declare("vectorize", &Stage::vectorize, {{"loop"}, {.name = "width", .optional = true}},
+              "Makes a loop the lanes of a vector."),
+      declare("tensorize", &Stage::tensorize, {{"loop"}, {"intrinsic"}},
+              "Runs a nest that sums products with an instruction."),
+      declare("parallel", &Stage::parallel, {{"loops"}}, "Shares loops among a CPU's threads."),
+      declare("bind_groups", &Stage::bind_groups, {{"loops"}}, "Runs each point in a group of its own."),
+      declare("bind_threads", &Stage::bind_threads, {{"loops"}}, "Runs each point on a thread of its own."),
+      declare("bind", &Stage::bind, {{"loop"}, {"dimension"}}, "Binds one loop to a dimension of the launch."),
+  };
 }
 
 }  // namespace weft

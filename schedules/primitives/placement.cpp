@@ -5,7 +5,7 @@
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
-#include "schedules/state.h"
+#include "schedules/primitives/primitive.h"
 
 namespace weft {
 
@@ -112,7 +112,7 @@ Stage Stage::compute_inline(Location where) {
   for (auto& [reader, body] : bodies) state_->set_body((*state_)[reader], std::move(body));
   detach(*state_, stage);
   stage.placement = Placement::inlined;
-  state_->trace.push_back({"compute_inline", index_});
+  ir::record(*state_, index_, "compute_inline");
   return *this;
 }
 
@@ -147,7 +147,7 @@ Stage Stage::compute_at(const Tensor& consumer, const Axis& loop, Location where
   stage.at = at;
   stage.placed_at = where;
   host.attached.push_back(stage.tensor);
-  state_->trace.push_back({"compute_at", index_, loop_numbers(host, {at}), {}, state_->number_of(consumer)});
+  ir::record(*state_, index_, "compute_at", consumer, at);
   return *this;
 }
 
@@ -159,7 +159,7 @@ Stage Stage::compute_root(Location where) {
   detach(*state_, stage);
   stage.placement = Placement::root;
   stage.placed_at = where;
-  state_->trace.push_back({"compute_root", index_});
+  ir::record(*state_, index_, "compute_root");
   return *this;
 }
 
@@ -183,7 +183,7 @@ Stage Stage::compute_in_place(Location where) {
   }
   for (const auto& [tensor, indices] : moves) (*state_)[tensor].window = {stage.tensor, indices};
   stage.placement = Placement::in_place;
-  state_->trace.push_back({"compute_in_place", index_});
+  ir::record(*state_, index_, "compute_in_place");
   return *this;
 }
 
@@ -205,7 +205,7 @@ Stage Stage::store_in(Memory memory, Location where) {
         fmt::format("it is written in place in '{}', so choose the memory of that", stage.window->host.name()));
   stage.memory = memory;
   stage.placed_at = where;
-  state_->trace.push_back({"store_in", index_, {}, {static_cast<int64_t>(memory)}});
+  ir::record(*state_, index_, "store_in", memory);
   return *this;
 }
 
@@ -223,7 +223,7 @@ Stage Stage::pad_storage(const Axis& axis, int64_t elements, Location where) {
          fmt::format("the padding of stage '{}' is {} elements, outside 0 to {}", stage.name(), elements, max_padding));
   }
   stage.padding.emplace_back(axis, elements);
-  state_->trace.push_back({"pad_storage", index_, loop_numbers(stage, {axis}), {elements}});
+  ir::record(*state_, index_, "pad_storage", axis, elements);
   return *this;
 }
 
@@ -240,7 +240,7 @@ Stage Stage::transform_layout(const std::vector<Axis>& loops, Location where) {
   if (!stage.padding.empty())
     fail("bad-layout", where, fmt::format("stage '{}' is already padded; choose its layout first", stage.name()));
   stage.layout = layout;
-  state_->trace.push_back({"transform_layout", index_, loop_numbers(stage, layout)});
+  ir::record(*state_, index_, "transform_layout", layout);
   return *this;
 }
 
@@ -256,8 +256,24 @@ Stage Stage::prefetch(int depth, Location where) {
   }
   stage.prefetch = depth;
   stage.placed_at = where;
-  state_->trace.push_back({"prefetch", index_, {}, {depth}});
+  ir::record(*state_, index_, "prefetch", depth);
   return *this;
+}
+
+std::vector<ir::Primitive> ir::placement_primitives() {
+  return {
+      declare("compute_inline", &Stage::compute_inline, {}, "Computes each element wherever it is read."),
+      declare("compute_at", &Stage::compute_at, {{"consumer"}, {.name = "loop", .of_other = true}},
+              "Computes what each iteration of a consumer's loop reads."),
+      declare("compute_root", &Stage::compute_root, {}, "Computes the stage in a kernel of its own."),
+      declare("compute_in_place", &Stage::compute_in_place, {}, "Has the stages that it moves write straight into it."),
+      declare("store_in", &Stage::store_in, {{"memory"}}, "Chooses where the stage's values live."),
+      declare("pad_storage", &Stage::pad_storage, {{"axis"}, {"elements"}},
+              "Adds unused elements to a dimension of the storage."),
+      declare("transform_layout", &Stage::transform_layout, {{"loops"}},
+              "Stores the stage with loops as its dimensions."),
+      declare("prefetch", &Stage::prefetch, {{"depth"}}, "Computes the stage some iterations ahead, into registers."),
+  };
 }
 
 }  // namespace weft

@@ -6,7 +6,7 @@
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
-#include "schedules/state.h"
+#include "schedules/primitives/primitive.h"
 
 namespace weft {
 
@@ -249,9 +249,7 @@ Tensor Stage::cache_read(const Tensor& source, const Axis& at, const std::vector
   cache.consumer = stage.tensor;
   cache.at = level;
   stage.attached.push_back(cache.tensor);
-  std::vector<Axis> named{level};
-  named.insert(named.end(), cached.loops.begin(), cached.loops.end());
-  state_->trace.push_back({"cache_read", index_, loop_numbers(stage, named), {}, state_->number_of(source)});
+  ir::record_step(*state_, index_, "cache_read", {source, level, cached.loops}, cache.tensor);
   return cache.tensor;
 }
 
@@ -272,8 +270,7 @@ Tensor Stage::cache_read(const Tensor& source, const std::vector<Axis>& loops, L
   const Expr body = ir::make(Op::select, {cut.in_range(), value, ir::make_int(source.type(), 0)});
   const StageState& cache = add_cache(*state_, stage, cached, "_packed", body, where);
   stage.has_root_cache = true;
-  state_->trace.push_back(
-      {"cache_read_root", index_, loop_numbers(stage, cached.loops), {}, state_->number_of(source)});
+  ir::record_step(*state_, index_, "cache_read_root", {source, cached.loops}, cache.tensor);
   return cache.tensor;
 }
 
@@ -319,7 +316,7 @@ Tensor Stage::rfactor(const Axis& loop, Location where) {
   std::vector<Axis> axes = stage.axes;
   axes.push_back(kept);
   const Tensor partial = state_->add(make_stage(stage.name() + "_partial", axes, over(moved, term), where)).tensor;
-  state_->trace.push_back({"rfactor", index_, loop_numbers(stage, {kept})});
+  ir::record_step(*state_, index_, "rfactor", {kept}, partial);
 
   const Expr total = ir::make_cast(whole.type(), over({kept}, ir::make_load(partial, ir::as_exprs(axes), where)));
   std::vector<Axis> gone = stage.reduced;
@@ -332,6 +329,20 @@ Tensor Stage::rfactor(const Axis& loop, Location where) {
   stage.has_loop_schedule = true;
   state_->set_body(stage, ir::replace(stage.body, [&](const Expr& e) { return ir::equal(e, whole) ? total : Expr(); }));
   return partial;
+}
+
+std::vector<ir::Primitive> ir::staging_primitives() {
+  using AtLoop = Tensor (Stage::*)(const Tensor&, const Axis&, const std::vector<Axis>&, Location);
+  using AtRoot = Tensor (Stage::*)(const Tensor&, const std::vector<Axis>&, Location);
+  return {
+      declare("cache_read", static_cast<AtLoop>(&Stage::cache_read), {{"source"}, {"at"}, {"loops"}},
+              "Makes a stage that holds what one iteration reads of a tensor."),
+      declare("cache_read_root", static_cast<AtRoot>(&Stage::cache_read), {{"source"}, {"loops"}},
+              "Makes a stage that holds all that is read of a tensor, in the order of loops.", "cache_read"),
+      declare("rfactor", &Stage::rfactor, {{"loop"}}, "Makes a stage of partial results."),
+      declare("rewrite", &Stage::rewrite, {{"how"}, {.name = "siblings", .optional = true}},
+              "Defines the stage anew, in terms of new stages."),
+  };
 }
 
 }  // namespace weft

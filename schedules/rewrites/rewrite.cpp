@@ -4,23 +4,11 @@
 
 #include "dsl/error.h"
 #include "dsl/traverse.h"
+#include "schedules/primitives/primitive.h"
 
 namespace weft {
 namespace ir {
 namespace {
-
-const char* needs_of(Rewrite how) {
-  switch (how) {
-    case Rewrite::channels_last:
-      return "it takes one sum of data times constant weights, over an axis that is by itself an index of the data";
-    case Rewrite::merge:
-      return "it takes sums over the same data, with windows that lie one inside another, constant weights and filters "
-             "along the last axis; name the ends of their elementwise chains, or the concatenation of those";
-    default:
-      return "it takes one ungrouped convolution of floats by constant 3x3 weights, with a stride and a dilation of 1 "
-             "and at least one whole tile of outputs";
-  }
-}
 
 // What nothing reads any more gets no kernel, and holds back no other stage's placement.
 void retire(ScheduleState& schedule, const std::vector<Tensor>& tensors) {
@@ -36,18 +24,11 @@ void retire(ScheduleState& schedule, const std::vector<Tensor>& tensors) {
 
 }  // namespace
 
-const char* name_of(Rewrite how) {
-  constexpr const char* names[] = {"winograd_2x2", "winograd_4x4", "channels_last", "merge"};
-  return names[static_cast<int>(how)];
-}
-
 std::optional<Replacement> find_replacement(const ScheduleState& schedule, Rewrite how,
                                             const std::vector<Tensor>& stages) {
-  if (how != Rewrite::merge && stages.size() != 1) return std::nullopt;
-  std::optional<Replacement> found = how == Rewrite::merge ? merge(schedule, stages)
-                                     : how == Rewrite::channels_last
-                                         ? channels_last(schedule, stages[0])
-                                         : winograd(schedule, stages[0], how == Rewrite::winograd_2x2 ? 2 : 4);
+  const RewriteRule& rule = rule_of(how);
+  if (!rule.takes_siblings && stages.size() != 1) return std::nullopt;
+  std::optional<Replacement> found = rule.make(schedule, stages);
   if (found) std::tie(found->how, found->stages) = std::tie(how, stages);
   return found;
 }
@@ -83,18 +64,17 @@ std::vector<Tensor> apply(const Replacement& replacement, ScheduleState& schedul
     for (const Tensor& table : new_reads(stage->body)) added.push_back(schedule.add(table).tensor);
     added.push_back(schedule.add(stage).tensor);
   }
-  Step step{"rewrite", schedule.number_of(replacement.stages[0]), {}, {static_cast<int64_t>(replacement.how)}};
   for (size_t i = 0; i < replacement.stages.size(); ++i) {
     StageState& stage = schedule[replacement.stages[i]];
     stage.reduced.clear();
     stage.known = stage.axes;
     std::erase_if(stage.loops, [](const Loop& loop) { return loop.reduces; });
     schedule.set_body(stage, stage.definition = replacement.bodies[i]);
-    if (i > 0) step.numbers.push_back(schedule.number_of(stage.tensor));
   }
   for (const Tensor& stage : replacement.stages) retire(schedule, tensors_read(stage->body));
-  step.new_tensors = static_cast<int>(added.size());
-  schedule.trace.push_back(step);
+  const std::vector<Tensor> siblings(replacement.stages.begin() + 1, replacement.stages.end());
+  record_step(schedule, schedule.number_of(replacement.stages[0]), "rewrite", {to_argument(replacement.how), siblings},
+              added);
   return added;
 }
 
@@ -110,7 +90,7 @@ std::vector<Tensor> Stage::rewrite(Rewrite how, const std::vector<Tensor>& sibli
   const std::optional<ir::Replacement> replacement = ir::find_replacement(*state_, how, stages);
   if (!replacement) {
     fail("bad-rewrite", where, fmt::format("Rewrite::{} does not fit stage '{}'", ir::name_of(how), stages[0].name()),
-         {ir::needs_of(how)});
+         {ir::rule_of(how).needs});
   }
   return ir::apply(*replacement, *state_, where);
 }

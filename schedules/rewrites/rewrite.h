@@ -4,7 +4,9 @@
 // before it is applied.
 
 #include <optional>
+#include <span>
 
+#include "schedules/rewrites/weighted_sum.h"
 #include "schedules/state.h"
 
 namespace weft::ir {
@@ -20,15 +22,35 @@ struct Replacement {
   Tensor weights;               // computed when compiling
 };
 
-/// Nothing if `stages` do not have the structure that `how` needs. Only `Rewrite::merge` takes several.
+/// A kernel that is a convolution or a dense layer, as the autoscheduler sees it.
+struct RewriteCandidate {
+  const WeightedSum& sum;
+  bool reads_whole_vectors;  // of its data, along the last axis of the sum
+};
+
+/// A row of the table in rules.cpp.
+struct RewriteRule {
+  Rewrite how;
+  const char* name;   // the enumerator's own
+  const char* needs;  // for the user, where it does not fit
+  bool takes_siblings = false;
+  /// Whether the autoscheduler should weigh it for one layer. Null for one that is only for siblings.
+  bool (*may_pay)(const RewriteCandidate&) = nullptr;
+  std::optional<Replacement> (*make)(const ScheduleState&, const std::vector<Tensor>& stages) = nullptr;
+};
+
+/// In the order in which they are offered.
+std::span<const RewriteRule> rewrite_rules();
+const RewriteRule& rule_of(Rewrite how);
+
+/// Nothing if `stages` do not have the structure that `how` needs.
 std::optional<Replacement> find_replacement(const ScheduleState& schedule, Rewrite how,
                                             const std::vector<Tensor>& stages);
 
 /// Adds the new tensors to `schedule` and returns them.
 std::vector<Tensor> apply(const Replacement& replacement, ScheduleState& schedule, const Location& where = {});
 
-/// The enumerator's own name.
-const char* name_of(Rewrite how);
+inline const char* name_of(Rewrite how) { return rule_of(how).name; }
 
 // Each leaves `how` and `stages` to `find_replacement`.
 std::optional<Replacement> winograd(const ScheduleState& schedule, const Tensor& stage, int tile);

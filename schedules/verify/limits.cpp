@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "dsl/error.h"
+#include "schedules/lower/signature.h"
 #include "schedules/verify/accesses.h"
 #include "schedules/verify/verify.h"
 
@@ -66,14 +67,12 @@ void check_limits(const Kernel& kernel, const Target& target) {
            size_notes(constants));
   }
 
-  const std::vector<Tensor> owners = kernel.buffer_arguments();
-  const std::int64_t buffers = std::ssize(owners);
-  std::int64_t scalars = std::ssize(kernel.scalar_arguments());
-  for (const Tensor& owner : owners) scalars += kernel.buffer_in(owner).home == Home::arena;
-  if (!kernel.checks().empty()) scalars += 2;  // the status word, and a code
-  if (buffers + scalars > target.max_arguments) {
-    refuse(buffers + scalars, "kernel arguments", target.max_arguments, "max_arguments",
-           {fmt::format("{} are tensors and {} are scalars or offsets", buffers, scalars)});
+  std::int64_t arguments = 0;
+  for (const Parameter& parameter : kernel.signature) arguments += argument_count(parameter.kind);
+  const std::int64_t buffers = std::ranges::count_if(kernel.signature, &Parameter::is_storage);
+  if (arguments > target.max_arguments) {
+    refuse(arguments, "kernel arguments", target.max_arguments, "max_arguments",
+           {fmt::format("{} are tensors and {} are scalars or offsets", buffers, arguments - buffers)});
   }
 }
 

@@ -7,3 +7,6 @@ set_tests_properties(intrinsics PROPERTIES FAIL_REGULAR_EXPRESSION "\tKernel: ")
 
 weft_add_test(status SOURCES status_test.cpp LIBRARIES weft_autoscheduler weft_opencl_shim fmt::fmt)
 target_compile_definitions(status_test PRIVATE $<$<BOOL:${WEFT_WITH_LLVM}>:WEFT_WITH_LLVM>)
+
+weft_add_test(golden SOURCES golden_test.cpp LIBRARIES weft_codegen fmt::fmt)
+target_compile_definitions(golden_test PRIVATE WEFT_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")

@@ -1,5 +1,6 @@
 // Each primitive's loops and refusals, traces, and the fixes that diagnostics offer.
 
+#include "schedules/primitives/primitive.h"
 #include "tests/support/refusal.h"
 #include "tests/support/tiled_convolution.h"
 #include "weft/compile.h"
@@ -50,6 +51,19 @@ TEST_F(Primitives, PrintAsLoopsWithTheirTiles) {
       unrolled k in 3:
         out(y, x) = sum({k}, p(y, x + k) * w(k))
 )");
+}
+
+TEST_F(Primitives, CanBeCalledThroughTheirDeclarations) {
+  for (const ir::Primitive& primitive : ir::primitives()) {
+    EXPECT_EQ(ir::find_primitive(primitive.name), &primitive);
+    for (const ir::PrimitiveArgument& argument : primitive.arguments)
+      EXPECT_NE(argument.kind, ir::ArgumentKind::nothing) << primitive.name << " names too many arguments";
+  }
+  const ir::Primitive& split = *ir::find_primitive("split");
+  EXPECT_THAT(split.arguments[2].choices.names, ElementsAre(::testing::StrEq("guard"), ::testing::StrEq("pad")));
+  const ir::ArgumentValue made = split.call(s[out], {x, std::int64_t{16}, ir::to_argument(Tail::pad)}, Location());
+  EXPECT_EQ(std::get<std::vector<Axis>>(made)[1].extent(), 16);
+  EXPECT_EQ(s.to_json(), R"({"steps":[{"do":"split","loops":[1],"stage":3,"with":[16,1]}],"version":1})");
 }
 
 TEST_F(Primitives, PrintAsCpp) {

@@ -96,6 +96,16 @@ TEST_F(Files, AFolderHoldsOnlyTheLastRunsFilesAndTheUsers) {
   EXPECT_EQ(files_in("cl"), "000_k0_y0.ll three three/notes.cl ");
 }
 
+TEST_F(Files, TheLoopIrOfEachPassReplacesOnlyThatOfTheLastRun) {
+  run("weft compile three.json --target opencl --emit-ir ir --emit-cl ir && echo mine >ir/notes.ir");
+  run("grep -q '^kernel y2' ir/002_k2_y2.00_build_nests.ir && test -f ir/002_k2_y2.cl");
+  run("weft compile one.json --target opencl --emit-ir ir && test -f ir/notes.ir && test -f ir/002_k2_y2.cl");
+  EXPECT_THAT(files_in("ir"), ::testing::Not(::testing::HasSubstr("002_k2_y2.00")));
+  run("echo an edit >>ir/000_k0_y0.00_build_nests.ir && weft compile one.json -o one.weft");
+  expect_refusal("weft compile one.json --emit-ir ir", "'ir/000_k0_y0.00_build_nests.ir'");
+  expect_refusal("weft compile one.weft --emit-ir other", "already compiled");
+}
+
 TEST_F(Files, AFileThatWeftDidNotWriteIsNeitherReplacedNorRemoved) {
   const char* foreign = "Weft did not write it";
   run("mkdir out && cp x.npy out/output_0.npy && cp x.npy out/tensors.tsv && cp x.npy out/007_mine.cl");

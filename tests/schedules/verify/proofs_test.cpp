@@ -1,6 +1,7 @@
 // The verifier on kernels that are written by hand, so that each proof meets a case on both sides of its line.
 
 #include "dsl/simplify.h"
+#include "schedules/lower/signature.h"
 #include "schedules/verify/verify.h"
 #include "tests/support/refusal.h"
 
@@ -199,6 +200,7 @@ TEST_F(Proofs, LimitsNameTheFigureAndTheField) {
   EXPECT_PROVED(check(body));
   const auto under = [&](const Target& lower) {
     target = lower;
+    kernel.signature = derive_signature(kernel, target);
     return check(body);
   };
   EXPECT_TRUE(says(under({.max_threads = 15}), "device-limit", {"'out' needs 16 threads", "allows 15", "max_threads"}));

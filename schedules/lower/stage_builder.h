@@ -1,0 +1,99 @@
+#pragma once
+
+// Builds the statements of one stage in a kernel. nests.cpp has its loops, combining.cpp the reductions that threads
+// share, and tiles.cpp the stages that are computed inside it.
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "schedules/lower/bindings.h"
+#include "schedules/lower/reductions.h"
+
+namespace weft::ir::nests {
+
+using Loops = std::vector<Loop>;
+
+Loops filter(const Loops& loops, const auto& keep) {
+  Loops kept;
+  std::copy_if(loops.begin(), loops.end(), std::back_inserter(kept), keep);
+  return kept;
+}
+
+inline Loops operator+(Loops a, const Loops& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+inline bool is_vector(const Loop& loop) { return loop.kind == LoopKind::vectorized; }
+inline bool is_scalar(const Loop& loop) { return !is_vector(loop); }
+inline bool is_reduction(const Loop& loop) { return loop.reduces; }
+inline bool is_spatial(const Loop& loop) { return !loop.reduces; }
+inline bool has_own_totals(const Loop& loop) { return is_spatial(loop) || is_vector(loop); }
+
+/// What encloses the statement that is being built.
+struct Enclosure {
+  Scope scope;
+  bool in_spread = false;
+  std::optional<Axis> lane;
+};
+using BodyBuilder = std::function<Block(const Enclosure&)>;
+
+class StageBuilder {
+ public:
+  StageBuilder(const ScheduleState& schedule, Kernel& kernel, const Instance& instance);
+
+  Block build(Enclosure context);
+
+ private:
+  using Finish = std::function<Block(const Enclosure&, const std::vector<Expr>& totals)>;
+
+  // Loops.
+  Tuple scheduled_reductions() const;
+  Block build_nests(const Enclosure& context);
+  Block per_thread(const Enclosure& context, const BodyBuilder& body);
+  Block spread(const Loops& loops, Enclosure context, const BodyBuilder& body);
+  Block nest(std::span<const Loop> loops, Enclosure context, const BodyBuilder& innermost);
+  std::vector<Axis> enter(const Loops& loops, Enclosure& context) const;
+  Enclosure without_threads(Enclosure context) const;
+  std::vector<Expr> vars_of(const Loops& loops, const Enclosure& context) const;
+  Shape shape_of(const Loops& loops) const;
+  ReductionWriter writer(const Enclosure& context) const;
+
+  // What one thread does in them.
+  Block store(const Enclosure& context, const std::vector<Expr>& totals);
+  void bind_served_loops(Bindings& bindings) const;
+  Block update(const Enclosure& context, const TupleBuffers& accumulators);
+  bool can_pad(const Guard& guard, const std::vector<Expr>& values) const;
+  Block carry(const Enclosure& context, const std::vector<TupleBuffers>& levels, size_t level, size_t first);
+  Block update_nest(const Enclosure& context, const std::vector<TupleBuffers>& levels, size_t first);
+  Block accumulate(const Enclosure& context, const Finish& finish, Block* finished = nullptr);
+  Block reduce_in_thread(const Enclosure& context);
+
+  // Combining across threads.
+  Block reduce_across_threads(const Enclosure& context);
+
+  // Placing tiles.
+  Block attach(Memory memory, const Loops& loops, const Enclosure& context, Block body);
+  bool depends_on(const StageState& stage, const Tensor& producer) const;
+  Block place(const StageState& guest, Memory memory, const Enclosure& context, const Block& body);
+
+  const ScheduleState& schedule_;
+  Kernel& kernel_;
+  const Instance& instance_;
+  const StageState& stage_;
+  Expr body_;
+  Tuple tuple_;
+  Loops groups_;
+  Loops threads_;
+  Loops slices_;                // the threads that share a reduction
+  Loops serial_;                // the vector loop last
+  Loops inner_;                 // the serial loops from the first reduction loop on
+  Loops held_;                  // those of them that the accumulator spans
+  std::vector<Carry> carries_;  // at loops of `inner_`
+};
+
+}  // namespace weft::ir::nests
