@@ -34,13 +34,16 @@ std::vector<ScheduledKernel> complete_from_records(Schedule& schedule, const Tar
                                                    bool strict) {
   const auto best = records.best(target.name);
   Schedule completed = schedule;
-  auto kernels = complete_schedule(completed, target, [&](const std::string& key) -> std::optional<Tuned> {
-    const auto found = best.find(key);
-    if (found == best.end()) return std::nullopt;
-    const Record& record = *found->second;
-    if (!record.usable()) return Tuned{nullptr, record.cost()};
-    return Tuned{[&record] { return ir::trace_from_json(record.trace); }, record.cost()};
-  });
+  auto kernels = complete_schedule(
+      completed, target,
+      [&](const std::string& key) -> std::optional<Tuned> {
+        const auto found = best.find(key);
+        if (found == best.end()) return std::nullopt;
+        const Record& record = *found->second;
+        if (!record.usable()) return Tuned{nullptr, record.cost()};
+        return Tuned{[&record] { return ir::trace_from_json(record.trace); }, record.cost()};
+      },
+      strict);
   if (strict) require_records(kernels, target, records);
   schedule = completed;
   return kernels;

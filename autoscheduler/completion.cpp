@@ -22,7 +22,7 @@ namespace {
 
 // The model's errors are of this size, so with no measurement a rewrite must promise to gain more,
 constexpr double rewrite_handicap = 1.1;
-// and one that it makes this many times as slow as the best is not measured.
+// and a way that it makes this many times as slow as the best is not measured.
 constexpr double hopeless_ratio = 1.8;
 
 // For a stage whose loops the user began to schedule and left unbound.
@@ -62,7 +62,7 @@ class DefaultSchedules {
     double cycles = 0;
   };
 
-  explicit DefaultSchedules(const Target& target) : target_(target), launch_cycles_(launch_cycles(target)) {}
+  explicit DefaultSchedules(const Target& target) : target_(target), launches_(target) {}
 
   const Entry& of(const Task& task) {
     const auto [entry, fresh] = entries_.try_emplace(task.key);
@@ -78,9 +78,10 @@ class DefaultSchedules {
     double total = 0;
     for (const Task& task : tasks) {
       try {
-        total += (of(task).cycles + launch_cycles_) * (task.rewrite ? rewrite_handicap : 1);
+        const double start = task.is_chained ? launches_.link_cycles : launches_.launch_cycles;
+        total += (of(task).cycles + start) * (task.rewrite ? rewrite_handicap : 1);
       } catch (const Error& error) {
-        if (!task.rewrite || error.diagnostic().code != "device-limit") throw;
+        if ((!task.rewrite && !task.is_chained) || error.diagnostic().code != "device-limit") throw;
         return std::numeric_limits<double>::infinity();
       }
     }
@@ -95,7 +96,7 @@ class DefaultSchedules {
 
  private:
   const Target& target_;
-  double launch_cycles_;
+  LaunchCosts launches_;
   std::map<std::string, Entry> entries_;
 };
 
@@ -108,12 +109,13 @@ Judge judge_by_records(const std::vector<Choice>& choices, const TunedLookup& lo
       for (const Task& task : tasks) {
         const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
         timing.microseconds.push_back(tuned ? tuned->microseconds : std::numeric_limits<double>::infinity());
+        timing.chained = task.is_chained;
         timing.tried &= tuned.has_value();
         timing.measured &= std::isfinite(timing.microseconds.back());
       }
     }
   }
-  return Judge(std::move(all), launch_interval(target));
+  return Judge(std::move(all), LaunchCosts(target));
 }
 
 // Merged siblings are slices of one stage, and need no kernels of their own.
@@ -135,22 +137,28 @@ void apply_rewrites(const std::vector<ScheduledKernel>& kernels, Schedule& sched
 std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target) {
   std::vector<Choice> choices = find_choices(schedule, target);
   DefaultSchedules defaults(target);
-  const auto is_rewritten = [](const std::vector<Task>& tasks) {
-    return std::ranges::any_of(tasks, [](const Task& task) { return task.rewrite != nullptr; });
-  };
   for (Choice& choice : choices) {
     if (choice.alternatives.size() == 1) continue;
     const auto favourite = choice.alternatives.begin() + defaults.favourite(choice);
     std::rotate(choice.alternatives.begin(), favourite, favourite + 1);
+    const bool is_chained = choice.alternatives[0][0].is_chained;
     const double limit = hopeless_ratio * defaults.cycles(choice.alternatives[0]);
-    std::erase_if(choice.alternatives, [&](const std::vector<Task>& tasks) {
-      return is_rewritten(tasks) && defaults.cycles(tasks) > limit;
-    });
+    // Some way to run the stages as they were written is always measured, in case every rewrite fails.
+    bool has_plain_way = false;
+    std::vector<std::vector<Task>> promising;
+    for (std::vector<Task>& tasks : choice.alternatives) {
+      const bool is_plain = std::ranges::none_of(tasks, [](const Task& task) { return task.rewrite != nullptr; }) &&
+                            tasks[0].is_chained == is_chained;
+      if (defaults.cycles(tasks) <= limit || (is_plain && !has_plain_way)) promising.push_back(std::move(tasks));
+      has_plain_way |= is_plain;
+    }
+    choice.alternatives = std::move(promising);
   }
   return choices;
 }
 
-std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup) {
+std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup,
+                                               bool prefers_records) {
   const std::vector<Role> roles = assign_roles(schedule.state(), target);
   const std::vector<Choice> choices = find_choices(schedule, target, roles);
   const std::vector<Tensor> order = scheduled_stages(schedule.state());
@@ -159,7 +167,9 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
   const Judge judge = judge_by_records(choices, lookup, target);
   std::vector<ScheduledKernel> kernels;
   for (size_t i = 0; i < choices.size(); ++i) {
-    for (const Task& task : choices[i].alternatives[judge.winner(i, defaults.favourite(choices[i]))]) {
+    const size_t favourite = defaults.favourite(choices[i]);
+    for (const Task& task :
+         choices[i].alternatives[prefers_records ? judge.fastest(i, favourite) : judge.winner(i, favourite)]) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
       const bool has_trace = tuned && tuned->read_trace;
       kernels.push_back({task, has_trace ? tuned->read_trace() : defaults.of(task).trace, has_trace});

@@ -11,7 +11,7 @@
 
 namespace weft::autoscheduler {
 
-/// `find_choices`, with the analytic model's favourite first, less the rewrites that it puts too far behind to be worth
+/// `find_choices`, with the analytic model's favourite first, less the ways that it puts too far behind to be worth
 /// measuring.
 std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target);
 
@@ -23,7 +23,8 @@ struct Tuned {
 using TunedLookup = std::function<std::optional<Tuned>(const std::string& key)>;
 
 /// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. A
-/// choice takes the alternative that `Judge` names.
-std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup);
+/// choice takes the alternative that `Judge` names, or if `prefers_records` any that was measured.
+std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup,
+                                               bool prefers_records = false);
 
 }  // namespace weft::autoscheduler

@@ -7,6 +7,7 @@
 
 #include "codegen/plan/module.h"
 #include "runtime/cpu/host.h"
+#include "runtime/opencl/deferred_ptx.h"
 #include "runtime/profile_name.h"
 #include "schedules/targets/cpu_target.h"
 #include "schedules/targets/instructions.h"
@@ -51,6 +52,8 @@ Target reported_profile(const runtime::DeviceInfo& device) {
   target.extensions.emplace_back("cl_khr_command_buffer");
   std::erase_if(target.extensions, [&](const std::string& extension) { return !can_use(device, extension); });
   target.intrinsics = ptx_instructions(device.compute_capability);
+  if (device.compute_capability == runtime::deferred_ptx_capability)
+    target.extended_local_bytes = built_in_target("nvidia-h100").extended_local_bytes;
   target.image_width = static_cast<int>(std::min<uint64_t>(device.max_image_width, INT_MAX));
   target.image_height = static_cast<int>(std::min<uint64_t>(device.max_image_height, INT_MAX));
   target.max_threads = static_cast<int>(device.max_threads);
@@ -85,6 +88,7 @@ Target fitted_to(Target target, const runtime::DeviceInfo& device) {
                 [&](const std::string& name) { return std::ranges::count(reported.intrinsics, name) == 0; });
   target.max_threads = std::min(target.max_threads, reported.max_threads);
   target.local_bytes = std::min(target.local_bytes, reported.local_bytes);
+  target.extended_local_bytes = std::min(target.extended_local_bytes, reported.extended_local_bytes);
   target.constant_bytes = std::min(target.constant_bytes, reported.constant_bytes);
   target.max_constant_arguments = std::min(target.max_constant_arguments, reported.max_constant_arguments);
   target.max_arguments = std::min(target.max_arguments, reported.max_arguments);

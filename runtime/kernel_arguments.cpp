@@ -26,6 +26,7 @@ std::vector<KernelArgument> arguments_of(const Plan& plan, const Launch& launch,
       case From::first_check:
         list.push_back({.kind = To::literal, .literal = {first_check, sizeof first_check}});
         break;
+      case From::counters: list.push_back({To::counters}); break;
       case From::image: list.push_back({To::image, argument.index}); break;
     }
   }

@@ -17,6 +17,7 @@ struct KernelArgument {
     constants,  // one buffer of those `constants`, each at the next multiple of `buffer_alignment`
     arena,      // the arena's buffer `index`; on a CPU, the address `offset` bytes into it
     image,      // the plan's image `index`
+    counters,   // the buffer of a chain's counters
     literal,    // the bits of `literal`
   };
 

@@ -95,6 +95,7 @@ bool is_valid(const Argument& argument, const Launch& launch, const Plan& plan) 
     case Argument::Kind::constant: return argument.index < plan.constants.size();
     case Argument::Kind::scalar: return argument.index < plan.scalars.size();
     case Argument::Kind::pitch: return argument.index < plan.inputs.size() && plan.inputs[argument.index].pitch;
+    case Argument::Kind::counters: return !plan.is_for_cpu();
     case Argument::Kind::image: return argument.index < plan.images.size();
     case Argument::Kind::arena:
       return argument.offset % buffer_alignment == 0 && argument.size <= plan.arena_bytes &&

@@ -86,7 +86,22 @@ struct Argument {
   /// `joined` is a constant that is no argument of its own: it follows the one before in its buffer, at the next
   /// multiple of `buffer_alignment`. `zero` is an offset, for a kernel that takes an input or an output with one.
   /// `status` is the arena with no offset, and `first_check` is a uint: the code of the launch's first check.
-  enum class Kind : uint8_t { input, output, constant, arena, scalar, pitch, image, joined, zero, status, first_check };
+  /// `counters` is a buffer of `counter_bytes` that starts as zeros, and that each launch leaves so.
+  enum class Kind : uint8_t {
+    input,
+    output,
+    constant,
+    arena,
+    scalar,
+    pitch,
+    image,
+    joined,
+    zero,
+    status,
+    first_check,
+    counters
+  };
+  static constexpr uint64_t counter_bytes = 256;
 
   Kind kind = Kind::input;
   uint32_t index = 0;   // into the plan's list of that kind; for a pitch, which is an int, into the inputs

@@ -12,6 +12,9 @@
 namespace weft::ir {
 namespace {
 
+constexpr const char* instruction_names[] = {"copy",           "commit_copies", "await_copies",    "publish_tiles",
+                                             "begin_products", "product",       "commit_products", "await_products"};
+
 Stmt share(StmtNode node) { return std::make_shared<const StmtNode>(std::move(node)); }
 
 std::string ranges_text(const std::vector<Axis>& vars) {
@@ -35,7 +38,13 @@ std::string head_text(const StmtNode& stmt) {
     case StmtKind::store:
       return fmt::format("{} = {}", weft::to_string(make_load(stmt.buffer, stmt.indices)), weft::to_string(stmt.value));
     case StmtKind::produce:
-      return "produce " + stmt.buffer.name() + (stmt.prefetch > 0 ? fmt::format(" prefetch {}", stmt.prefetch) : "");
+      return "produce " + stmt.buffer.name() + (stmt.prefetch > 0 ? fmt::format(" prefetch {}", stmt.prefetch) : "") +
+             (stmt.overlap > 0 ? fmt::format(" overlap {}", stmt.overlap) : "");
+    case StmtKind::instruction: {
+      std::vector<std::string> operands{weft::to_string(stmt.value)};
+      for (const Expr& operand : stmt.indices) operands.push_back(weft::to_string(operand));
+      return fmt::format("{}({})", instruction_names[static_cast<int>(stmt.instruction)], join(operands));
+    }
     default: return "barrier";
   }
 }
@@ -79,6 +88,12 @@ Stmt make_produce(Tensor buffer, Block body, Tensor stage, int prefetch) {
                 .stage = std::move(stage)});
 }
 Stmt make_barrier() { return share({.kind = StmtKind::barrier}); }
+Stmt make_instruction(AsyncOp instruction, int64_t constant, std::vector<Expr> operands) {
+  return share({.kind = StmtKind::instruction,
+                .value = make_int(i32, constant),
+                .indices = std::move(operands),
+                .instruction = instruction});
+}
 
 Stmt with_body(const Stmt& stmt, Block body) {
   if (body == stmt->body) return stmt;
@@ -120,6 +135,12 @@ void visit_exprs(const Block& block, const std::function<void(const Expr&)>& f) 
     if (stmt->value.defined()) f(stmt->value);
     for (const Expr& index : stmt->indices) f(index);
   });
+}
+
+bool has_barrier(const Block& block) {
+  bool found = false;
+  visit(block, [&](const Stmt& stmt) { found |= stmt->kind == StmtKind::barrier; });
+  return found;
 }
 
 std::vector<Tensor> tensors_read(const Block& block) {
@@ -199,6 +220,7 @@ std::string fingerprint(const Kernel& kernel) {
   Fingerprint print(true);
   print.add(kernel.groups);
   print.add(kernel.threads);
+  print.add(static_cast<int>(kernel.is_phase));
   for (const KernelBuffer& b : kernel.buffers) {
     print.add(b.tensor);
     print.add(b.dims);
@@ -209,7 +231,7 @@ std::string fingerprint(const Kernel& kernel) {
   }
   for (const Parameter& parameter : kernel.signature) print.add(static_cast<int>(parameter.kind));
   visit(kernel.body, [&](const Stmt& stmt) {
-    for (int number : {static_cast<int>(stmt->kind), static_cast<int>(stmt->loop_kind), stmt->prefetch})
+    for (int number : {static_cast<int>(stmt->kind), static_cast<int>(stmt->loop_kind), stmt->prefetch, stmt->overlap})
       print.add(number);
     print.add(stmt->intrinsic ? static_cast<int>(*stmt->intrinsic) : -1);
     print.add(std::ssize(stmt->body));

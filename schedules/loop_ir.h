@@ -15,6 +15,19 @@ namespace weft::ir {
 
 enum class LoopKind : std::uint8_t { serial, unrolled, vectorized };
 
+/// What a statement can have the device do in the background, and the fences around that. codegen/opencl/ptx.cpp has
+/// the operands and the text of each.
+enum class AsyncOp : std::uint8_t {
+  copy,
+  commit_copies,
+  await_copies,
+  publish_tiles,
+  begin_products,
+  product,
+  commit_products,
+  await_products,
+};
+
 struct StmtNode;
 using Stmt = std::shared_ptr<const StmtNode>;
 using Block = std::vector<Stmt>;
@@ -44,10 +57,15 @@ struct StmtNode {
     store,
     /// Runs `body`, which gives the local or private `buffer` its values. What the buffer held before is undefined from
     /// here on. With `prefetch`, the values are computed that many iterations of the enclosing loop ahead; they depend
-    /// only on buffers that the kernel does not write, and the stores still happen here.
+    /// only on buffers that the kernel does not write, and the stores still happen here. With `overlap`, the stores
+    /// themselves happen at any time from the first barrier of the iteration that many before, or from the start of the
+    /// loop, until here.
     produce,
     /// Orders the group's accesses to local memory.
     barrier,
+    /// Runs `instruction` on the operands `indices`, in which a load stands for its place. `value` is a constant that
+    /// is part of the instruction. Only code generation makes these.
+    instruction,
   };
 
   Kind kind;
@@ -59,6 +77,9 @@ struct StmtNode {
   Tensor buffer;
   std::vector<Expr> indices;
   int prefetch = 0;
+  /// Of a produce, see there. The reads of a tensorized nest go on for this many more iterations of the loop around it.
+  int overlap = 0;
+  AsyncOp instruction = AsyncOp::copy;
   Block body;
   Tensor stage;  // the user's stage that a store or a produce belongs to, for diagnostics
 };
@@ -72,6 +93,7 @@ Stmt make_guard(Expr condition, Block body);
 Stmt make_store(Tensor buffer, std::vector<Expr> indices, Expr value, Tensor stage);
 Stmt make_produce(Tensor buffer, Block body, Tensor stage, int prefetch = 0);
 Stmt make_barrier();
+Stmt make_instruction(AsyncOp instruction, std::int64_t constant = 0, std::vector<Expr> operands = {});
 Stmt with_body(const Stmt& stmt, Block body);
 /// `body`, under a guard unless `condition` is always true.
 Block guarded(const Expr& condition, Block body);
@@ -82,6 +104,7 @@ void define(const StmtNode& stmt, Substitution& definitions);
 /// The tensor that names a local or private buffer.
 Tensor make_buffer(std::string name, Type type, Shape shape);
 
+bool has_barrier(const Block& block);
 /// The tensors that `block` loads, in order of first use.
 std::vector<Tensor> tensors_read(const Block& block);
 /// Calls `f` on each statement, parents first.
@@ -114,6 +137,10 @@ struct KernelBuffer {
   Tensor stage;  // the user's tensor, for diagnostics
   /// Image: the positions in each row, four to a texel. `elements` is a multiple of it.
   std::int64_t row = 0;
+  /// Local: if not 0, storage is in rows of this many bytes, and each row's pieces of 16 bytes are permuted so that a
+  /// column of them lies in different banks. It is applied after `position`.
+  int swizzle = 0;
+  bool is_streamed = false;  // local: its first dimension is the slot, and its produce has an overlap
 
   std::int64_t bytes() const { return elements * static_cast<std::int64_t>(size_of(tensor.type())); }
 };
@@ -149,6 +176,7 @@ struct Kernel {
   std::vector<KernelBuffer> buffers;
   std::vector<std::pair<Tensor, Var>> pitches;  // for each pitched input, the stride that its `position` uses
   Block body;
+  bool is_phase = false;             // of a chain: it shares a launch with its neighbours that are phases too
   std::vector<Parameter> signature;  // the last pass of lowering derives it, and no later pass changes it
 
   const KernelBuffer& buffer(const Tensor& tensor) const;

@@ -67,7 +67,10 @@ void print_stage(const ScheduleState& state, const StageState& stage, const Tile
   };
   line(fmt::format("{} in {} memory{}{}:", stage.name(), ir::to_string(state.memory_of(stage)),
                    has_tile ? fmt::format(" ({})", shape_text(shape)) : "",
-                   stage.prefetch > 0 ? fmt::format(", prefetched {} ahead", stage.prefetch) : ""));
+                   stage.streams              ? fmt::format(", streamed through {} slots", stage.prefetch + 1)
+                   : stage.prefetch > 0       ? fmt::format(", prefetched {} ahead", stage.prefetch)
+                   : is_root && stage.chained ? ", chained"
+                                              : ""));
   indent += 2;
   print_bound(stage.groups.parallel ? "parallel" : "groups", stage.groups.loops);
   print_bound("threads", stage.threads.loops);

@@ -75,6 +75,8 @@ struct StageState {
   std::vector<Axis> layout;
   std::vector<std::pair<Axis, std::int64_t>> padding;
   int prefetch = 0;
+  bool streams = false;  // what it computes ahead waits in more tiles, and not in registers
+  bool chained = false;
   Location placed_at;  // of the last primitive that chose its placement or its memory
 
   const std::string& name() const { return tensor->name; }

@@ -2,7 +2,7 @@ find_library(WEFT_STB_LIBRARY NAMES libstb.a stb REQUIRED)
 find_library(WEFT_EXIF_LIBRARY exif REQUIRED)
 
 weft_add_library(tools LEVEL cold build.cpp exif.cpp inputs.cpp kernel_check.cpp labels.cpp model_check.cpp non_finite.cpp npy.cpp
-  photo.cpp self_test.cpp source.cpp terminal.cpp)
+  photo.cpp self_test.cpp self_test_cases.cpp source.cpp terminal.cpp)
 target_link_libraries(weft_tools PUBLIC weft_models weft_autoscheduler fmt::fmt
                                  PRIVATE nlohmann_json::nlohmann_json ${WEFT_STB_LIBRARY} ${WEFT_EXIF_LIBRARY})
 target_sources(weft_tools PRIVATE input_files.cpp output_folder.cpp waiting.cpp)

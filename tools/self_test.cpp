@@ -7,70 +7,12 @@
 #include "dsl/error.h"
 #include "dsl/types.h"
 #include "schedules/targets/instructions.h"
-#include "weft/autoschedule.h"
-#include "weft/ops.h"
+#include "tools/self_test_cases.h"
 
 namespace weft::tools {
 namespace {
 
 constexpr double timeout_seconds = 300;
-
-/// Two convolutions, in f32 and in f16, whose weights and inner tensors go where the target likes them.
-Schedule layers(const Target& target) {
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;
-  for (const Type type : {f32, f16}) {
-    const std::string suffix = "_" + to_string(type);
-    const Tensor input = inputs.emplace_back(placeholder("input" + suffix, type, {1, 5, 6, 8}));
-    const auto weights = [&](const std::string& name, const Shape& shape) {
-      return constant(name + suffix, Buffer::random(type, shape));
-    };
-    const Window same{.before = {1, 1}, .after = {1, 1}};
-    const Tensor wide = conv2d_nhwc("wide" + suffix, input, weights("filter", {3, 3, 8, 24}), same);
-    outputs.push_back(depthwise_conv2d_nhwc("blurred" + suffix, wide, weights("taps", {3, 3, 24, 1}), same));
-  }
-  Schedule schedule(Pipeline("layers", inputs, outputs));
-  autoschedule(schedule, target);
-  return schedule;
-}
-
-/// Each operation that is done in halves, on vectors and on scalars. The results must be exact.
-Schedule half_arithmetic() {
-  const Tensor a = placeholder("a", f16, {1022}), b = placeholder("b", f16, {1022});
-  const Axis i{"i", 1022};
-  // Whole numbers, so that no result is subnormal, and large ones, so that most need rounding.
-  const auto scaled = [&](const Tensor& t, int scale) { return cast(f16, round(cast(f32, t(i)) * scale)); };
-  const Expr x = scaled(a, 200), y = scaled(b, 100);
-  const Expr product = cast(f16, x * y);
-  const Tensor out = compute("out", {i}, select(x < y, max(product + x, -abs(y)), min(product - y, 3000)));
-  Schedule schedule(Pipeline("half_arithmetic", {a, b}, {out}));
-  const auto [outer, lane] = schedule[out].split(i, 4);
-  schedule[out].bind_groups({outer}).vectorize(lane);
-  return schedule;
-}
-
-/// A tensorized matrix product for each pair of types.
-Schedule products(const ir::Instruction& instruction) {
-  const Intrinsic intrinsic = *instruction.computes;
-  const Axis m{"m", 16}, n{"n", 8}, k{"k", 64};
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> outputs;
-  for (const auto& [left, right, text] : instruction.forms) {
-    const std::string name = to_string(left) + "_" + to_string(right);
-    const Tensor a = inputs.emplace_back(placeholder("a_" + name, left, {16, 64}));
-    const Tensor b = inputs.emplace_back(placeholder("b_" + name, right, {8, 64}));
-    const Type total = is_float(left) ? f32 : i32;
-    outputs.push_back(compute(name, {m, n}, sum({k}, cast(total, a(m, k)) * cast(total, b(n, k)))));
-  }
-  Schedule schedule(Pipeline("products", inputs, outputs));
-  for (const Tensor& output : outputs) {
-    Stage stage = schedule[output];
-    const auto [row, column, mi, ni] = stage.tile(m, n, 2, 2);
-    const auto [ko, ki] = stage.split(k, intrinsic == Intrinsic::dot ? 8 : 32);
-    stage.bind_threads({row, column}).reorder({ko, ki, mi, ni}).unroll({mi, ni}).tensorize(ki, intrinsic);
-  }
-  return schedule;
-}
 
 class Tester {
  public:
@@ -90,6 +32,12 @@ class Tester {
         if (const auto test = test_of(name, alone); test && !passes(name, test)) std::erase(profile.*list, name);
       }
     }
+    if (const int64_t bytes = profile.extended_local_bytes; bytes > 0) {
+      Target extended = plain();
+      extended.extended_local_bytes = bytes;
+      if (!passes("extended local memory", [&] { compare(local_reversal(bytes), extended, true); }))
+        profile.extended_local_bytes = 0;
+    }
     return result_;
   }
 
@@ -98,6 +46,7 @@ class Tester {
     Target target = result_.profile;
     target.extensions.clear();
     target.intrinsics.clear();
+    target.extended_local_bytes = 0;
     target.fast_images = false;
     return target;
   }
@@ -109,6 +58,14 @@ class Tester {
         compare(half_arithmetic(), target, true);
         compare(layers(target), target);
         if (target.image_width > 0) test_layers(target);
+      };
+    }
+    if (name == "ptx.cp_async" || name == "ptx.wgmma") return [=, this] { compare(tile_products(), target); };
+    if (name == "ptx.approx") return [=, this] { compare(activations(), target); };
+    if (name == "ptx.chain") {
+      return [=, this] {
+        const Schedule schedule = reversals(true);
+        compare(schedule.pipeline(), compile(schedule, target).state().plan, 20, true);
       };
     }
     const auto instruction = std::ranges::find(ir::instructions(), name, &ir::Instruction::name);
@@ -123,13 +80,7 @@ class Tester {
 
   // The first of three launches is moved to the end, so only the second run, which is a replay, can be right.
   void test_replay(const Target& target) {
-    const Tensor input = placeholder("input", i32, {256});
-    const Axis i{"i", 256};
-    std::vector<Tensor> stages{input};
-    for (const char* name : {"first", "second", "third"})
-      stages.push_back(compute(name, {i}, stages.back()(255 - i) * 3 + i));
-    Schedule schedule(Pipeline("replay", {input}, {stages.back()}));
-    for (const Tensor& stage : schedule.pipeline().stages()) schedule[stage].bind_groups({i});
+    const Schedule schedule = reversals(false);
     runtime::Plan plan = compile(schedule, target).state().plan;
     std::ranges::rotate(plan.launches, plan.launches.begin() + 1);
     compare(schedule.pipeline(), plan, 2, true);

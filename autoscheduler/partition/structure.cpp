@@ -4,6 +4,7 @@
 
 #include "autoscheduler/partition/fusion.h"
 #include "dsl/simplify.h"
+#include "schedules/lower/intrinsics.h"
 #include "schedules/lower/reductions.h"
 
 namespace weft::autoscheduler {
@@ -143,6 +144,17 @@ std::pair<Loops, Loops> axes_across_and_along_rows(const Task& task, const Struc
     leading -= leading > 0 && axis.extent() > 1;
   }
   return {across, along};
+}
+
+bool Structure::is_plain_product() const {
+  const Contraction& product = *contraction;
+  if (!summand.defined() || accesses.size() != 2 || product.b.access->has_reduce) return false;
+  const Expr term = ir::replace(summand, [&](const Expr& e) {
+    const bool is_operand = ir::equal(e, product.a.access) || ir::equal(e, product.b.access);
+    return is_operand ? ir::make_load(ir::make_buffer("operand", e.type(), {}), {}) : Expr();
+  });
+  return product.a.element_bytes == product.b.element_bytes &&
+         ir::is_product_of_factors(ir::simplify(ir::widen_half(term)));
 }
 
 }  // namespace weft::autoscheduler

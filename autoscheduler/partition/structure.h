@@ -11,6 +11,7 @@ namespace weft::autoscheduler {
 
 using Loops = std::vector<Axis>;
 Loops operator+(Loops a, const Loops& b);
+inline std::int64_t points(const Loops& loops) { return element_count(ir::extents_of(loops)); }
 /// The last of `axes` that has more than one point. There must be one.
 const Axis& last_varying(const Loops& axes);
 
@@ -52,7 +53,9 @@ struct Structure {
   double term_operations = 0;  // outside the accesses
   double epilogue_operations = 0;
 
-  std::int64_t terms() const { return element_count(ir::extents_of(reduced)); }
+  std::int64_t terms() const { return points(reduced); }
+  /// Whether the term of its contraction is what the instructions multiply, once the operands are staged.
+  bool is_plain_product() const;
 };
 
 /// For a task with row totals: the output's axes that pick a row, and those that run along it.

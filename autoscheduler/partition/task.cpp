@@ -7,6 +7,7 @@
 #include "autoscheduler/partition/fusion.h"
 #include "autoscheduler/partition/images.h"
 #include "autoscheduler/partition/structure.h"
+#include "autoscheduler/partition/variants.h"
 #include "dsl/copies.h"
 #include "dsl/error.h"
 #include "dsl/evaluate.h"
@@ -44,6 +45,7 @@ std::string key_of(const Task& task) {
   }
   for (const Tensor& tensor : tensors_of(task.pipeline))
     print.add(static_cast<int64_t>(tensor->kind) + 8 * task.is(Trait::image, tensor));
+  if (task.multiplies_tiles || task.is_chained) print.add(task.multiplies_tiles + 2 * task.is_chained);
   return digest(print.text());
 }
 
@@ -72,6 +74,8 @@ class Cutter {
     }
     std::erase_if(choices, [](const Choice& choice) { return choice.alternatives.empty(); });
     offer_rewrites(schedule_, roles_, target_, std::bind_front(&Cutter::rewritten_tasks, this), choices);
+    offer_tile_products(target_, choices);
+    offer_chains(target_, choices);
     choose_images(schedule_, roles_, target_, choices);
     for (Choice& choice : choices) {
       for (std::vector<Task>& tasks : choice.alternatives) {

@@ -44,6 +44,8 @@ struct Task {
   /// Set if the kernel exists only once this is applied to the pipeline that was cut. Its weights are then zeros, as
   /// transforming them is slow: see `with_weights`.
   std::shared_ptr<const ir::Replacement> rewrite;
+  bool multiplies_tiles = false;  ///< Its contraction runs on Intrinsic::group_matrix.
+  bool is_chained = false;
 
   bool is(Trait trait, const Tensor& tensor) const;
   bool has(Trait trait) const;

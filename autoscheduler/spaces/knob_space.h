@@ -73,7 +73,6 @@ inline std::vector<int> up_to(std::vector<int> values, std::int64_t limit) {
 }
 
 inline double real(std::int64_t count) { return static_cast<double>(count); }
-inline std::int64_t points(const Loops& loops) { return element_count(ir::extents_of(loops)); }
 
 /// One number that the learned model sees.
 struct Feature {

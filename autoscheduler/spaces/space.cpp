@@ -37,7 +37,7 @@ std::unique_ptr<Space> make_gpu_space(const Subject& subject) {
   if (subject.task.has(Trait::held)) return make_tile_space(subject);
   if (subject.task.has(Trait::row_total)) return make_row_space(subject);
   if (subject.structure.contraction) {
-    for (const auto make : {make_intrinsic_space, make_contraction_space}) {
+    for (const auto make : {make_tile_product_space, make_intrinsic_space, make_contraction_space}) {
       std::unique_ptr<Space> space = make(subject);
       if (space && is_usable(*space, subject.target)) return space;
     }
@@ -52,7 +52,8 @@ std::unique_ptr<Space> make_space(const Task& task, const Target& target) {
 }
 
 std::unique_ptr<Space> make_space(const Task& task, const Target& target, std::shared_ptr<const Costs> costs) {
-  const Subject subject{task, target, Structure(task), std::move(costs)};
+  const Subject subject{task, task.is_chained ? within_chain(target) : target, Structure(task), std::move(costs)};
+  if (task.is_chained) return in_chain(make_gpu_space(subject));
   return with_images(target.is_cpu() ? make_cpu_space(subject) : make_gpu_space(subject), task, target);
 }
 

@@ -8,7 +8,6 @@
 
 #include "autoscheduler/completion.h"
 #include "autoscheduler/partition/judge.h"
-#include "autoscheduler/partition/launch_price.h"
 
 namespace weft::autoscheduler {
 namespace {
@@ -26,12 +25,13 @@ Judge judge_by(const Workload& workload, const std::vector<Standing>& standings)
       Timing& timing = timings.emplace_back();
       for (const int kernel : kernels) {
         timing.microseconds.push_back(standings[kernel].microseconds);
+        timing.chained = workload.tasks[kernel].is_chained;
         timing.tried &= standings[kernel].trials > 0;
         timing.measured &= standings[kernel].measured;
       }
     }
   }
-  return Judge(std::move(all), workload.launch_interval);
+  return Judge(std::move(all), workload.launch_costs);
 }
 
 /// The chance that a kernel's alternative, now `ratio` times as slow as the leader, ends up in use. Tuning often gains
@@ -57,7 +57,7 @@ void for_each_use(const Workload& workload, const std::vector<Standing>& standin
 }  // namespace
 
 Workload find_workload(const std::vector<Schedule>& schedules, const Target& target) {
-  Workload workload{.launch_interval = launch_interval(target)};
+  Workload workload{.launch_costs = LaunchCosts(target)};
   std::map<std::string, int> index_of_key;
   for (const Schedule& schedule : schedules) {
     for (Choice& choice : find_promising_choices(schedule, target)) {

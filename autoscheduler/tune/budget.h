@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "autoscheduler/partition/launch_price.h"
 #include "autoscheduler/partition/task.h"
 #include "weft/autoschedule.h"
 
@@ -17,7 +18,7 @@ struct Workload {
 
   std::vector<Task> tasks;
   std::vector<std::vector<Alternative>> choices;  // with no records, a build takes the first of each
-  double launch_interval = 0;                     // of the target
+  LaunchCosts launch_costs{Target{}};
 };
 
 Workload find_workload(const std::vector<Schedule>& schedules, const Target& target);

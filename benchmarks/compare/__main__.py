@@ -1,6 +1,7 @@
 """Times Weft and its peers on the same networks and weights, checks every output, and prints the ratios.
 
-It needs NumPy and PyTorch, and the programs weft, autosched, weft-worker and export_pipeline. CLBlast and tinygrad
+It needs NumPy and PyTorch, and the programs weft, autosched, weft-worker and export_pipeline. Exported networks need
+onnx, and torchvision or transformers. CLBlast and tinygrad
 are used where they are installed. The exit status is 1 if an output is wrong or anything fails.
 """
 
@@ -44,10 +45,11 @@ def is_installed(peer: str) -> bool:
 def parse_arguments() -> tuple[argparse.Namespace, dict[str, list[Case]]]:
     parser = argparse.ArgumentParser("benchmarks/compare", description=__doc__)
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="f32-1, f32-32, f16-1, f16-32, unet, matmul, depthwise, operators, int8")
+    add("rows", nargs="*", metavar="ROW", help=", ".join([*table_rows(32, 0, None), "int8"]))
     add("--only", nargs="+", metavar="NAME", help="only these networks or operators")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="with none, Weft is still checked")
     add("--tune", type=float, metavar="SECONDS", help="first tune each case this long, and update the records")
+    add("--defaults", action="store_true", help="also time Weft without the records")
     add("--records", type=Path, default=BENCHMARKS / "records/tuned.jsonl", metavar="FILE")
     add("--programs", type=Path, default=BENCHMARKS.parent / "build/bin", metavar="DIR")
     add("--quantised", type=Path, metavar="DIR", help="for int8: MobileNetV2's model.tflite, input_0.npy, output_0.npy")
@@ -76,8 +78,10 @@ def parse_arguments() -> tuple[argparse.Namespace, dict[str, list[Case]]]:
 
 
 def peer_modules(case: Case, peers: list[str]) -> list[str]:
+    if case.is_exported:
+        return ["exported"] if {"pytorch", "compile"} & set(peers) else []
     modules = [] if case.precision == "int8" else ["peer_pytorch"]
-    if "clblast" in peers and case.name == "matmul":
+    if "clblast" in peers and case.name == "matmul" and case.precision == "f32":
         modules.append("peer_clblast")
     if "tinygrad" in peers and case.source.startswith("zoo:") and case.precision == "f32":
         modules.append("peer_tinygrad")
@@ -98,6 +102,7 @@ def measure(ours: Weft, peers: list[Peer], result: Result) -> None:
     if not result.faults and (report := attempt(ours.measure, result.faults)):
         result.weft, result.device = report["timing"], report["device"]
         result.kernels, result.tuned = report["kernels"], report["tuned"]
+        result.default_us = report["default_us"]
     for peer in peers:
         for name, timing in (attempt(peer.measure, result.faults) or {}).items():
             if isinstance(timing, str):
@@ -111,7 +116,7 @@ def measure(ours: Weft, peers: list[Peer], result: Result) -> None:
 def run(cases: list[Case], args: argparse.Namespace, stack: ExitStack) -> tuple[dict[Case, Result], dict[str, float]]:
     work = args.work or Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
     results = {case: Result(case) for case in cases}
-    ours = {case: Weft(case, work, args.programs, args.records) for case in cases}
+    ours = {case: Weft(case, work, args.programs, args.records, args.defaults) for case in cases}
     pool = stack.enter_context(ThreadPoolExecutor(len(cases)))
     list(pool.map(lambda case: attempt(ours[case].write_inputs, results[case].faults), cases))
     for case in cases if args.tune else []:

@@ -15,18 +15,29 @@ Array = Any
 DTYPES = {"f32": np.float32, "f16": np.float16}
 TOLERANCES = {"f32": 1e-4, "f16": 1e-2, "int8": 0.0}
 CLASSIFIERS = ["mobilenet_v1", "mobilenet_v2", "resnet18", "squeezenet1_1"]
+EXPORTERS = ("torchvision:", "transformers:")
 
 
 @dataclass(frozen=True)
 class Case:
     name: str
-    source: str  # as export_pipeline takes it, or the folder of a quantised model
+    source: str  # as export_pipeline takes it, LIBRARY:NETWORK to export, or the folder of a quantised model
     batch: int = 1
     precision: str = "f32"
 
     @property
+    def is_exported(self) -> bool:
+        return self.source.startswith(EXPORTERS)
+
+    @property
     def title(self) -> str:
-        return f"{self.name}-{self.precision}-{self.batch}"
+        return f"{self.name}{'.onnx' * self.is_exported}-{self.precision}-{self.batch}"
+
+
+def exported(precision: str, batch: int, *sources: str) -> list[Case]:
+    """A source with no library is torchvision's."""
+    whole = [source if ":" in source else "torchvision:" + source for source in sources]
+    return [Case(source.split(":")[1], source, batch, precision) for source in whole]
 
 
 def table_rows(batch: int, matrix: int, quantised: Path | None) -> dict[str, list[Case]]:
@@ -36,8 +47,19 @@ def table_rows(batch: int, matrix: int, quantised: Path | None) -> dict[str, lis
         for precision in DTYPES
         for size in (1, batch)
     }
+    rows["onnx-f16-1"] = exported("f16", 1, "mobilenet_v2", "efficientnet_b0")
+    rows[f"onnx-f16-{batch}"] = exported("f16", batch, "mobilenet_v2", "resnet18", "resnet50", "convnext_tiny")
+    rows["onnx-f32-1"] = exported("f32", 1, "mobilenet_v2", "resnet18", "resnet50")
+    rows[f"onnx-f32-{batch}"] = exported("f32", batch, "resnet18")
+    # No constant of the analytic model was fitted to these.
+    rows["unseen"] = exported("f16", batch, "regnet_y_800mf", "googlenet") + exported("f16", 1, "mnasnet1_0")
+    rows["transformers"] = exported("f16", 1, "transformers:bert", "vit_b_16") + exported(
+        "f16", batch, "transformers:bert"
+    )
     rows["unet"] = [Case("unet", "zoo:unet")]
-    rows["matmul"] = [Case("matmul", f"op:matmul,m={matrix},n={matrix},k={matrix}")]
+    rows["matmul"] = [
+        Case("matmul", f"op:matmul,m={matrix},n={matrix},k={matrix}", 1, precision) for precision in DTYPES
+    ]
     rows["depthwise"] = [
         Case(f"depthwise_{side}", f"op:depthwise_conv2d_nhwc,input={batch}x{side}x{side}x{depth},kernel=3,pad=1", batch)
         for side, depth in ((112, 32), (56, 128), (28, 256))
@@ -52,13 +74,21 @@ def table_rows(batch: int, matrix: int, quantised: Path | None) -> dict[str, lis
 
 @dataclass(frozen=True)
 class Files:
-    """One case's folder. Tensors have Weft's layout, with channels last."""
+    """One case's folder. Tensors have the layout that Weft takes them in."""
 
     folder: Path
 
     @property
     def pipeline(self) -> Path:
         return self.folder / "pipeline.json"
+
+    @property
+    def model(self) -> Path:
+        return self.folder / "model.onnx"
+
+    @property
+    def module(self) -> Path:
+        return self.folder / "module.pt"
 
     def input_paths(self) -> list[Path]:
         return sorted(self.folder.glob("input_*.npy"))

@@ -1,5 +1,6 @@
 """Jobs get ready all at once, and are then timed one at a time on an idle machine."""
 
+import contextlib
 import importlib
 import json
 import multiprocessing
@@ -79,15 +80,18 @@ class Peer:
 class Weft:
     """One case, through Weft's own programs."""
 
-    def __init__(self, case: Case, work: Path, programs: Path, records: Path) -> None:
-        self.case, self.programs, self.records = case, programs, records
+    def __init__(self, case: Case, work: Path, programs: Path, records: Path, times_defaults: bool) -> None:
+        self.case, self.programs, self.records, self.times_defaults = case, programs, records, times_defaults
         self.files = Files(work / case.title)
         self.environment = {**os.environ, "WEFT_CACHE_DIR": str(work / "cache")}
         self.plan = self.files.folder / "plan.weft"
+        self.default_plan = self.files.folder / "default.weft"
         self.tuned = 0
         self.source: list[object] = [self.files.pipeline]
         if case.precision == "int8":
             self.source = [Path(case.source, "model.tflite"), "--batch", case.batch]
+        elif case.is_exported:
+            self.source = [self.files.model, "--precision", case.precision]
         elif case.source.startswith("zoo:"):
             self.source = [case.source, "--batch", case.batch, "--precision", case.precision]
 
@@ -104,6 +108,11 @@ class Weft:
         if case.precision == "int8":
             for name, stored in (("input_0", "input_0.npy"), ("reference", "output_0.npy")):
                 files.save(name, np.repeat(np.load(Path(case.source, stored)), case.batch, 0))
+            return
+        if case.is_exported:
+            with contextlib.closing(Peer("exported", "export", case, files)) as exporter:
+                exporter.prepare()
+                exporter.measure()
             return
         self.call("export_pipeline", case.source, case.batch, case.precision, files.pipeline)
         random = np.random.default_rng(0)
@@ -131,10 +140,17 @@ class Weft:
         notes = self.call("weft", "compile", *self.source, *schedules, "-o", self.plan).stderr
         self.tuned = sum(line.startswith("hit ") for line in notes.splitlines())
         self.call("weft", "run", self.plan, *self.input_flags(), "--output-dir", self.files.folder)
+        if self.times_defaults:
+            self.call("weft", "compile", *self.source, "-o", self.default_plan)
+            self.call("weft", "run", self.default_plan, *self.input_flags())
+
+    def bench(self, plan: Path) -> Any:
+        return json.loads(self.call("weft", "bench", plan, *self.input_flags(), "--json").stdout)
 
     def measure(self) -> dict[str, Any]:
-        report = json.loads(self.call("weft", "bench", self.plan, *self.input_flags(), "--json").stdout)
+        report = self.bench(self.plan)
         if not (self.files.folder / "reference.npy").exists():
             raise Failure("there is no reference output to check against")
         timing = Timing(report["median_us"], self.files.error(np.load(self.files.folder / "output_0.npy")))
-        return {"timing": timing, "device": report["device"], "kernels": report["kernels"], "tuned": self.tuned}
+        default_us = self.bench(self.default_plan)["median_us"] if self.times_defaults else None
+        return {**report, "timing": timing, "tuned": self.tuned, "default_us": default_us}

@@ -6,7 +6,7 @@ from typing import Any
 
 from cases import TOLERANCES, Case, Timing
 
-OTHER_PEERS = ("clblast", "tinygrad")  # which have columns of their own
+OTHER_PEERS = ("TF32", "clblast", "tinygrad")  # which have columns of their own
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Result:
     device: str = ""
     kernels: list[dict[str, Any]] = field(default_factory=list)
     tuned: int = 0
+    default_us: float | None = None
     peers: dict[str, Timing] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
@@ -27,8 +28,12 @@ class Result:
         return self.peers[peer].us / self.weft.us if self.weft and peer and peer in self.peers else None
 
     def all_faults(self) -> list[str]:
-        timings = {**self.peers, **({"Weft": self.weft} if self.weft else {})}
+        timings = {"Weft": self.weft} if self.weft else {}
         limit = TOLERANCES[self.case.precision]
+        if not self.case.is_exported:
+            timings |= self.peers
+        elif self.case.precision == "f16":  # Random weights magnify rounding, on both sides.
+            limit = max([limit, *(peer.error for peer in self.peers.values())])
         wrong = [f"{name} is off by {t.error:.1e}, more than {limit}" for name, t in timings.items() if t.error > limit]
         return self.faults + wrong
 
@@ -49,7 +54,21 @@ def roof_microseconds(kernel: dict[str, Any], precision: str, ceilings: dict[str
 
 def row_table(name: str, results: list[Result], ceilings: dict[str, float]) -> str:
     others = [peer for peer in OTHER_PEERS if any(peer in result.peers for result in results)]
-    rows = [[name, "Weft, us", "tuned", "error", "of roofline", "best peer", "us", "error", "our speed", *others]]
+    rows = [
+        [
+            name,
+            "Weft, us",
+            "tuned",
+            "error",
+            "untuned, us",
+            "of roofline",
+            "best peer",
+            "us",
+            "error",
+            "our speed",
+            *others,
+        ]
+    ]
     for result in results:
         weft, best = result.weft, result.best_peer()
         share = None
@@ -58,8 +77,8 @@ def row_table(name: str, results: list[Result], ceilings: dict[str, float]) -> s
             share = roof / sum(kernel["us"] for kernel in result.kernels)
         rows.append(
             [result.case.title]
-            + ([f"{weft.us:.0f}", f"{result.tuned}/{len(result.kernels)}", f"{weft.error:.1e}"] if weft else ["-"] * 3)
-            + [number(share, ".0%")]
+            + ([f"{weft.us:.0f}", str(result.tuned), f"{weft.error:.1e}"] if weft else ["-"] * 3)
+            + [number(result.default_us, ".0f"), number(share, ".0%")]
             + ([best, f"{result.peers[best].us:.0f}", f"{result.peers[best].error:.1e}"] if best else ["-"] * 3)
             + [number(result.speed_over(peer), ".2f") for peer in (best, *others)]
         )

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "codegen/opencl/images.h"
+#include "codegen/opencl/ptx.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 #include "runtime/plan.h"
@@ -16,8 +17,8 @@ namespace {
 
 class Declarer {
  public:
-  Declarer(const Kernel& kernel, int offset_bits, Names& names, Operations& operations)
-      : kernel_(kernel), offset_bits_(offset_bits), names_(names), operations_(operations) {}
+  Declarer(const Kernel& kernel, const Target& target, int offset_bits, Names& names, Operations& operations)
+      : kernel_(kernel), target_(target), offset_bits_(offset_bits), names_(names), operations_(operations) {}
 
   Declarations run() {
     if (takes(Kind::first_check)) {
@@ -107,6 +108,21 @@ class Declarer {
     }
   }
 
+  void declare_pool(const std::string& pool) {
+    const int64_t bytes = round_up(kernel_.local_bytes(), local_alignment);
+    bool is_extended = bytes > target_.local_bytes;
+    visit(kernel_.body, [&](const Stmt& stmt) { is_extended |= stmt->instruction == AsyncOp::product; });
+    if (kernel_.is_phase || is_extended) operations_.uses_extension(nvidia_extension);
+    if (kernel_.is_phase) {
+      out_.team = names_.fresh("team");
+      out_.parameters.push_back(fmt::format("__local uint4* {}, const uint {}", pool, out_.team));
+    } else if (is_extended) {
+      line(extended_local_memory(pool, bytes));
+    } else if (bytes > 0) {
+      line(fmt::format("__local uint4 {}[{}];", pool, bytes / local_alignment));
+    }
+  }
+
   void declare_memory() {
     // A private array is one of vectors if every access to it is a whole one.
     std::unordered_map<const TensorNode*, int> widths;
@@ -124,8 +140,7 @@ class Declarer {
       });
     });
     const std::string pool = names_.fresh("local_memory");
-    if (kernel_.local_bytes() > 0)
-      line(fmt::format("__local uint4 {}[{}];", pool, ceil_div(kernel_.local_bytes(), local_alignment)));
+    declare_pool(pool);
     for (const KernelBuffer& buffer : kernel_.buffers) {
       if (buffer.owner.defined() || !widths.contains(buffer.tensor.node())) continue;
       if (buffer.tensor.type() == f16) operations_.uses_halves();
@@ -144,6 +159,7 @@ class Declarer {
   }
 
   const Kernel& kernel_;
+  const Target& target_;
   int offset_bits_;
   Names& names_;
   Operations& operations_;
@@ -155,8 +171,9 @@ class Declarer {
 
 }  // namespace
 
-Declarations declare(const Kernel& kernel, int offset_bits, Names& names, Operations& operations) {
-  return Declarer(kernel, offset_bits, names, operations).run();
+Declarations declare(const Kernel& kernel, const Target& target, int offset_bits, Names& names,
+                     Operations& operations) {
+  return Declarer(kernel, target, offset_bits, names, operations).run();
 }
 
 const char* space_of(Memory memory) {

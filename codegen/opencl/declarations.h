@@ -28,10 +28,12 @@ struct Declarations {
   std::unordered_map<const ir::VarNode*, std::string> scalars;
   std::string status;  // the names of these two, if the kernel has checks
   std::string first_check;
+  std::string team;  // of a phase: which of its chain's teams runs it
 };
 
 /// For a flat kernel, which must outlive the result.
-Declarations declare(const ir::Kernel& kernel, int offset_bits, Names& names, Operations& operations);
+Declarations declare(const ir::Kernel& kernel, const Target& target, int offset_bits, Names& names,
+                     Operations& operations);
 
 /// "__global".
 const char* space_of(Memory memory);

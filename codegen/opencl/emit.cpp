@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <map>
 
+#include "codegen/opencl/approximations.h"
+#include "codegen/opencl/chain.h"
 #include "codegen/opencl/checks.h"
 #include "codegen/opencl/declarations.h"
 #include "codegen/opencl/halves.h"
 #include "codegen/opencl/images.h"
 #include "codegen/opencl/names.h"
 #include "codegen/opencl/operations.h"
+#include "codegen/opencl/ptx.h"
 #include "codegen/opencl/words.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
@@ -29,12 +32,6 @@ constexpr const char* end_of_phase = R"(#ifdef POCL_DEVICE_ADDRESS_BITS
 #endif
 )";
 
-bool has_barrier(const Block& block) {
-  bool found = false;
-  visit(block, [&](const Stmt& stmt) { found |= stmt->kind == StmtKind::barrier; });
-  return found;
-}
-
 bool ends_in_guard(const Block& block) {
   if (block.empty() || has_barrier({block.back()})) return false;
   return block.back()->kind == StmtKind::guard || ends_in_guard(block.back()->body);
@@ -47,22 +44,23 @@ class Emitter {
         kernel_(flat.kernel),
         operations_(target),
         checks_(std::move(checks), names_, operations_),
-        declared_(declare(kernel_, offset_bits, names_, operations_)),
+        declared_(declare(kernel_, target, offset_bits, names_, operations_)),
         scopes_(1) {}
 
   Source run(const std::string& name) {
     for (const std::string& text : declared_.statements) line(text);
     for (const auto& [scalar, text] : declared_.scalars) variables_[scalar] = {text, 0};
-    for (const auto& [var, source] : {std::pair{flat_.group, "get_group_id"}, {flat_.thread, "get_local_id"}}) {
-      if (var.extent() > 1)
-        line(fmt::format("const {} {} = {}(0);", held_type(var.node()->type), enter(var.node()), source));
-    }
+    kernel_.is_phase ? take_place_from_chain() : ask_for_place();
     for (const std::string& text : checks_.declarations()) line(text);
     emit(kernel_.body);
     for (const std::string& text : checks_.reports(declared_.status, declared_.first_check)) line(text);
-    return {fmt::format("{}{}__kernel __attribute__((reqd_work_group_size({}, 1, 1)))\nvoid {}(\n    {}) {{\n{}}}\n",
-                        has_barrier(kernel_.body) ? end_of_phase : "", operations_.helpers(), flat_.thread.extent(),
-                        name, join(declared_.parameters, ",\n    "), scopes_[0].text),
+    const std::string attributes =
+        kernel_.is_phase
+            ? "static __attribute__((always_inline))"
+            : fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", flat_.thread.extent());
+    return {fmt::format("{}{}{}\nvoid {}(\n    {}) {{\n{}}}\n",
+                        has_barrier(kernel_.body) && !kernel_.is_phase ? end_of_phase : "", operations_.helpers(),
+                        attributes, name, join(declared_.parameters, ",\n    "), scopes_[0].text),
             operations_.extensions()};
   }
 
@@ -78,6 +76,21 @@ class Emitter {
     std::string name;
     size_t scope;
   };
+
+  void ask_for_place() {
+    for (const auto& [var, source] : {std::pair{flat_.group, "get_group_id"}, {flat_.thread, "get_local_id"}}) {
+      if (var.extent() > 1)
+        line(fmt::format("const {} {} = {}(0);", held_type(var.node()->type), enter(var.node()), source));
+    }
+  }
+
+  void take_place_from_chain() {
+    const std::string group = enter(flat_.group.node());
+    const std::string thread = enter(flat_.thread.node());
+    declared_.parameters.push_back(fmt::format("const int {}, const int {}", group, thread));
+    line(fmt::format("__builtin_assume((uint){} < {} && (uint){} < {});", group, flat_.group.extent(), thread,
+                     flat_.thread.extent()));
+  }
 
   std::string enter(const Var& var) {
     // Loops that are not nested in each other may share a name.
@@ -103,7 +116,11 @@ class Emitter {
 
   void emit(const Block& block) {
     for (const Stmt& stmt : block) {
-      if (stmt->kind == StmtKind::barrier) {
+      if (stmt->kind == StmtKind::instruction) {
+        instruct(*stmt);
+      } else if (stmt->kind == StmtKind::barrier && kernel_.is_phase) {
+        line(team_barrier(declared_.team, flat_.thread.extent()));
+      } else if (stmt->kind == StmtKind::barrier) {
         line("WEFT_END_OF_PHASE;");
         line("barrier(CLK_LOCAL_MEM_FENCE);");
       } else if (stmt->kind == StmtKind::loop) {
@@ -112,7 +129,7 @@ class Emitter {
         const std::string name = enter(var.node());
         emit(stmt->body);
         // PoCL 3's compiler can abort on a loop with barriers whose threads part ways just before the next iteration.
-        if (has_barrier(stmt->body) && ends_in_guard(stmt->body)) emit({make_barrier()});
+        if (!kernel_.is_phase && has_barrier(stmt->body) && ends_in_guard(stmt->body)) emit({make_barrier()});
         const std::string body = close_scope();
         if (stmt->loop_kind == LoopKind::unrolled) line("#pragma unroll");
         emit_braces(fmt::format("for ({1} {0} = 0; {0} < {2}; ++{0})", name, held_type(var.node()->type), var.extent()),
@@ -128,6 +145,15 @@ class Emitter {
         store(*stmt);
       }
     }
+  }
+
+  void instruct(const StmtNode& stmt) {
+    begin_statement(stmt);
+    operations_.uses_extension(nvidia_extension);
+    const auto array = [&](const Expr& load) -> const Array& { return declared_.arrays.at(load->tensor.node()); };
+    line(ptx_statement(stmt, {[&](const Expr& load) { return pointer(array(load), load->args[0]); },
+                              [&](const Expr& load) { return element(array(load), load->args[0], 1, true)->text; },
+                              [&](const Expr& e) { return value(e).text; }}));
   }
 
   void begin_statement(const StmtNode& stmt) {
@@ -345,9 +371,17 @@ class Emitter {
 FlatKernel prepare(const Kernel& kernel, const Target& target, const PassObserver& observer) {
   const Kernel tensorized = apply_intrinsics(kernel, target);
   passed(observer, "apply_intrinsics", tensorized);
-  FlatKernel flat = prepare_for_emission(tensorized, observer);
+  FlatKernel flat = prepare_for_emission(tensorized, target, observer);
+  if (target.has_intrinsic("ptx.approx")) {
+    flat.kernel.body = approximate(flat.kernel.body);
+    passed(observer, "approximate", flat.kernel);
+  }
   move_words(flat.kernel);
   passed(observer, "move_words", flat.kernel);
+  if (target.has_intrinsic("ptx.cp_async")) {
+    flat.kernel.body = copy_in_background(flat.kernel);
+    passed(observer, "copy_in_background", flat.kernel);
+  }
   if (target.has_extension(half_extension)) {
     flat.kernel.body = narrow_to_halves(flat.kernel.body);
     passed(observer, "narrow_to_halves", flat.kernel);

@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "codegen/opencl/operations.h"
+#include "codegen/opencl/ptx.h"
 #include "dsl/error.h"
 #include "schedules/targets/instructions.h"
 
 namespace weft::opencl {
 namespace {
-
-// Only NVIDIA's driver has this, and only it takes inline PTX.
-constexpr const char* nvidia_extension = "cl_nv_device_attribute_query";
 
 std::string word(const char* vector, int index, int words) {
   return words == 1 ? vector : fmt::format("{}.s{}", vector, index);

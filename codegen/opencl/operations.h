@@ -53,6 +53,9 @@ class Operations {
   Code call_helper(const std::string& name, const std::string& result, const std::string& parameters,
                    const std::string& body, const std::vector<Code>& args);
 
+  /// For code that is spelled elsewhere.
+  void uses_extension(const std::string& extension) { extensions_.insert(extension); }
+
   std::string helpers() const;
   /// Those that the operations so far have used.
   const std::set<std::string>& extensions() const { return extensions_; }

@@ -1,5 +1,6 @@
 #include "codegen/passes/passes.h"
 #include "dsl/simplify.h"
+#include "schedules/lower/tile_product.h"
 
 namespace weft::ir {
 namespace {
@@ -31,6 +32,9 @@ class Flattener {
         case StmtKind::store:
           result.push_back(make_store(stmt->buffer, expand(make_load(stmt->buffer, stmt->indices))->args,
                                       expand(stmt->value), stmt->stage));
+          break;
+        case StmtKind::instruction:
+          append(result, rewrite_exprs({stmt}, [&](const Expr& e) { return expand(e); }));
           break;
         default: result.push_back(with_body(stmt, run(stmt->body)));
       }
@@ -71,6 +75,7 @@ class Flattener {
     const KernelBuffer& buffer = flat_.kernel.buffer(tensor);
     Substitution values;
     for (size_t d = 0; d < indices.size(); ++d) values[buffer.dims[d].node().get()] = indices[d];
+    if (buffer.swizzle > 0) return {substitute(swizzled(buffer, buffer.position), values)};
     if (buffer.memory != Memory::image) return {substitute(buffer.position, values)};
     // Divided first, as the indices are within their dimensions but do not always show it.
     return {substitute(simplify(buffer.position % buffer.row), values),
@@ -123,11 +128,13 @@ Block substitute_and_simplify(const Block& body, const Substitution& values) {
   });
 }
 
-FlatKernel prepare_for_emission(const Kernel& kernel, const PassObserver& observer) {
+FlatKernel prepare_for_emission(const Kernel& kernel, const Target& target, const PassObserver& observer) {
   const Kernel gathered = gather_texels(kernel);
   passed(observer, "gather_texels", gathered);
   FlatKernel flat = flatten(gathered);
   passed(observer, "flatten", flat.kernel);
+  flat.kernel.body = pipeline_streams(flat.kernel.body, target.has_intrinsic("ptx.cp_async"));
+  passed(observer, "pipeline_streams", flat.kernel);
   pipeline_prefetches(flat.kernel);
   passed(observer, "pipeline_prefetches", flat.kernel);
   flat.kernel.body = vectorize_loops(flat.kernel.body);

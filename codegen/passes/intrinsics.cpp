@@ -11,12 +11,6 @@ namespace {
 
 using Indices = std::vector<Expr>;
 
-Block unrolled(const std::vector<Axis>& loops, Block body) {
-  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop)
-    body = {make_loop(*loop, LoopKind::unrolled, std::move(body))};
-  return body;
-}
-
 Expr vector_of(Op op, Type type, int64_t lanes, std::vector<Expr> args, const Tensor& tensor = {}) {
   return finish(
       {.op = op, .type = type, .lanes = static_cast<uint8_t>(lanes), .args = std::move(args), .tensor = tensor});
@@ -190,7 +184,14 @@ class Tensorizer {
 
 }  // namespace
 
+Block unrolled(const std::vector<Axis>& loops, Block body) {
+  for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop)
+    body = {make_loop(*loop, LoopKind::unrolled, std::move(body))};
+  return body;
+}
+
 Kernel apply_intrinsics(Kernel kernel, const Target& target) {
+  if (instruction_for(Intrinsic::group_matrix, target)) kernel.body = multiply_tiles(kernel);
   kernel.body = rewrite(Block(kernel.body), [&](const Stmt& stmt) {
     return stmt->intrinsic && instruction_for(*stmt->intrinsic, target) ? Tensorizer(kernel, stmt).run() : Block{stmt};
   });

@@ -21,20 +21,28 @@ struct FlatKernel {
 /// Replaces each tensorized nest that the target has an instruction for. A back end that spells them calls it first.
 Kernel apply_intrinsics(Kernel kernel, const Target& target);
 
+/// The part of that which makes the statements of Intrinsic::group_matrix.
+Block multiply_tiles(const Kernel& kernel);
+
 /// Runs the passes below, in order.
-FlatKernel prepare_for_emission(const Kernel& kernel, const PassObserver& observer = {});
+FlatKernel prepare_for_emission(const Kernel& kernel, const Target& target, const PassObserver& observer = {});
 
 /// If the root is an image, collects its channels in registers, and stores them a texel at a time: in a vectorized loop
 /// whose indices are those of the first channel.
 Kernel gather_texels(Kernel kernel);
 /// Substitutes binds and lets away, shares out each spread among the threads, and turns indices into positions.
 FlatKernel flatten(const Kernel& kernel);
+/// Moves the fill of each streamed tile to an earlier iteration, and if `in_background` adds the waits for its copies.
+Block pipeline_streams(const Block& body, bool in_background);
 /// Computes each prefetched stage ahead of its loop, into registers, and drops every produce. Needs flat indices.
 void pipeline_prefetches(Kernel& kernel);
 /// Turns each vectorized loop into whole vectors where it can, and into an unrolled loop where it cannot.
 Block vectorize_loops(const Block& body);
 /// Removes the roundings to f16 that change no result.
 Block drop_idle_roundings(const Block& body);
+
+/// `body`, inside an unrolled loop for each of `loops`.
+Block unrolled(const std::vector<Axis>& loops, Block body);
 
 /// Applies `values`, simplifies, and drops the guards that this decides.
 Block substitute_and_simplify(const Block& body, const Substitution& values);

@@ -6,6 +6,7 @@
 #include <future>
 
 #include "codegen/llvm/cpu_kernel.h"
+#include "codegen/opencl/chain.h"
 #include "codegen/opencl/emit.h"
 #include "codegen/plan/image_pool.h"
 #include "codegen/plan/module.h"
@@ -122,6 +123,8 @@ class PlanBuilder {
                            .label = root.name(),
                            .flops = useful_operations(schedule_.state(), root),
                            .checks = kernel.checks()};
+    if (kernel.is_phase) phases_.emplace(launch.kernel, kernel);
+    roots_.push_back(root);
     for (const Parameter& parameter : kernel.signature) add_arguments(kernel, parameter, launch.arguments);
     for (const KernelBuffer& buffer : kernel.buffers) {
       if (buffer.owner.defined())
@@ -130,7 +133,7 @@ class PlanBuilder {
     plan_.launches.push_back(std::move(launch));
   }
 
-  runtime::Plan finish() {
+  ModuleState finish() {
     plan_.arena_bytes = runtime::plan_arena(slots_, runtime::status_bytes(plan_));
     plan_.images = share_images(image_slots_);
     for (runtime::Launch& launch : plan_.launches) {
@@ -141,7 +144,9 @@ class PlanBuilder {
       }
     }
     if (target_.is_cpu()) add_machine_code(plan_, cpu_kernels_, target_);
-    return std::move(plan_);
+    std::vector<Tensor> roots;
+    for (const size_t last : opencl::join_chains(plan_, phases_, target_)) roots.push_back(roots_[last]);
+    return {std::move(plan_), std::move(roots)};
   }
 
  private:
@@ -231,6 +236,8 @@ class PlanBuilder {
   const Pipeline& pipeline_;
   const Target& target_;
   runtime::Plan plan_;
+  std::vector<Tensor> roots_;  // beside the launches
+  std::map<uint32_t, opencl::Phase> phases_;
   std::vector<Var> params_;
   std::unordered_map<std::string, uint32_t> kernels_;
   std::unordered_map<const TensorNode*, uint32_t> numbers_;
@@ -239,10 +246,9 @@ class PlanBuilder {
   std::vector<Kernel> cpu_kernels_;  // beside the plan's, until `finish` compiles them
 };
 
-runtime::Plan build_plan(const Schedule& schedule, const std::vector<Tensor>& roots, const Target& target,
-                         uint8_t offset_bits) {
+ModuleState build_module(const Schedule& schedule, const Target& target, uint8_t offset_bits) {
   PlanBuilder builder(schedule, target, offset_bits);
-  for (const Tensor& root : roots) {
+  for (const Tensor& root : kernel_roots(schedule)) {
     try {
       builder.add_launch(root);
     } catch (const Error& error) {
@@ -261,11 +267,10 @@ Module compile(const Schedule& schedule, const Target& target) {
     if (!schedule.state()[stage].from_constants) ir::verify_definition(stage);
   }
   auto module = std::make_shared<ir::ModuleState>();
-  module->roots = ir::kernel_roots(schedule);
   // A device may lack 64-bit integers, so kernels take them only for an arena that needs them.
-  module->plan = ir::build_plan(schedule, module->roots, target, target.is_cpu() ? 64 : 32);
+  *module = ir::build_module(schedule, target, target.is_cpu() ? 64 : 32);
   if (module->plan.offset_bits == 32 && module->plan.arena_bytes > UINT32_MAX)
-    module->plan = ir::build_plan(schedule, module->roots, target, 64);
+    *module = ir::build_module(schedule, target, 64);
   return Module(std::move(module));
 }
 

@@ -13,7 +13,7 @@ namespace weft::ir {
 
 struct ModuleState {
   runtime::Plan plan;
-  std::vector<Tensor> roots;  // the stage that each launch computes
+  std::vector<Tensor> roots;  // the stage that each launch computes, or of a chain the last
 };
 
 DLDataType to_dlpack(Type type);

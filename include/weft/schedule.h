@@ -38,8 +38,9 @@ enum class Gpu : std::uint8_t { group_x, group_y, group_z, thread_x, thread_y, t
 /// An instruction that does many steps of a sum of products at once. Where the target lacks it, the loops run as they
 /// are.
 enum class Intrinsic : std::uint8_t {
-  dot,     ///< Four products of 8-bit integers, on one thread.
-  matrix,  ///< A matrix product of f16 or 8-bit integers, on the 32 threads of a wave together.
+  dot,           ///< Four products of 8-bit integers, on one thread.
+  matrix,        ///< A matrix product of f16 or 8-bit integers, on the 32 threads of a wave together.
+  group_matrix,  ///< A matrix product of f16 tiles in local memory, on the 128 threads of four waves together.
 };
 
 /// Another way to compute a sum of data times constant weights. Integers stay exact. Floats round differently, and an
@@ -115,6 +116,11 @@ class Stage {
   Stage transform_layout(const std::vector<Axis>& loops, Location where = Location::current());
   /// Computes the stage `depth` iterations ahead of the serial loop that it is computed at, and holds it in registers.
   Stage prefetch(int depth, Location where = Location::current());
+  /// Gives a stage in local memory `slots` tiles, and fills those of later iterations while one is in use. Where the
+  /// target can, plain copies then run in the background.
+  Stage stream(int slots, Location where = Location::current());
+  /// Runs the stage's kernel in one launch with the chained kernels next to it, where the target allows that.
+  Stage chain(Location where = Location::current());
 
   /// For Weft's own use.
   Stage(ir::ScheduleState& state, int index) : state_(&state), index_(index) {}

@@ -35,12 +35,17 @@ struct Target {
   bool fast_local_memory = false;   ///< Whether staging tiles in local memory pays.
   bool fast_images = false;         ///< Whether images are read faster than buffers.
   int launches_per_flush = 0;       ///< For a driver that starts no work until it is flushed. 0 flushes once a run.
-  int groups_per_unit = 32;         ///< The most groups that a compute unit holds at once.
+  int registers_per_resident_thread = 32;  ///< A compute unit's 32-bit registers, over `threads_per_unit`.
+  int groups_per_unit = 32;                ///< The most groups that a compute unit holds at once.
   /// Constants of the analytic model that were fitted to this device, by name. The others keep their general values.
   std::map<std::string, double> costs;
 
+  /// The local memory that a group can have through PTX for sm_90a, which is more than OpenCL offers. Else 0.
+  std::int64_t extended_local_bytes = 0;
+
   bool is_cpu() const { return !cpu.empty(); }
   bool has_extension(std::string_view extension) const;
+  bool has_intrinsic(std::string_view intrinsic) const;
 
   /// A built-in profile: "opencl", "adreno-740", "mali-g610", "mali-t760", "nvidia-h100", "cpu:" and LLVM's name
   /// for a processor, or "cpu" for this machine's.

@@ -175,7 +175,8 @@ class CpuBackend final : public Backend {
       case Kind::constants: bits = bits_of(constants[argument.constants[0]]); break;
       case Kind::arena: bits = bits_of(memory_.get() + argument.offset); break;
       case Kind::literal: bits = argument.literal.bits; break;
-      case Kind::image: break;  // no valid plan for a CPU has one
+      case Kind::image:
+      case Kind::counters: break;  // no valid plan for a CPU has these
     }
   }
 

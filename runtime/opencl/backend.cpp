@@ -123,6 +123,7 @@ class OpenClBackend final : public Backend {
       case Kind::image:
         return launches_.set_buffer(
             here, plan_.images[index].constant ? weights_.image(plan_, index) : workspace_.image(index));
+      case Kind::counters: return launches_.set_buffer(here, workspace_.counters());
       case Kind::literal: return launches_.set_value(here, argument.literal.size, &argument.literal.bits);
     }
   }

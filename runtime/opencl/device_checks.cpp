@@ -1,4 +1,5 @@
 #include "runtime/opencl/device_checks.h"
+#include "runtime/opencl/deferred_ptx.h"
 
 #include <limits>
 #include <string>
@@ -33,7 +34,9 @@ void check_device(const Context& context, const Plan& plan) {
       throw_group_size_error(context, plan, kernel, device.max_threads,
                              "its limit is " + std::to_string(device.max_threads));
     }
-    if (kernel.local_bytes > device.local_bytes) {
+    if (has_deferred_ptx(kernel.source)) {
+      if (device.compute_capability != deferred_ptx_capability) refuse("Hopper's instructions for " + describe(kernel));
+    } else if (kernel.local_bytes > device.local_bytes) {
       refuse(std::to_string(kernel.local_bytes) + " bytes of local memory for " + describe(kernel));
     }
     if (kernel.groups * kernel.threads > std::numeric_limits<size_t>::max()) {

@@ -43,6 +43,14 @@ Workspace::Workspace(const Driver& driver, Plan& plan, uint64_t max_buffer_bytes
   }
 }
 
+cl_mem Workspace::counters() {
+  if (!counters_) {
+    counters_ = create_buffer(driver_, Argument::counter_bytes, "a chain's counters");
+    fill_buffer(driver_, counters_.get(), Argument::counter_bytes, {});
+  }
+  return counters_.get();
+}
+
 void Workspace::poison(const Plan& plan) const {
   for (size_t i = 0; i < arena_.size(); ++i) fill_buffer(driver_, arena_[i].get(), arena_sizes_[i], poison_for_floats);
   for (const auto& [index, handle] : images_) poison_image(driver_, plan.images[index], handle.get());

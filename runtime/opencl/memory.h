@@ -35,6 +35,8 @@ class Workspace {
   /// One buffer, unless the device allows none so large.
   const std::vector<Handle<cl_mem>>& arena() const { return arena_; }
   cl_mem image(size_t index) const { return images_.at(index).get(); }
+  /// Those of the plan's chains, which start as zeros.
+  cl_mem counters();
   /// Fills it all with NaNs.
   void poison(const Plan& plan) const;
 
@@ -42,6 +44,7 @@ class Workspace {
   const Driver& driver_;
   std::vector<uint64_t> arena_sizes_;
   std::vector<Handle<cl_mem>> arena_;
+  Handle<cl_mem> counters_;
   std::map<size_t, Handle<cl_mem>> images_;
 };
 

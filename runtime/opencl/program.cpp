@@ -9,6 +9,7 @@
 #include "runtime/archive.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/opencl/deferred_ptx.h"
 
 namespace weft::runtime {
 namespace {
@@ -44,6 +45,37 @@ Build build_source(const Driver& driver, const std::string& source, const std::s
   return build;
 }
 
+Build build_binary(const Driver& driver, std::span<const std::byte> bytes, const std::string& options) {
+  Build build;
+  const size_t size = bytes.size();
+  const auto* binary = reinterpret_cast<const unsigned char*>(bytes.data());
+  build.program.reset(opencl().clCreateProgramWithBinary(driver.context.get(), 1, &driver.device, &size, &binary,
+                                                         nullptr, &build.status));
+  check(build.status, "clCreateProgramWithBinary");
+  build.status = opencl().clBuildProgram(build.program.get(), 1, &driver.device, options.c_str(), nullptr, nullptr);
+  return build;
+}
+
+Bytes binary_of(const Driver& driver, cl_program program) {
+  // An adopted context may have more devices than ours, and the driver answers for all of them at once.
+  const auto count = WEFT_QUERY(cl_uint, clGetProgramInfo, program, CL_PROGRAM_NUM_DEVICES);
+  const auto ask = [&]<class T>(cl_program_info what, std::vector<T>& answers) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
+    check(opencl().clGetProgramInfo(program, what, count * sizeof(T), answers.data(), nullptr), "clGetProgramInfo");
+  };
+  std::vector<cl_device_id> devices(count);
+  std::vector<size_t> sizes(count);
+  ask(CL_PROGRAM_DEVICES, devices);
+  ask(CL_PROGRAM_BINARY_SIZES, sizes);
+  const size_t ours = std::find(devices.begin(), devices.end(), driver.device) - devices.begin();
+  if (ours == count || sizes[ours] == 0) throw Error(WEFT_DRIVER_ERROR, "the driver gives no binary");
+  Bytes bytes(sizes[ours]);
+  std::vector<std::byte*> binaries(count);
+  binaries[ours] = bytes.data();
+  ask(CL_PROGRAM_BINARIES, binaries);
+  return bytes;
+}
+
 [[noreturn]] void throw_build_error(const Driver& driver, const Build& build, const std::string& subject) {
   throw_driver_error(
       build.status, "clBuildProgram", subject,
@@ -62,6 +94,24 @@ void blame_kernel(const Context& context, const Plan& plan, const std::string& o
     const auto limit = WEFT_QUERY(size_t, clGetKernelWorkGroupInfo, create_kernel(relaxed.program.get(), kernel).get(),
                                   driver.device, CL_KERNEL_WORK_GROUP_SIZE);
     throw_group_size_error(context, plan, kernel, limit, "clBuildProgram failed with " + error_symbol(alone.status));
+  }
+}
+
+Build with_deferred_ptx(const Driver& driver, const Build& plain, const std::string& options,
+                        const std::string& subject) {
+  try {
+    const Bytes binary = binary_of(driver, plain.program.get());
+    const std::string ptx = reveal_deferred_ptx({reinterpret_cast<const char*>(binary.data()), binary.size()});
+    if (ptx.empty()) throw Error(WEFT_DRIVER_ERROR, "its binaries are not PTX");
+    Build build = build_binary(driver, std::as_bytes(std::span(ptx)), options);
+    if (build.status != CL_SUCCESS) throw_build_error(driver, build, "their PTX");
+    return build;
+  } catch (const Error& error) {
+    throw Error(WEFT_UNSUPPORTED_DEVICE,
+                subject +
+                    " need Hopper's instructions, which this driver does not build. `weft devices --self-test` "
+                    "gives a profile without them. The cause: " +
+                    error.what());
   }
 }
 
@@ -86,16 +136,9 @@ class CacheEntry {
       const Bytes contents = read_file(path_);
       Reader reader = cache_format.open(contents);
       if (reader.read<Bytes>() != key_) throw Error(WEFT_INVALID_PLAN, "it is for other kernels");
-      const Driver& driver = context_.driver();
-      const size_t size = reader.rest().size();
-      const auto* binary = reinterpret_cast<const unsigned char*>(reader.rest().data());
-      cl_int status = CL_SUCCESS;
-      Handle<cl_program> program(opencl().clCreateProgramWithBinary(driver.context.get(), 1, &driver.device, &size,
-                                                                    &binary, nullptr, &status));
-      check(status, "clCreateProgramWithBinary");
-      check(opencl().clBuildProgram(program.get(), 1, &driver.device, options.c_str(), nullptr, nullptr),
-            "clBuildProgram");
-      return program;
+      Build build = build_binary(context_.driver(), reader.rest(), options);
+      check(build.status, "clBuildProgram");
+      return std::move(build.program);
     } catch (const Error& error) {
       context_.log(WEFT_LOG_WARNING, "ignoring " + path_ + ": " + error.what());
       return nullptr;
@@ -107,7 +150,8 @@ class CacheEntry {
       make_folders(context_.cache_dir());
       Writer writer = Format::begin();
       writer(key_);
-      append_binary(program, writer.bytes);
+      const Bytes binary = binary_of(context_.driver(), program);
+      writer.bytes.insert(writer.bytes.end(), binary.begin(), binary.end());
       replace_file(path_, cache_format.seal(std::move(writer)));
     } catch (const Error& error) {
       context_.log(WEFT_LOG_WARNING, std::string("the kernels were not cached: ") + error.what());
@@ -117,26 +161,6 @@ class CacheEntry {
   const std::string& path() const { return path_; }
 
  private:
-  void append_binary(cl_program program, Bytes& bytes) const {
-    // An adopted context may have more devices than ours, and the driver answers for all of them at once.
-    const auto count = WEFT_QUERY(cl_uint, clGetProgramInfo, program, CL_PROGRAM_NUM_DEVICES);
-    const auto ask = [&]<class T>(cl_program_info what, std::vector<T>& answers) {
-      // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer
-      check(opencl().clGetProgramInfo(program, what, count * sizeof(T), answers.data(), nullptr), "clGetProgramInfo");
-    };
-    std::vector<cl_device_id> devices(count);
-    std::vector<size_t> sizes(count);
-    ask(CL_PROGRAM_DEVICES, devices);
-    ask(CL_PROGRAM_BINARY_SIZES, sizes);
-    const size_t ours = std::find(devices.begin(), devices.end(), context_.driver().device) - devices.begin();
-    if (ours == count || sizes[ours] == 0) throw Error(WEFT_DRIVER_ERROR, "the driver gives no binary");
-    const size_t start = bytes.size();
-    bytes.resize(start + sizes[ours]);
-    std::vector<std::byte*> binaries(count);
-    binaries[ours] = &bytes[start];
-    ask(CL_PROGRAM_BINARIES, binaries);
-  }
-
   const Context& context_;
   Bytes key_;
   std::string path_;
@@ -164,6 +188,7 @@ Handle<cl_program> build_program(const Context& context, const Plan& plan, bool 
     blame_kernel(context, plan, options);
     throw_build_error(context.driver(), build, subject);
   }
+  if (has_deferred_ptx(source)) build = with_deferred_ptx(context.driver(), build, options, subject);
   if (entry) entry->store(build.program.get());
   return std::move(build.program);
 }

@@ -4,6 +4,7 @@
 
 #include "dsl/error.h"
 #include "dsl/simplify.h"
+#include "schedules/primitives/primitive.h"
 #include "schedules/state.h"
 
 namespace weft {
@@ -49,7 +50,8 @@ std::optional<Factor> as_factor(Expr e) {
 
 class Matcher {
  public:
-  Matcher(const Kernel& kernel, const Stmt& loop) : kernel_(kernel), loop_(loop), intrinsic_(*loop->intrinsic) {
+  Matcher(const Kernel& kernel, const Stmt& loop)
+      : kernel_(kernel), loop_(loop), intrinsic_(*loop->intrinsic), nest_{loop->vars[0]} {
     visit({loop}, [&](const Stmt& stmt) {
       if (stmt->kind == StmtKind::store) nest_.stage = stmt->stage;
     });
@@ -57,7 +59,7 @@ class Matcher {
 
   ProductNest run() {
     descend({loop_});
-    if (intrinsic_ == Intrinsic::matrix) find_wave();
+    if (intrinsic_ != Intrinsic::dot) find_wave();
     sort_loops();
     fold_guards();
     check_sizes();
@@ -66,10 +68,7 @@ class Matcher {
 
  private:
   [[noreturn]] void refuse(const std::string& why, std::vector<std::string> notes = {}) const {
-    fail("bad-intrinsic", nest_.stage->where,
-         fmt::format("cannot tensorize loop '{}' of stage '{}' with {}: {}", loop_->vars[0].name(), nest_.stage.name(),
-                     to_cpp(intrinsic_), why),
-         std::move(notes));
+    refuse_nest(nest_, intrinsic_, why, std::move(notes));
   }
 
   Expr expand(const Expr& e) const { return simplify(substitute(e, definitions_)); }
@@ -97,7 +96,8 @@ class Matcher {
       refuse("its reduction is not a sum of products");
     const std::optional<Factor> a = as_factor(sum->args[1]->args[0]);
     const std::optional<Factor> b = as_factor(sum->args[1]->args[1]);
-    const bool takes_halves = intrinsic_ == Intrinsic::matrix;
+    const bool takes_halves = intrinsic_ != Intrinsic::dot;
+    if (intrinsic_ == Intrinsic::group_matrix && (!a || !b || sum.type() != f32)) refuse("its factors are not f16");
     if (!a || !b || (sum.type() != i32 && !(takes_halves && sum.type() == f32))) {
       refuse(fmt::format("its factors are not {}8-bit integers that are summed in i32", takes_halves ? "f16, or " : ""),
              {"a constant zero point may be subtracted from each integer"});
@@ -109,6 +109,7 @@ class Matcher {
   void find_wave() {
     std::copy_if(kernel_.threads.begin(), kernel_.threads.end(), std::back_inserter(nest_.wave),
                  [](const Axis& loop) { return loop.extent() > 1; });
+    if (intrinsic_ == Intrinsic::group_matrix && nest_.wave.size() > 2) nest_.waves = nest_.wave.end()[-3];
     if (nest_.wave.size() > 2) nest_.wave.erase(nest_.wave.begin(), nest_.wave.end() - 2);
     if (nest_.stage != kernel_.root || extents_of(nest_.wave) != Shape{wave_rows, wave_columns}) {
       refuse(fmt::format("it needs a stage at the root whose last two thread loops have {} and {} iterations",
@@ -176,6 +177,7 @@ class Matcher {
   }
 
   void check_sizes() const {
+    if (intrinsic_ == Intrinsic::group_matrix) return;  // which `match_tiles` does
     const auto size = static_cast<int64_t>(size_of(nest_.rows.value.type()));
     const Shape steps = intrinsic_ == Intrinsic::dot ? Shape{4, 8, 16} : Shape{32 / size, 64 / size};
     if (nest_.terms.empty() || std::find(steps.begin(), steps.end(), nest_.terms.back().extent()) == steps.end()) {
@@ -200,6 +202,13 @@ class Matcher {
 
 }  // namespace
 
+void refuse_nest(const ProductNest& nest, Intrinsic intrinsic, const std::string& why, std::vector<std::string> notes) {
+  fail("bad-intrinsic", nest.stage->where,
+       fmt::format("cannot tensorize loop '{}' of stage '{}' with {}: {}", nest.loop.name(), nest.stage.name(),
+                   to_cpp(intrinsic), why),
+       std::move(notes));
+}
+
 bool is_product_of_factors(const Expr& term) {
   return term->op == Op::mul && (term.type() == f32 || term.type() == i32) && as_factor(term->args[0]) &&
          as_factor(term->args[1]);
@@ -207,7 +216,9 @@ bool is_product_of_factors(const Expr& term) {
 
 ProductNest match_intrinsic(const Kernel& kernel, const Stmt& loop) { return Matcher(kernel, loop).run(); }
 
-std::string to_cpp(Intrinsic intrinsic) { return intrinsic == Intrinsic::dot ? "Intrinsic::dot" : "Intrinsic::matrix"; }
+std::string to_cpp(Intrinsic intrinsic) {
+  return std::string("Intrinsic::") + choices_of(intrinsic).names[static_cast<int>(intrinsic)];
+}
 
 }  // namespace ir
 
@@ -226,7 +237,7 @@ Stage Stage::tensorize(const Axis& loop, Intrinsic intrinsic, Location where) {
   }
   stage.loops[stage.find_loop(outermost) - stage.loops.data()].intrinsic = intrinsic;
   stage.has_loop_schedule = true;
-  state_->trace.push_back({"tensorize", index_, loop_numbers(stage, {outermost}), {static_cast<int64_t>(intrinsic)}});
+  ir::record(*state_, index_, "tensorize", outermost, intrinsic);
   return *this;
 }
 

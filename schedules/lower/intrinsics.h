@@ -13,6 +13,8 @@ namespace weft::ir {
 /// A matrix instruction's threads are a grid, the columns fastest. Each holds two rows by two columns of the result.
 constexpr int wave_rows = 8;
 constexpr int wave_columns = 4;
+/// The waves that run a group_matrix instruction together, one below the other.
+constexpr int group_waves = 4;
 
 /// One side of each product: `value - zero_point`.
 struct Factor {
@@ -23,6 +25,7 @@ struct Factor {
 
 /// For each point of `terms`, `rows.loops` and `columns.loops`: totals[indices] += rows * columns.
 struct ProductNest {
+  Axis loop;  // the outermost
   Factor rows;
   Factor columns;
   std::vector<Axis> terms;  // the last is one step of the instruction
@@ -31,7 +34,12 @@ struct ProductNest {
   Tensor stage;
   /// Of a matrix instruction: the thread loops along the rows and the columns of a wave.
   std::vector<Axis> wave;
+  std::optional<Axis> waves;  ///< Of a group_matrix instruction: the thread loop over its waves.
 };
+
+/// Throws the `Error` that says why `nest` cannot run on `intrinsic`.
+[[noreturn]] void refuse_nest(const ProductNest& nest, Intrinsic intrinsic, const std::string& why,
+                              std::vector<std::string> notes = {});
 
 /// Whether `term`, as lowering writes it, multiplies two factors.
 bool is_product_of_factors(const Expr& term);

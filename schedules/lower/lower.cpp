@@ -7,8 +7,11 @@
 #include "schedules/lower/images.h"
 #include "schedules/lower/intrinsics.h"
 #include "schedules/lower/nests.h"
+#include "schedules/lower/phases.h"
 #include "schedules/lower/signature.h"
 #include "schedules/lower/storage.h"
+#include "schedules/lower/streams.h"
+#include "schedules/lower/tile_product.h"
 
 namespace weft::ir {
 namespace {
@@ -155,9 +158,11 @@ void check_code_size(const Kernel& kernel) {
 }
 
 // On every target, so that a schedule which compiles for one is not refused for another.
-void check_intrinsics(const Kernel& kernel) {
+void check_intrinsics(Kernel& kernel) {
   visit(kernel.body, [&](const Stmt& stmt) {
-    if (stmt->intrinsic) match_intrinsic(kernel, stmt);
+    if (!stmt->intrinsic) return;
+    const ProductNest nest = match_intrinsic(kernel, stmt);
+    if (stmt->intrinsic == Intrinsic::group_matrix) swizzle_tiles(kernel, match_tiles(kernel, nest));
   });
 }
 
@@ -188,11 +193,14 @@ Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target,
   passed(observer, "shape_images", kernel);
   check_prefetches(state, kernel, kernel.body, false);
   check_code_size(kernel);
+  stream_tiles(state, kernel);
+  passed(observer, "stream_tiles", kernel);
   check_intrinsics(kernel);
   plan_local_memory(kernel);
   passed(observer, "plan_local_memory", kernel);
   insert_barriers(kernel);
   passed(observer, "insert_barriers", kernel);
+  kernel.is_phase = state[root].chained && fits_in_chain(kernel, target);
   kernel.signature = derive_signature(kernel, target, state.as_in_arena);
   passed(observer, "derive_signature", kernel);
   return kernel;

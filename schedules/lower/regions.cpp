@@ -147,7 +147,8 @@ bool Region::can_merge() const {
   const std::vector<Axis> axes = slice(producer_.axes, first_, count_);
   return std::all_of(axes.begin(), axes.end(), [&](const Axis& axis) {
     const Loop* loop = producer_.find_loop(axis);
-    return loop != nullptr && loop->kind == LoopKind::serial && !producer_.is_bound(axis);
+    const std::vector<Axis>& threads = producer_.threads.loops;
+    return loop != nullptr && loop->kind == LoopKind::serial && contains(threads, axis) == contains(threads, axes[0]);
   });
 }
 
@@ -162,6 +163,8 @@ void Region::merge_axes() {
   stage.axes = spliced(stage.axes, first_, count_, whole);
   stage.loops[stage.find_loop(parts[0]) - stage.loops.data()].axis = whole;
   std::erase_if(stage.loops, [&](const Loop& loop) { return contains(parts, loop.axis); });
+  if (const int thread = index_of(stage.threads.loops, parts[0]); thread >= 0) stage.threads.loops[thread] = whole;
+  std::erase_if(stage.threads.loops, [&](const Axis& loop) { return contains(parts, loop); });
 }
 
 Block Region::redirect(const Block& body, const Tensor& tile) const {

@@ -39,7 +39,8 @@ void add_scalars(const Kernel& kernel, std::vector<Parameter>& signature) {
 void add_status(const Kernel& kernel, const std::vector<Tensor>& as_in_arena, std::vector<Parameter>& signature) {
   if (kernel.checks().empty()) return;
   const Tensor& written = kernel.buffer(kernel.root).owner;
-  const bool writes_arena = std::ranges::find(signature, written, &Parameter::tensor)->kind == Kind::arena &&
+  const bool writes_arena = !kernel.is_phase &&
+                            std::ranges::find(signature, written, &Parameter::tensor)->kind == Kind::arena &&
                             std::ranges::count(as_in_arena, written) == 0;
   signature.push_back({writes_arena ? Kind::status_in_arena : Kind::status});
   signature.push_back({Kind::first_check});

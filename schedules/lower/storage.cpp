@@ -5,6 +5,8 @@
 #include "dsl/simplify.h"
 #include "schedules/lower/bindings.h"
 #include "schedules/lower/images.h"
+#include "schedules/lower/streams.h"
+#include "schedules/lower/tile_product.h"
 
 namespace weft::ir {
 namespace {
@@ -28,7 +30,9 @@ class LifetimeFinder {
   void walk(const Block& block) {
     for (const Stmt& stmt : block) {
       ++clock_;
-      if (stmt->kind == StmtKind::produce) lifetimes[stmt->buffer.node()] = {clock_, clock_, used_.size()};
+      // A tile that is filled ahead lives through the loop around it, as if it were produced before that.
+      if (stmt->kind == StmtKind::produce)
+        lifetimes[stmt->buffer.node()] = {clock_, clock_, used_.size() - (stmt->overlap > 0)};
       if (stmt->kind == StmtKind::store) use(stmt->buffer);
       if (stmt->value.defined()) {
         for (const Tensor& read : tensors_read(stmt->value)) use(read);
@@ -69,10 +73,18 @@ class BarrierInserter {
       if (stmt->kind == StmtKind::barrier) {
         pending_ = {};
         result.push_back(stmt);
+      } else if (is_streamed_fill(stmt)) {
+        result.push_back(stmt);
       } else if (!produces_local(stmt->body)) {
         if (record(accesses_of(stmt))) result.push_back(make_barrier());
         result.push_back(stmt);
       } else {
+        // The first slots are filled as the loop starts, and the rest just after its own barrier.
+        std::vector<Access> first_slots;
+        for (const Stmt& inner : stmt->body) {
+          if (is_streamed_fill(inner)) first_slots.push_back({&kernel_.buffer(inner->buffer), true});
+        }
+        if (record(first_slots)) result.push_back(make_barrier());
         Block body = run(stmt->body);
         if (stmt->kind == StmtKind::loop && stmt->vars[0].extent() > 1 && conflicts_with_next_iteration(body)) {
           body.push_back(make_barrier());
@@ -217,7 +229,8 @@ void plan_local_memory(Kernel& kernel) {
     for (size_t j = 0; j < i; ++j) {
       const Lifetime& other = lifetimes.at(locals[j]->tensor.node());
       if (own.first > other.last || other.first > own.last || !overlap(*locals[i], *locals[j])) continue;
-      locals[i]->offset = round_up(locals[j]->offset + locals[j]->bytes(), local_alignment);
+      locals[i]->offset =
+          round_up(locals[j]->offset + locals[j]->bytes(), locals[i]->swizzle > 0 ? swizzle_period : local_alignment);
       j = -1;  // and check them all again
     }
   }

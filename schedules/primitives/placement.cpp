@@ -41,6 +41,13 @@ void require_untouched(const StageState& stage, const char* how, const Location&
   if (stage.has_loop_schedule) refuse(stage, how, "its loops were already scheduled, and it would have none", where);
 }
 
+void require_iterations(const StageState& stage, const Location& where) {
+  if (stage.placement != Placement::attached) {
+    fail("bad-prefetch", where,
+         fmt::format("stage '{}' is not computed at a loop, so there is no iteration to run ahead of", stage.name()));
+  }
+}
+
 void detach(ir::ScheduleState& state, StageState& stage) {
   if (stage.placement == Placement::attached) std::erase(state[stage.consumer].attached, stage.tensor);
   stage.consumer = {};
@@ -250,13 +257,33 @@ Stage Stage::prefetch(int depth, Location where) {
     fail("bad-prefetch", where,
          fmt::format("the prefetch depth of stage '{}' is {}, outside 0 to {}", stage.name(), depth, max_prefetch));
   }
-  if (stage.placement != Placement::attached) {
-    fail("bad-prefetch", where,
-         fmt::format("stage '{}' is not computed at a loop, so there is no iteration to run ahead of", stage.name()));
-  }
+  require_iterations(stage, where);
   stage.prefetch = depth;
+  stage.streams = false;
   stage.placed_at = where;
   ir::record(*state_, index_, "prefetch", depth);
+  return *this;
+}
+
+Stage Stage::stream(int slots, Location where) {
+  StageState& stage = state_->stages[index_];
+  if (slots < 2 || slots > max_prefetch + 1) {
+    fail("bad-prefetch", where,
+         fmt::format("stage '{}' streams through {} slots, outside 2 to {}", stage.name(), slots, max_prefetch + 1));
+  }
+  require_iterations(stage, where);
+  stage.prefetch = slots - 1;
+  stage.streams = true;
+  stage.placed_at = where;
+  ir::record(*state_, index_, "stream", slots);
+  return *this;
+}
+
+Stage Stage::chain(Location where) {
+  StageState& stage = state_->stages[index_];
+  if (stage.placement != Placement::root) refuse(stage, "in a chain", "it has no kernel of its own", where);
+  stage.chained = true;
+  ir::record(*state_, index_, "chain");
   return *this;
 }
 
@@ -273,6 +300,8 @@ std::vector<ir::Primitive> ir::placement_primitives() {
       declare("transform_layout", &Stage::transform_layout, {{"loops"}},
               "Stores the stage with loops as its dimensions."),
       declare("prefetch", &Stage::prefetch, {{"depth"}}, "Computes the stage some iterations ahead, into registers."),
+      declare("stream", &Stage::stream, {{"slots"}}, "Fills the tiles of later iterations while one is in use."),
+      declare("chain", &Stage::chain, {}, "Runs the kernel in one launch with its chained neighbours."),
   };
 }
 

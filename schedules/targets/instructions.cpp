@@ -44,6 +44,11 @@ const std::vector<Instruction>& instructions() {
                  {u8, i8, mma("m16n8k32.row.col.s32.u8.s8.s32", 'r')},
                  {u8, u8, mma("m16n8k32.row.col.s32.u8.u8.s32", 'r')},
                  {f16, f16, mma("m16n8k16.row.col.f32.f16.f16.f32", 'f')}}},
+      {.name = "ptx.approx", .capability = 80},
+      {.name = "ptx.cp_async", .capability = 80},
+      {.name = "ptx.wgmma", .computes = Intrinsic::group_matrix, .capability = 90, .last_capability = 90},
+      // The order of memory between groups has been tried on this generation alone.
+      {.name = "ptx.chain", .capability = 90, .last_capability = 90},
       {.name = "cl_khr_integer_dot_product",
        .computes = Intrinsic::dot,
        .forms = {{i8, i8, added("dot_4x8packed_ss_int({a}, {b})")},
@@ -85,7 +90,8 @@ const Instruction* instruction_for(Intrinsic intrinsic, const Target& target) {
 std::vector<std::string> ptx_instructions(unsigned capability) {
   std::vector<std::string> names;
   for (const Instruction& instruction : instructions()) {
-    if (instruction.is_ptx() && capability >= instruction.capability) names.emplace_back(instruction.name);
+    if (instruction.is_ptx() && capability >= instruction.capability && capability <= instruction.last_capability)
+      names.emplace_back(instruction.name);
   }
   return names;
 }

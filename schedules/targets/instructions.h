@@ -3,6 +3,7 @@
 // The hardware instructions that Weft can use. Lowering, code generation, the profiles of devices and the self-test all
 // read this one table.
 
+#include <climits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -26,11 +27,12 @@ struct Instruction {
 
   /// A profile has the instruction if its `extensions`, or for PTX its `intrinsics`, hold this name.
   std::string_view name;
-  std::optional<Intrinsic> computes;
+  std::optional<Intrinsic> computes;  // none for one that code generation uses unasked
   /// For PTX, the first compute capability that has it: 80 for 8.0. For an OpenCL extension, 0.
   unsigned capability = 0;
+  unsigned last_capability = UINT_MAX;
   bool needs_pragma = false;  // to enable its extension
-  std::vector<Form> forms;
+  std::vector<Form> forms;    // none where the text depends on the kernel, and a pass in codegen/opencl/ writes it
 
   bool is_ptx() const { return capability > 0; }
   bool is_in(const Target& target) const;

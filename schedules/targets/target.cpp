@@ -74,7 +74,8 @@ std::vector<Target> built_in_profiles() {
        .threads_per_unit = 2048,
        .registers_per_thread = 255,
        .memory_bytes_per_cycle = 1600,
-       .fast_local_memory = true},
+       .fast_local_memory = true,
+       .extended_local_bytes = 226 << 10},
   };
 }
 
@@ -94,6 +95,7 @@ void for_each_field(auto& target, const auto& visit) {
   WEFT_FIELD(cpu)
   WEFT_FIELD(max_threads)
   WEFT_FIELD(local_bytes)
+  WEFT_FIELD(extended_local_bytes)
   WEFT_FIELD(private_bytes)
   WEFT_FIELD(constant_bytes)
   WEFT_FIELD(max_constant_arguments)
@@ -109,6 +111,7 @@ void for_each_field(auto& target, const auto& visit) {
   WEFT_FIELD(fast_local_memory)
   WEFT_FIELD(fast_images)
   WEFT_FIELD(launches_per_flush)
+  WEFT_FIELD(registers_per_resident_thread)
   WEFT_FIELD(groups_per_unit)
   WEFT_FIELD(costs)
 #undef WEFT_FIELD
@@ -122,7 +125,7 @@ template <class T>
 void read_field(const std::string& key, const Json& value, T& field) {
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     // A device may have none of a kind of memory. Every other figure divides something.
-    const bool may_lack = key == "local_bytes" || key == "launches_per_flush" || key.starts_with("image_") ||
+    const bool may_lack = key.ends_with("local_bytes") || key == "launches_per_flush" || key.starts_with("image_") ||
                           key.find("constant") != std::string::npos;
     const int64_t least = may_lack ? 0 : 1;
     if (!value.is_number_integer() || value.get<int64_t>() < least ||
@@ -156,6 +159,8 @@ Json parse_profile(std::string_view text) {
 bool Target::has_extension(std::string_view extension) const {
   return std::find(extensions.begin(), extensions.end(), extension) != extensions.end();
 }
+
+bool Target::has_intrinsic(std::string_view intrinsic) const { return std::ranges::count(intrinsics, intrinsic) > 0; }
 
 Target ir::built_in_target(std::string_view name) {
   if (name.starts_with("cpu:")) return cpu_target(name.substr(4));

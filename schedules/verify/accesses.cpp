@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <unordered_map>
 
 #include "dsl/error.h"
@@ -27,6 +28,18 @@ class Collector {
 
  private:
   void collect(const StmtNode& stmt) {
+    if (stmt.overlap == 0) return collect_parts(stmt);
+    if (here_.scopes.empty() || here_.scopes.back()->stmt->kind != StmtKind::loop)
+      malformed("overlaps the iterations of something that is not a loop");
+    const std::size_t first = result_.accesses.size();
+    collect_parts(stmt);
+    for (Access& access : std::span(result_.accesses).subspan(first)) {
+      access.overlap = stmt.overlap;
+      access.overlapped = here_.scopes.back();
+    }
+  }
+
+  void collect_parts(const StmtNode& stmt) {
     if (stmt.stage.defined()) stage_ = stmt.stage;
     switch (stmt.kind) {
       case StmtKind::spread:
@@ -46,6 +59,7 @@ class Collector {
         collect(stmt.body);
         return;
       case StmtKind::barrier: collect_barrier(); return;
+      case StmtKind::instruction: malformed("holds an instruction before it is verified");
     }
     collect(stmt.body);
     leave();

@@ -42,6 +42,9 @@ struct Access : Site {
   std::vector<Choice> choices;  // of the selects around a load
   std::string stage;
   Location where;
+  /// A store may happen this many iterations of `overlapped` early, and a load this many late.
+  int overlap = 0;
+  const Scope* overlapped = nullptr;
 
   const std::string& name() const;
 };

@@ -45,8 +45,10 @@ void check_limits(const Kernel& kernel, const Target& target) {
            {fmt::format("its thread loops ({}) are {}", names_of(kernel.threads),
                         shape_text(extents_of(kernel.threads)))});
   }
-  if (kernel.local_bytes() > target.local_bytes) {
-    refuse(kernel.local_bytes(), "bytes of local memory", target.local_bytes, "local_bytes",
+  if (const std::int64_t room = std::max(target.local_bytes, target.extended_local_bytes);
+      kernel.local_bytes() > room) {
+    refuse(kernel.local_bytes(), "bytes of local memory", room,
+           room > target.local_bytes ? "extended_local_bytes" : "local_bytes",
            size_notes(largest_first(kernel, Memory::local)));
   }
 

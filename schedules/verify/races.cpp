@@ -16,6 +16,7 @@ struct Meeting {
   /// If set, the visits differ in one of these variables. Others are ordered, or are one and the same.
   std::optional<std::vector<Axis>> differing;
   const Scope* carried_by = nullptr;  // a loop in which `first` is in an earlier iteration than `second`
+  std::optional<int> reach;           // if set, by at most this many
 };
 
 /// Whether an element and the shared variables determine the visit to a store: its binds are undone one by one.
@@ -43,6 +44,7 @@ std::optional<std::vector<std::string>> find_conflict(const Kernel& kernel, cons
   if (meeting.carried_by) {
     const Axis& loop = meeting.carried_by->stmt->vars[0];
     facts.push_back(at_most(first.value(loop) + 1, second.value(loop)));
+    if (meeting.reach) facts.push_back(at_most(second.value(loop), first.value(loop) + *meeting.reach));
   }
   const auto shown = [&](const Access& access, Instance& instance) {
     std::vector<Axis> vars = access.iteration_vars(kernel);
@@ -122,6 +124,26 @@ std::optional<std::vector<Axis>> thread_vars(const Kernel& kernel, const Access&
   return vars;
 }
 
+/// The earliest position at which an access may happen, for all that lies outside the loop that it overlaps.
+int start_of(const Access& access) {
+  return access.is_store && access.overlapped ? access.overlapped->begin : access.position;
+}
+
+/// Likewise the latest.
+int end_of(const Access& access) {
+  return !access.is_store && access.overlapped ? access.overlapped->end : access.position;
+}
+
+/// The second access is a store that starts some iterations early. Only a barrier in each iteration bounds how many.
+void check_overlap(const Accesses& program, Meeting meeting, long operations) {
+  const Scope* loop = meeting.carried_by;
+  const auto is_own = [&](const Site& barrier) { return !barrier.scopes.empty() && barrier.scopes.back() == loop; };
+  const int lingering = meeting.first.is_store || meeting.first.overlapped != loop ? 0 : meeting.first.overlap;
+  if (std::ranges::any_of(program.barriers, is_own)) meeting.reach = meeting.second.overlap + lingering;
+  meeting.differing = std::nullopt;  // nothing orders it with its own thread's accesses either
+  check(program.kernel, meeting, operations);
+}
+
 /// `a` is not after `b` in the text.
 void check_local_pair(const Accesses& program, const Access& a, const Access& b, long operations) {
   const Kernel& kernel = program.kernel;
@@ -131,8 +153,11 @@ void check_local_pair(const Accesses& program, const Access& a, const Access& b,
     const auto is_inside = [&](const Site& barrier) { return loop->holds(barrier.position); };
     if (std::ranges::none_of(program.barriers, is_inside)) break;
     const auto check_carried = [&](const Access& early, const Access& late) {
-      if (!has_barrier(program, {.begin = early.position, .end = loop->end}, {&early}) &&
-          !has_barrier(program, {.begin = loop->begin, .end = late.position}, {&late})) {
+      if (late.is_store && late.overlapped == loop) {
+        check_overlap(program, {early, late, shared, differing, loop}, operations);
+      } else if ((!early.is_store && early.overlapped == loop) ||
+                 (!has_barrier(program, {.begin = end_of(early), .end = loop->end}, {&early}) &&
+                  !has_barrier(program, {.begin = loop->begin, .end = start_of(late)}, {&late}))) {
         check(kernel, {early, late, shared, differing, loop}, operations);
       }
     };
@@ -142,7 +167,7 @@ void check_local_pair(const Accesses& program, const Access& a, const Access& b,
     }
     shared.push_back(loop->stmt->vars[0]);
   }
-  if (!has_barrier(program, {.begin = a.position, .end = b.position}, {&a, &b})) {
+  if (!has_barrier(program, {.begin = end_of(a), .end = start_of(b)}, {&a, &b})) {
     check(kernel, {a, b, shared, differing}, operations);
   }
 }

@@ -273,10 +273,11 @@ TEST(Choice, TheDefaultWayStaysUntilItIsMeasuredAndBeaten) {
 }
 
 TEST(Choice, ALaunchCountsOnlyWhereTheDeviceWaitsForIt) {
-  const ChoiceTimes apart_or_fused{{3, 3}, {9.5}};
-  EXPECT_GT(launch_price({apart_or_fused, {{3}}, {{3}}, {{3}}}, 7), 3.5);
-  EXPECT_LT(launch_price({apart_or_fused, {{3}}, {{3}}, {{3}}}, launch_interval(Target::named("cpu:x86-64"))), 3.5);
-  EXPECT_LT(launch_price({{{100}}, {{10, 10}, {21}}}, 7), 1);
+  const std::vector<Timing> apart_or_fused{{{3, 3}}, {{9.5}}}, short_one{{{3}}}, long_one{{{100}}};
+  const LaunchCosts gpu(Target::named("nvidia-h100")), cpu(Target::named("cpu:x86-64"));
+  EXPECT_GT(launch_price({apart_or_fused, short_one, short_one, short_one}, gpu), 3.5);
+  EXPECT_LT(launch_price({apart_or_fused, short_one, short_one, short_one}, cpu), 3.5);
+  EXPECT_LT(launch_price({long_one, {{{10, 10}}, {{21}}}}, gpu), 1);
 }
 
 TEST(Choice, AClearLoserGetsNoMoreTrialsAndACloseOneDoes) {

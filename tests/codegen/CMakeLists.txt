@@ -10,3 +10,5 @@ target_compile_definitions(status_test PRIVATE $<$<BOOL:${WEFT_WITH_LLVM}>:WEFT_
 
 weft_add_test(golden SOURCES golden_test.cpp LIBRARIES weft_codegen fmt::fmt)
 target_compile_definitions(golden_test PRIVATE WEFT_GOLDEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/golden")
+
+weft_add_test(hopper SOURCES hopper_emulation.cpp hopper_test.cpp LIBRARIES weft_autoscheduler weft_test_batch fmt::fmt)

@@ -1,4 +1,4 @@
-add_executable(property_test main.cpp random_pipeline.cpp random_schedule.cpp trials.cpp)
+add_executable(property_test main.cpp random_layers.cpp random_pipeline.cpp random_schedule.cpp trials.cpp)
 weft_configure_target(property_test)
 weft_optimize(property_test usual)
 target_link_libraries(property_test PRIVATE weft_test_batch weft_autoscheduler fmt::fmt)
@@ -6,6 +6,7 @@ set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 
 weft_add_test_run(property_proofs property_test --count 2000 --compile-only --min-uses 20)
 weft_add_test_run(property_autoschedule property_test --autoschedule --scale 100 --count 200 --compile-only)
+weft_add_test_run(property_layers property_test --layers --count 40 --compile-only --min-uses 2)
 weft_add_test_run(property_device property_test --count 30)
 # A loop with barriers that ends in a guard, on which PoCL 3 aborts unless a barrier follows.
 weft_add_test_run(property_guard_ends_loop property_test --first 1915 --count 1)

@@ -22,12 +22,13 @@ using weft::testing::TrialOptions;
 
 constexpr const char* usage = R"(usage: property_test [--first SEED] [--count N] [--jobs N] [--batch N] [--device TEXT]
                      [--min-uses N] [--max-stores N] [--scale N] [--autoschedule] [--compile-only] [--verbose]
-                     [--target cpu|cpu:NAME]
-       property_test [--scale N] [--autoschedule] [--target cpu|cpu:NAME] --show SEED | --code SEED
+                     [--target cpu|cpu:NAME] [--layers]
+       property_test [--scale N] [--autoschedule] [--target cpu|cpu:NAME] [--layers] --show SEED | --code SEED
   --min-uses      fail unless each primitive is in that many accepted schedules
   --max-stores    skip the schedules that execute more stores, which an interpreter takes long over
   --scale         allow tensors N times as large
   --autoschedule  leave some or all stages to autoschedule
+  --layers        draw products and convolutions of f16, and schedules that the tuner might try on an H100
   --target        draw schedules for that CPU, and run them on this one
   --show          print a seed's reproducer
   --code          print a seed's OpenCL C or LLVM IR, or its diagnostic
@@ -78,14 +79,20 @@ Tally run_jobs(const TrialOptions& options, int job_count) {
   return total;
 }
 
+std::vector<std::string_view> expected_primitives(const TrialOptions& options) {
+  if (options.layers) return {"chain", "stream", "tensorize(matrix)", "tensorize(group_matrix)"};
+  std::vector<std::string_view> names(weft::testing::primitive_names.begin(), weft::testing::primitive_names.end());
+  std::erase_if(names, [&](std::string_view name) {
+    const bool is_for_gpus = name.starts_with("bind") || name == "stream" || name == "chain";
+    return options.cpu_target.empty() ? name == "parallel" : is_for_gpus;
+  });
+  return names;
+}
+
 bool print_verdict(Tally tally, const TrialOptions& options, long min_uses) {
   std::int64_t fewest_uses = INT64_MAX;
-  for (const char* name : weft::testing::primitive_names) {
-    const std::string_view word = name;
-    if (options.cpu_target.empty() ? word == "parallel" : word.starts_with("bind") || word == "store_in(image)")
-      continue;
-    fewest_uses = std::min(fewest_uses, tally[std::string("primitive ") + name]);
-  }
+  for (const std::string_view name : expected_primitives(options))
+    fewest_uses = std::min(fewest_uses, tally[fmt::format("primitive {}", name)]);
   const std::int64_t unproved = tally["refused not-proved"];
   const bool passed =
       tally["failed"] == 0 && fewest_uses >= min_uses && unproved * 100 < std::max<std::int64_t>(tally["accepted"], 1);
@@ -123,6 +130,7 @@ int run(std::span<char*> arguments) {
     else if (flag == "--max-stores") options.max_stores = number();
     else if (flag == "--scale") options.scale = std::clamp(number(), 1L, 100000L);
     else if (flag == "--autoschedule") options.automatic = true;
+    else if (flag == "--layers") options.layers = true;
     else if (flag == "--compile-only") options.run = false;
     else if (flag == "--verbose") options.verbose = true;
     else throw std::invalid_argument("there is no flag " + flag);

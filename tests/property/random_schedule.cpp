@@ -49,6 +49,7 @@ class Scheduler {
       if (std::ranges::count(inlined_, *stage) == 0) place(*stage, readers_of(*stage));
       if (meddles_) meddle();
     }
+    if (!for_cpu_) overlap_work();
     return taken_;
   }
 
@@ -63,6 +64,20 @@ class Scheduler {
     }
     taken_.insert(primitive);
     return true;
+  }
+
+  /// Streams and chains draw from a copy of the generator, which keeps the schedules that seeds are known for.
+  void overlap_work() {
+    Random random = random_;
+    const bool chains = random.percent(50);
+    for (const Tensor& tensor : std::vector(s_.state().tensors)) {
+      if (!ir::is_stage(tensor)) continue;
+      const ir::StageState& stage = s_.state()[tensor];
+      if (stage.is_bound() && chains && random.percent(85)) attempt("chain", [&] { s_[tensor].chain(); });
+      if (stage.placement != ir::Placement::attached || s_.state().memory_of(stage) != Memory::local) continue;
+      const bool at_serial_loop = !s_.state()[stage.consumer].is_bound(*stage.at);
+      if (random.percent(at_serial_loop ? 30 : 1)) attempt("stream", [&] { s_[tensor].stream(random.between(2, 4)); });
+    }
   }
 
   /// Any primitive on any stage, in an order that nobody planned for.

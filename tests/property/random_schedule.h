@@ -35,7 +35,9 @@ inline constexpr std::array primitive_names{"split",
                                             "cache_read(root)",
                                             "pad_storage",
                                             "transform_layout",
-                                            "prefetch"};
+                                            "prefetch",
+                                            "stream",
+                                            "chain"};
 
 /// Applies random primitives: mostly such as a person might, and now and then ones that should be refused. Returns the
 /// names of those that were taken. Throws `std::logic_error` if one that was refused changed the schedule.

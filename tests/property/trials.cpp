@@ -10,7 +10,8 @@
 #include "dsl/error.h"
 #include "runtime/error.h"
 #include "schedules/lower/lower.h"
-#include "tests/property/random_pipeline.h"
+#include "schedules/targets/instructions.h"
+#include "tests/property/random_layers.h"
 #include "tests/property/random_schedule.h"
 #include "tests/support/batch.h"
 #include "weft/autoschedule.h"
@@ -24,17 +25,30 @@ constexpr std::array impossible_codes{"internal",         "out-of-bounds", "unwr
 
 struct Trial {
   Trial(std::uint64_t seed, const TrialOptions& options)
-      : seed(seed), random(seed), drawn(random_pipeline(random, options.scale)), schedule(drawn.pipeline) {
+      : seed(seed),
+        random(seed),
+        drawn(options.layers ? random_layers(random) : random_pipeline(random, options.scale)),
+        schedule(drawn.pipeline) {
     if (!options.cpu_target.empty()) target = Target::named(options.cpu_target);
   }
 
-  void draw_schedule(bool automatic) {
+  void draw_schedule(const TrialOptions& options) {
+    if (options.layers) {
+      target = Target::named("nvidia-h100");
+      primitives = schedule_from_spaces(schedule, target, random);
+      return;
+    }
+    const bool automatic = options.automatic;
     const int left_alone = automatic ? random.one_of({50, 100}) : 0;
     primitives = schedule_randomly(schedule, random, left_alone, target.is_cpu());
     if (!automatic && target.is_cpu()) return;
     if (!automatic) {
       // Narrow images have rows that end inside a dimension.
-      target = {.extensions = {"cl_khr_fp16"}, .image_width = random.one_of({6, 4096}), .image_height = 8192};
+      target = {.extensions = {"cl_khr_fp16"},
+                .intrinsics = ir::ptx_instructions(90),
+                .max_threads = 512,
+                .image_width = random.one_of({6, 4096}),
+                .image_height = 8192};
       return;
     }
     if (!target.is_cpu())
@@ -47,7 +61,7 @@ struct Trial {
     std::string profile = target.to_json();
     std::erase_if(profile, [](char c) { return c == ' ' || c == '\n'; });
     return fmt::format(
-        "// Seed {}\n#include <weft/compile.h>\n#include \"tests/property/random_pipeline.h\"\n"
+        "// Seed {}\n#include <weft/compile.h>\n#include \"tests/property/random_layers.h\"\n"
         "using namespace weft;\nusing testing::narrow;\nusing testing::small_integers;\nint main() {{\n{}Schedule "
         "s{{pipeline}};\n{{\n{}}}\n"
         "const auto actual = Jit{{compile(s, Target::from_json(R\"({})\"))}}(inputs, params);\n"
@@ -136,7 +150,7 @@ class Runner {
 
   bool build(Trial& trial) {
     try {
-      trial.draw_schedule(options_.automatic);
+      trial.draw_schedule(options_);
       if (options_.run) {
         if (!context_) context_ = runtime::Context::create(options_.device);
         trial.target = ir::fitted_to(trial.target, context_->device());
@@ -153,7 +167,8 @@ class Runner {
       const Diagnostic& diagnostic = error.diagnostic();
       if (trial.module || !trial.may_be_refused || std::ranges::count(impossible_codes, diagnostic.code) > 0) {
         report(trial, error.what());
-      } else if ((diagnostic.line == 0 && !options_.automatic) || diagnostic.message.find('\'') == std::string::npos) {
+      } else if ((diagnostic.line == 0 && !options_.automatic && !options_.layers) ||
+                 diagnostic.message.find('\'') == std::string::npos) {
         report(trial, fmt::format("a diagnostic lacks a line or a name: {}", error.what()));
       } else {
         ++tally_["refused " + diagnostic.code];
@@ -244,13 +259,13 @@ Tally run_trials(const TrialOptions& options) { return Runner{options}.run(); }
 
 std::string reproducer(std::uint64_t seed, const TrialOptions& options) {
   Trial trial{seed, options};
-  trial.draw_schedule(options.automatic);
+  trial.draw_schedule(options);
   return trial.reproducer();
 }
 
 std::string generated_code(std::uint64_t seed, const TrialOptions& options) {
   Trial trial{seed, options};
-  trial.draw_schedule(options.automatic);
+  trial.draw_schedule(options);
   try {
     return compile(trial.schedule, trial.target).source();
   } catch (const Error& error) {

@@ -14,6 +14,7 @@ struct TrialOptions {
   bool run = true;         // false stops after compiling
   bool verbose = false;    // prints each seed as it starts, and each refusal
   bool automatic = false;  // leaves some or all of each schedule to autoschedule, for one of the built-in targets
+  bool layers = false;     // draws layers for tensor cores, and schedules from the tuner's spaces
   std::int64_t max_stores = INT64_MAX;  // a schedule that executes more is skipped, as an interpreter is slow
   std::int64_t scale = 1;               // of the sizes of tensors
   std::string cpu_target;               ///< Empty for OpenCL.

@@ -17,6 +17,23 @@ void append_renamed(std::vector<T>& all, const std::vector<T>& more, const std::
   for (const T& item : more) all.emplace_back(item).name.insert(0, prefix);
 }
 
+/// Renames the functions that hold kernels, and the macros that guard them.
+std::string with_prefixes(std::string source, const std::string& prefix) {
+  constexpr std::string_view opening = "))\nvoid ";
+  std::vector<std::string> names;
+  for (std::size_t at = source.find(opening); at != std::string::npos; at = source.find(opening, at + 1)) {
+    const std::size_t start = at + opening.size();
+    names.push_back(source.substr(start, source.find('(', start) - start));
+  }
+  for (const std::string& name : names) {
+    for (const std::string& use : {" " + name + "(", "_" + name + "_defined"}) {
+      for (std::size_t at = source.find(use); at != std::string::npos; at = source.find(use, at + prefix.size() + 1))
+        source.insert(at + 1, prefix);
+    }
+  }
+  return source;
+}
+
 void append(Plan& all, const Plan& plan, const std::string& prefix) {
   for (runtime::Launch launch : plan.launches) {
     launch.kernel += all.kernels.size();
@@ -30,6 +47,7 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
         case Argument::Kind::scalar: argument.index += all.scalars.size(); break;
         case Argument::Kind::arena: argument.offset += all.arena_bytes; break;
         case Argument::Kind::image: argument.index += all.images.size(); break;
+        case Argument::Kind::counters:
         case Argument::Kind::zero:
         case Argument::Kind::status:
         case Argument::Kind::first_check: break;
@@ -41,9 +59,8 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
   if (plan.is_for_cpu()) all.requirements = plan.requirements;
   const std::uint64_t code_start = runtime::append_code(all.code, plan.code);
   for (runtime::Kernel kernel : plan.kernels) {
-    const std::string keyword = "void ";
-    if (!plan.is_for_cpu())
-      kernel.source.insert(kernel.source.rfind(keyword + kernel.name + "(") + keyword.size(), prefix);
+    // A chain's source also defines the kernels that it joins.
+    if (!plan.is_for_cpu()) kernel.source = with_prefixes(kernel.source, prefix);
     kernel.entry += code_start;
     kernel.name.insert(0, prefix);
     all.kernels.push_back(std::move(kernel));

@@ -29,7 +29,6 @@ const Cost spill_stall{"gpu.spill_stall", 0.6};  // grows once a thread has this
 const Cost spill_onset{"gpu.spill_onset", 0.92};
 const Cost local_memories_per_unit{"gpu.local_memories_per_unit", 3.7};
 
-constexpr double registers_per_resident_thread = 32;
 constexpr double reserved_local_bytes = 1024;  // for each group
 constexpr double max_code_size = 6000;
 
@@ -53,7 +52,9 @@ double padded_threads(const Work& work, const Target& target) {
   return std::ceil(work.threads / target.wave_size) * target.wave_size;
 }
 
-double register_file(const Target& target) { return target.threads_per_unit * registers_per_resident_thread; }
+double register_file(const Target& target) {
+  return real(target.threads_per_unit) * target.registers_per_resident_thread;
+}
 
 bool fits(const Work& work, const Target& target) {
   return work.threads <= target.max_threads && work.local_bytes <= real(target.local_bytes) &&

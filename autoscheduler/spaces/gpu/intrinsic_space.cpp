@@ -7,7 +7,6 @@
 
 #include "autoscheduler/spaces/gpu/cost.h"
 #include "autoscheduler/spaces/gpu/spaces.h"
-#include "dsl/simplify.h"
 #include "schedules/lower/intrinsics.h"
 
 namespace weft::autoscheduler {
@@ -325,24 +324,12 @@ class IntrinsicSpace : public KnobSpace<Tiling> {
   std::vector<int> fill_widths_;
 };
 
-// Whether the term is what the instructions multiply, once the operands are staged.
-bool is_plain_product(const Structure& structure) {
-  const Contraction& product = *structure.contraction;
-  if (!structure.summand.defined() || structure.accesses.size() != 2 || product.b.access->has_reduce) return false;
-  const Expr term = ir::replace(structure.summand, [&](const Expr& e) {
-    const bool is_operand = ir::equal(e, product.a.access) || ir::equal(e, product.b.access);
-    return is_operand ? ir::make_load(ir::make_buffer("operand", e.type(), {}), {}) : Expr();
-  });
-  return product.a.element_bytes == product.b.element_bytes &&
-         ir::is_product_of_factors(ir::simplify(ir::widen_half(term)));
-}
-
 }  // namespace
 
 std::unique_ptr<Space> make_intrinsic_space(const Subject& subject) {
   const Structure& structure = subject.structure;
   const Contraction& product = *structure.contraction;
-  if (product.rows.empty() || !is_plain_product(structure)) return nullptr;
+  if (product.rows.empty() || !structure.is_plain_product()) return nullptr;
   // Smaller products would be mostly padding.
   const bool fills_matrices = points(product.rows) >= 4 && points(product.columns) >= 4 && structure.terms() >= 8;
   if (fills_matrices && ir::instruction_for(Intrinsic::matrix, subject.target))

@@ -1,0 +1,293 @@
+#include "codegen/opencl/chain.h"
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+#include "codegen/opencl/operations.h"
+#include "codegen/opencl/ptx.h"
+#include "codegen/plan/module.h"
+#include "dsl/error.h"
+#include "runtime/opencl/deferred_ptx.h"
+#include "schedules/lower/phases.h"
+
+namespace weft::opencl {
+namespace {
+
+using ir::chain_threads;
+using ir::ticket_bytes;
+using runtime::Argument;
+using runtime::Launch;
+using Kind = Argument::Kind;
+
+constexpr int wave = 32;
+constexpr int team_barriers = 15;  // that a group has, beside its own
+constexpr int64_t piece_bytes = 16;
+// What a chain takes whatever its phases do: the arena and its offset, weights, counters, and the two of the checks.
+constexpr int own_arguments = 6;
+
+// The two counters are in different cache lines. Spins do not pass while another process has the device.
+constexpr const char* protocol = R"(#ifndef weft_chain_defined
+#define weft_chain_defined
+uint weft_draw(__global uint* counters, __local uint* drawn, bool reports_done) {
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+  if (get_local_id(0) == 0 && reports_done)
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counters + 32) : "memory");
+  if (get_local_id(0) == 32) *drawn = atomic_inc(counters);
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return *drawn;
+}
+void weft_await(__global uint* counters, uint tickets) {
+  for (uint done = 0, spins = 0; get_local_id(0) == 0 && done < tickets; ++spins) {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(done) : "l"(counters + 32) : "memory");
+    if (spins == 1u << 27) asm volatile("trap;");
+  }
+  barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+}
+void weft_warm(__global const uchar* weights, uint bytes, uint share, uint index) {
+  if (get_local_id(0) == 64 && index * share < bytes)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(weights + index * share), "r"(min(share, bytes - index * share)));
+}
+#endif
+)";
+
+bool is_callers(const Argument& argument) {
+  return argument.kind == Kind::input || argument.kind == Kind::output || argument.kind == Kind::scalar ||
+         argument.kind == Kind::pitch;
+}
+
+// How one phase's groups are shared out.
+struct Teams {
+  Teams(const runtime::Kernel& kernel, const Phase& phase, const Target& target)
+      : tickets(std::min<int64_t>(kernel.groups, target.compute_units)),
+        threads(phase.has_barriers ? round_up(kernel.threads, wave) : kernel.threads),
+        local_bytes(phase.local_bytes),
+        count(std::min(ceil_div(kernel.groups, tickets), chain_threads / threads)) {
+    if (phase.has_barriers) count = std::min<int64_t>(count, team_barriers);
+    if (local_bytes > 0) count = std::min(count, ir::room_in_chain(target) / local_bytes);
+  }
+
+  int64_t tickets;
+  int64_t threads;  // of a team. A barrier counts whole waves, so spare threads repeat the last one's work
+  int64_t local_bytes;
+  int64_t count;  // for each ticket
+};
+
+class ChainWriter {
+ public:
+  ChainWriter(const runtime::Plan& plan, std::span<const Launch> links, const std::map<uint32_t, Phase>& phases,
+              const Target& target)
+      : plan_(plan), links_(links), phases_(phases), target_(target) {
+    uint64_t weight_bytes = 0;
+    for (const Launch& link : links) {
+      weight_starts_.push_back(weight_bytes);
+      for (const Argument& argument : link.arguments) {
+        if (argument.kind == Kind::arena) {
+          arena_start_ = std::min(arena_start_, argument.offset);
+          arena_end_ = std::max(arena_end_, argument.offset + argument.size);
+        } else if (argument.kind == Kind::constant || argument.kind == Kind::joined) {
+          weights_.push_back({weights_.empty() ? Kind::constant : Kind::joined, argument.index});
+          weight_end_ = weight_bytes + plan.constants[argument.index]->size();
+          weight_bytes = round_up(weight_end_, runtime::buffer_alignment);
+        }
+      }
+    }
+    weight_starts_.push_back(weight_end_ / piece_bytes * piece_bytes);
+  }
+
+  std::pair<runtime::Kernel, Launch> write(uint32_t number) {
+    launch_ = {.kernel = number, .label = links_.front().label};
+    if (links_.size() > 1) launch_.label += " to " + links_.back().label;
+    std::string functions;
+    std::string body;
+    std::set<uint32_t> defined;
+    for (size_t i = 0; i < links_.size(); ++i) {
+      const runtime::Kernel& kernel = plan_.kernels[links_[i].kernel];
+      if (defined.insert(links_[i].kernel).second)
+        functions +=
+            fmt::format("#ifndef weft_{0}_defined\n#define weft_{0}_defined\n{1}#endif\n", kernel.name, kernel.source);
+      body += phase_text(i);
+      launch_.flops += links_[i].flops;
+      launch_.bytes_moved += links_[i].bytes_moved;
+      launch_.checks.insert(launch_.checks.end(), links_[i].checks.begin(), links_[i].checks.end());
+    }
+    const std::string start = declare_own_arguments();
+    const bool extends = local_bytes_ + ticket_bytes > target_.local_bytes || runtime::has_deferred_ptx(functions);
+    const int64_t pieces = std::max<int64_t>(local_bytes_ / piece_bytes, 1);
+    const std::string name = fmt::format("chain{}", number);
+    const std::string source = fmt::format(R"({}{}
+__kernel __attribute__((reqd_work_group_size({}, 1, 1)))
+void {}(
+    {}) {{
+  {}
+  __local uint drawn;
+{}  const uint thread = get_local_id(0);
+  uint ticket = weft_draw(counters, &drawn, false);
+{}  if (thread == 0 && ticket == {} + get_num_groups(0) - 1) counters[0] = counters[32] = 0;
+}}
+)",
+                                           functions, protocol, chain_threads, name, join(parameters_, ",\n    "),
+                                           extends ? extended_local_memory("local_memory", pieces * piece_bytes)
+                                                   : fmt::format("__local uint4 local_memory[{}];", pieces),
+                                           start, body, tickets_);
+    const auto groups = static_cast<uint64_t>(std::min<int64_t>(tickets_, target_.compute_units));
+    return {{name, source, groups, chain_threads, static_cast<uint32_t>(local_bytes_ + ticket_bytes)}, launch_};
+  }
+
+ private:
+  void declare(const std::string& parameter, const Argument& argument) {
+    if (std::ranges::count(parameters_, parameter) > 0) return;
+    parameters_.push_back(parameter);
+    launch_.arguments.push_back(argument);
+  }
+
+  std::string declare_own_arguments() {
+    declare("__global uint* counters", {Kind::counters});
+    if (!weights_.empty()) parameters_.emplace_back("__global const uchar* weights");
+    launch_.arguments.insert(launch_.arguments.end(), weights_.begin(), weights_.end());
+    if (!launch_.checks.empty()) {
+      declare("__global uint* status", {Kind::status});
+      declare("const uint first_check", {Kind::first_check});
+    }
+    if (arena_end_ == 0) return {};
+    declare(fmt::format("__global uchar* arena, const {} arena_offset", plan_.offset_bits == 32 ? "uint" : "ulong"),
+            Argument::arena(arena_start_, arena_end_ - arena_start_));
+    return "  arena += arena_offset;\n";
+  }
+
+  std::string callers(const Argument& argument) {
+    const char* role = argument.kind == Kind::input    ? "input"
+                       : argument.kind == Kind::output ? "output"
+                       : argument.kind == Kind::scalar ? "scalar"
+                                                       : "pitch";
+    std::string type = argument.kind == Kind::pitch ? "const int" : "__global void*";
+    if (argument.kind == Kind::scalar) {
+      const Type scalar = *ir::from_dlpack(plan_.scalars[argument.index].type);
+      type = "const " + stored_type(scalar == f16 ? f32 : scalar);
+    }
+    const std::string name = role + std::to_string(argument.index);
+    declare(type + " " + name, argument);
+    return name;
+  }
+
+  std::vector<std::string> arguments_of(size_t link) {
+    std::vector<std::string> texts;
+    for (const Argument& argument : links_[link].arguments) {
+      switch (argument.kind) {
+        case Kind::arena:
+          texts.push_back(fmt::format("(__global void*)arena, {}", argument.offset - arena_start_));
+          break;
+        case Kind::zero: texts.emplace_back("0"); break;
+        case Kind::constant:
+          texts.push_back(fmt::format("(__global const void*)(weights + {})", weight_starts_[link]));
+          break;
+        case Kind::joined: break;
+        case Kind::status: texts.emplace_back("status"); break;
+        case Kind::first_check: texts.push_back(fmt::format("first_check + {}", launch_.checks.size())); break;
+        default: texts.push_back(callers(argument));
+      }
+    }
+    return texts;
+  }
+
+  // Has the next phase's weights brought to the shared cache meanwhile, each ticket a share of them.
+  std::string warming(size_t link, int64_t tickets) const {
+    if (link + 1 >= links_.size() || weight_starts_[link + 2] <= weight_starts_[link + 1]) return {};
+    const int64_t bytes = std::min<int64_t>(weight_starts_[link + 2] - weight_starts_[link + 1], 16 << 20);
+    return fmt::format("    weft_warm(weights + {}, {}, {}, ticket - {});\n", weight_starts_[link + 1], bytes,
+                       round_up(ceil_div(bytes, tickets), runtime::buffer_alignment), tickets_);
+  }
+
+  std::string phase_text(size_t link) {
+    const runtime::Kernel& kernel = plan_.kernels[links_[link].kernel];
+    const Phase& phase = phases_.at(links_[link].kernel);
+    const Teams teams(kernel, phase, target_);
+    local_bytes_ = std::max(local_bytes_, teams.count * teams.local_bytes);
+    std::vector<std::string> arguments = arguments_of(link);
+    const std::string thread = fmt::format("thread % {}", teams.threads);
+    arguments.insert(
+        arguments.end(),
+        {fmt::format("local_memory + team * {}", teams.local_bytes / piece_bytes), "team", "group",
+         teams.threads == kernel.threads ? thread : fmt::format("min({}, {}u)", thread, kernel.threads - 1)});
+
+    std::string text = fmt::format("  for (; ticket < {}; ticket = weft_draw(counters, &drawn, {})) {{\n",
+                                   tickets_ + teams.tickets, link + 1 < links_.size());
+    text += warming(link, teams.tickets);
+    if (link > 0) text += fmt::format("    weft_await(counters, {});\n", tickets_);
+    const int64_t round = teams.count * teams.tickets;
+    text += fmt::format("    const uint team = thread / {};\n    #pragma unroll 1\n", teams.threads);
+    text += fmt::format("    for (uint group = team * {} + ticket - {}; team < {} && group < {}; group += {}) {{\n",
+                        teams.tickets, tickets_, teams.count, kernel.groups, round);
+    text += fmt::format("      {}({});\n", kernel.name, join(arguments));
+    if (static_cast<int64_t>(kernel.groups) <= round) {
+      text += "      break;\n";
+    } else if (phase.has_barriers) {
+      text += fmt::format("      {}\n", team_barrier("team", kernel.threads));
+    }
+    tickets_ += teams.tickets;
+    return text + "    }\n  }\n";
+  }
+
+  const runtime::Plan& plan_;
+  std::span<const Launch> links_;
+  const std::map<uint32_t, Phase>& phases_;
+  const Target& target_;
+  Launch launch_;
+  std::vector<std::string> parameters_;
+  std::vector<Argument> weights_;
+  std::vector<uint64_t> weight_starts_;  // of each link, and then the end of the last whole piece
+  uint64_t weight_end_ = 0;
+  uint64_t arena_start_ = UINT64_MAX;
+  uint64_t arena_end_ = 0;
+  int64_t tickets_ = 0;  // of the phases so far
+  int64_t local_bytes_ = 0;
+};
+
+// How many of `launches`, from the first, make one chain.
+size_t chain_length(std::span<const Launch> launches, const std::map<uint32_t, Phase>& phases, const Target& target) {
+  std::set<std::pair<Kind, uint32_t>> arguments;
+  size_t length = 0;
+  for (; length < launches.size() && phases.contains(launches[length].kernel); ++length) {
+    for (const Argument& argument : launches[length].arguments) {
+      if (is_callers(argument)) arguments.emplace(argument.kind, argument.index);
+    }
+    if (length > 0 && std::ssize(arguments) + own_arguments > target.max_arguments) break;
+  }
+  return length;
+}
+
+}  // namespace
+
+Phase::Phase(const ir::Kernel& kernel)
+    : has_barriers(ir::has_barrier(kernel.body)), local_bytes(ir::aligned_local_bytes(kernel)) {}
+
+std::string team_barrier(const std::string& team, int64_t threads) {
+  return fmt::format(R"(asm volatile("bar.sync %0, {};" : : "r"({} + 1) : "memory");)", round_up(threads, wave), team);
+}
+
+std::vector<size_t> join_chains(runtime::Plan& plan, const std::map<uint32_t, Phase>& phases, const Target& target) {
+  std::vector<runtime::Kernel> kernels;
+  std::vector<Launch> launches;
+  std::vector<size_t> lasts;
+  std::map<uint32_t, uint32_t> numbers;
+  for (size_t first = 0; first < plan.launches.size(); first = lasts.back() + 1) {
+    const std::span<const Launch> rest = std::span(plan.launches).subspan(first);
+    const size_t length = chain_length(rest, phases, target);
+    lasts.push_back(first + std::max<size_t>(length, 1) - 1);
+    const auto number = static_cast<uint32_t>(kernels.size());
+    if (length > 0) {
+      auto [kernel, launch] = ChainWriter(plan, rest.first(length), phases, target).write(number);
+      kernels.push_back(std::move(kernel));
+      launches.push_back(std::move(launch));
+      continue;
+    }
+    const auto [entry, fresh] = numbers.emplace(rest[0].kernel, number);
+    if (fresh) kernels.push_back(plan.kernels[rest[0].kernel]);
+    launches.emplace_back(rest[0]).kernel = entry->second;
+  }
+  plan.kernels = std::move(kernels);
+  plan.launches = std::move(launches);
+  return lasts;
+}
+
+}  // namespace weft::opencl
