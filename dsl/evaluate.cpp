@@ -9,6 +9,7 @@
 #include <deque>
 
 #include "dsl/error.h"
+#include "dsl/lengths.h"
 #include "dsl/scalar.h"
 #include "dsl/traverse.h"
 
@@ -43,6 +44,7 @@ struct Step {
   Register* out;
   std::vector<Register*> args;
   const std::byte* data = nullptr;  // load
+  Shape shape;                      // in this run, of the tensor that is loaded, or of a reduction's axes
   bool narrows = true;
 
   // A reduction: a counter and a body for each axis. The last body ends by computing `combined`.
@@ -52,15 +54,24 @@ struct Step {
   std::vector<Register*> combined;
 };
 
-using Params = std::unordered_map<const VarNode*, double>;
+struct Params {
+  std::unordered_map<const VarNode*, double> scalars;
+  LengthValues lengths;
+};
 
 class Evaluator {
  public:
   Evaluator(const Tensor& stage, const std::vector<Axis>& axes, const Expr& body, const BufferOf& buffer_of,
             const Params& params)
-      : stage_(stage), axes_(axes), body_(widen_half(body)), buffer_of_(buffer_of), levels_(1) {
+      : stage_(stage),
+        axes_(axes),
+        body_(widen_half(body)),
+        buffer_of_(buffer_of),
+        lengths_(params.lengths),
+        levels_(1) {
     for (const Axis& axis : axes) point_.push_back(vars_[axis.node().get()] = &registers_.emplace_back());
-    for (const auto& [var, value] : params) {
+    for (const auto& [var, value] : lengths_) (vars_[var] = &registers_.emplace_back())->lanes.fill({.integer = value});
+    for (const auto& [var, value] : params.scalars) {
       (vars_[var] = &registers_.emplace_back())->lanes.fill(convert(f32, var->type, {.real = value}));
     }
     result_ = compile(body_);
@@ -68,7 +79,7 @@ class Evaluator {
 
   /// Fills `out`, whose element i is the stage's at row-major `position(i)`.
   void run(Buffer& out, const auto& position) {
-    const Shape shape = extents_of(axes_);
+    const Shape shape = shape_at(lengths_of(axes_), lengths_);
     Shape index(shape.size());
     int64_t previous = -2;
     for (int64_t first = 0, size = out.size(); first < size; first += batch) {
@@ -116,8 +127,10 @@ class Evaluator {
     } else {
       for (const Expr& arg : e->args) step.out->levels |= step.args.emplace_back(compile(arg, narrows))->levels;
     }
-    if (e->op == Op::load)
+    if (e->op == Op::load) {
       step.data = (is_constant(e->tensor) ? *e->tensor->data : buffer_of_(e->tensor)).bytes().data();
+      step.shape = shape_at(e->tensor.extents(), lengths_);
+    }
     Register* out = compiled_[e.node()] = step.out;
     Level& level = levels_[std::bit_width(out->levels) - 1];
     level.known.push_back(e.node());
@@ -131,6 +144,7 @@ class Evaluator {
 
   void compile_reduction(Step& step) {
     const Reduction& reduction = *step.node->reduction;
+    step.shape = shape_at(lengths_of(reduction.axes), lengths_);
     const size_t base = levels_.size();
     if (base + reduction.axes.size() > 63)
       fail("too-deep", stage_->where, fmt::format("stage '{}' nests too many reductions", stage_.name()));
@@ -214,7 +228,7 @@ class Evaluator {
     std::array<uint64_t, batch> positions{};
     uint64_t outside = 0;
     for (size_t d = 0; d < step.args.size(); ++d) {
-      const uint64_t extent = tensor.shape[d];
+      const uint64_t extent = step.shape[d];
       const Scalar* indices = step.args[d]->lanes.data();
       for (size_t i = 0; i < count_; ++i) {
         const auto index = static_cast<uint64_t>(indices[i].integer);
@@ -224,7 +238,7 @@ class Evaluator {
     }
     for (size_t i = 0; i < count_; ++i) {
       step.out->lanes[i] =
-          read_element(tensor.type, step.data, (outside >> i & 1) != 0 ? 0 : static_cast<int64_t>(positions[i]));
+          (outside >> i & 1) != 0 ? Scalar{} : read_element(tensor.type, step.data, static_cast<int64_t>(positions[i]));
     }
     for (; outside != 0; outside &= outside - 1) step.out->poison(std::countr_zero(outside), step.node);
   }
@@ -244,7 +258,7 @@ class Evaluator {
       for (size_t i = 0; i < next.size(); ++i) std::copy_n(next[i].begin(), count_, step.totals[i]->lanes.begin());
       return;
     }
-    for (int64_t k = 0, extent = step.node->reduction->axes[depth].extent(); k < extent; ++k) {
+    for (int64_t k = 0, extent = step.shape[depth]; k < extent; ++k) {
       std::fill_n(step.counters[depth]->lanes.begin(), count_, Scalar{.integer = k});
       execute(step.bodies[depth]);
       iterate(step, depth + 1, next);
@@ -262,7 +276,8 @@ class Evaluator {
     }
     const Tensor& read = culprit.tensor;
     fail("out-of-bounds", culprit.where,
-         fmt::format("stage '{}' reads outside '{}' ({})", stage_.name(), read.name(), shape_text(read.shape())),
+         fmt::format("stage '{}' reads outside '{}' ({})", stage_.name(), read.name(),
+                     shape_text(shape_at(read.extents(), lengths_))),
          {fmt::format("for example at ({})", join(point)), "guard the read with select(), or clamp() its index"});
   }
 
@@ -270,6 +285,7 @@ class Evaluator {
   const std::vector<Axis>& axes_;
   Expr body_;
   const BufferOf& buffer_of_;
+  LengthValues lengths_;
   std::deque<Register> registers_;
   std::vector<Level> levels_;
   std::unordered_map<const VarNode*, Register*> vars_;
@@ -281,43 +297,56 @@ class Evaluator {
 
 Buffer evaluate_whole(const Tensor& stage, const std::vector<Axis>& axes, const Expr& body, const BufferOf& buffer_of,
                       const Params& params) {
-  Buffer out(stage.type(), extents_of(axes));
+  Buffer out(stage.type(), shape_at(lengths_of(axes), params.lengths));
   Evaluator(stage, axes, body, buffer_of, params).run(out, [](int64_t i) { return i; });
   return out;
 }
 
-Params params_of(const Pipeline& pipeline, const std::vector<double>& values) {
+// The arguments of a call, and the lengths that it has found so far.
+struct Call {
+  const Pipeline& pipeline;
+  std::unordered_map<const TensorNode*, const Buffer*> given;
   Params params;
-  for (size_t i = 0; i < values.size(); ++i) params[pipeline.params()[i].node().get()] = values[i];
-  return params;
-}
 
-const Buffer& input_of(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const Tensor& tensor) {
-  return inputs.at(std::find(pipeline.inputs().begin(), pipeline.inputs().end(), tensor) - pipeline.inputs().begin());
-}
-
-// Keeps each stage only until its last reader is done.
-std::vector<Buffer> evaluate_stages(const std::vector<Tensor>& stages, const std::vector<Tensor>& outputs,
-                                    const BufferOf& input, const Params& params) {
-  std::unordered_map<const TensorNode*, int> readers;
-  for (const Tensor& output : outputs) ++readers[output.node()];
-  for (const Tensor& stage : stages) {
-    for (const Tensor& read : tensors_read(stage->body)) ++readers[read.node()];
+  Call(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const std::vector<double>& scalars,
+       const std::vector<Buffer>& state)
+      : pipeline(pipeline), params{{}, check_arguments(pipeline, inputs, scalars, state)} {
+    for (size_t i = 0; i < inputs.size(); ++i) given[pipeline.inputs()[i].node()] = &inputs[i];
+    for (size_t i = 0; i < state.size(); ++i) given[pipeline.state().at(i).tensor.node()] = &state[i];
+    for (size_t i = 0; i < scalars.size(); ++i) params.scalars[pipeline.params()[i].node().get()] = scalars[i];
   }
-  std::unordered_map<const TensorNode*, Buffer> values;
-  const BufferOf buffer_of = [&](const Tensor& t) -> const Buffer& {
-    return is_stage(t) ? values.at(t.node()) : input(t);
-  };
-  for (const Tensor& stage : stages) {
-    values.emplace(stage.node(), evaluate_whole(stage, stage->axes, stage->body, buffer_of, params));
-    for (const Tensor& read : tensors_read(stage->body)) {
-      if (--readers[read.node()] == 0) values.erase(read.node());
+
+  // Keeps each stage only until its last reader is done.
+  std::vector<Buffer> compute(const std::vector<Tensor>& wanted) {
+    const std::vector<Tensor> stages = stages_in_order(wanted);
+    const std::vector<Length> lengths = lengths_of(pipeline);
+    std::unordered_map<const TensorNode*, int> readers;
+    for (const Tensor& result : wanted) ++readers[result.node()];
+    for (const Tensor& stage : stages) {
+      for (const Tensor& read : tensors_read(stage->body)) ++readers[read.node()];
     }
+    std::unordered_map<const TensorNode*, Buffer> values;
+    const BufferOf buffer_of = [&](const Tensor& t) -> const Buffer& {
+      return is_stage(t) ? values.at(t.node()) : *given.at(t.node());
+    };
+    for (const Tensor& stage : stages) {
+      values.emplace(stage.node(), evaluate_whole(stage, stage->axes, stage->body, buffer_of, params));
+      for (const Length& length : lengths) {
+        if (length.var->source == stage)
+          params.lengths[length.var.get()] = static_cast<int64_t>(values.at(stage.node()).get(0));
+      }
+      for (const Tensor& read : tensors_read(stage->body)) {
+        if (--readers[read.node()] == 0) values.erase(read.node());
+      }
+    }
+    std::vector<Buffer> results;
+    for (const Tensor& result : wanted) {
+      Buffer& value = values.at(result.node());
+      results.push_back(--readers[result.node()] == 0 ? std::move(value) : Buffer(value));
+    }
+    return results;
   }
-  std::vector<Buffer> results;
-  for (const Tensor& output : outputs) results.push_back(std::move(values.at(output.node())));
-  return results;
-}
+};
 
 /// The most times that any part of `e` is computed for one value of it.
 double repetitions(const Expr& e, std::unordered_map<const ExprNode*, double>& known) {
@@ -365,44 +394,62 @@ Buffer evaluate_constant(const Tensor& tensor) {
 
 Buffer evaluate_at(const Pipeline& pipeline, int output, const std::vector<int64_t>& positions,
                    const std::vector<Buffer>& inputs, const std::vector<double>& params) {
-  check_arguments(pipeline, inputs, params);
+  const std::vector<Buffer> state = initial_state(pipeline);
+  Call call(pipeline, inputs, params, state);
+  std::vector<Tensor> sources;
+  for (const Length& length : lengths_of(pipeline)) {
+    if (length.var->source.defined()) sources.push_back(length.var->source);
+  }
+  call.compute(sources);
   const Tensor& stage = pipeline.outputs().at(output);
-  const BufferOf input = [&](const Tensor& t) -> const Buffer& { return input_of(pipeline, inputs, t); };
+  const BufferOf input = [&](const Tensor& t) -> const Buffer& { return *call.given.at(t.node()); };
   Buffer out(stage.type(), {std::ssize(positions)});
-  Evaluator(stage, stage->axes, without_checks(inline_stages(stage->body)), input, params_of(pipeline, params))
+  Evaluator(stage, stage->axes, without_checks(inline_stages(stage->body)), input, call.params)
       .run(out, [&](int64_t i) { return positions[i]; });
   return out;
 }
 
-void check_arguments(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const std::vector<double>& params) {
-  if (inputs.size() != pipeline.inputs().size() || params.size() != pipeline.params().size()) {
+LengthValues check_arguments(const Pipeline& pipeline, const std::vector<Buffer>& inputs,
+                             const std::vector<double>& params, const std::vector<Buffer>& state) {
+  if (state.empty() && !pipeline.state().empty())
+    return check_arguments(pipeline, inputs, params, initial_state(pipeline));
+  const auto check = [](const Tensor& want, const Buffer& given) {
+    if (given.type() == want.type() && (!want.extents().is_static() || given.shape() == want.shape())) return;
     fail("bad-argument", {},
-         fmt::format("pipeline '{}' takes {} inputs and {} parameters, but was given {} and {}", pipeline.name(),
-                     pipeline.inputs().size(), pipeline.params().size(), inputs.size(), params.size()));
-  }
+         fmt::format("{} '{}' is {} {}, but was given {} {}", is_state(want) ? "state" : "input", want.name(),
+                     extents_text(want.extents()), to_string(want.type()), shape_text(given.shape()),
+                     to_string(given.type())));
+  };
+  std::vector<Shape> input_shapes, state_shapes;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor& want = pipeline.inputs()[i];
-    if (inputs[i].type() == want.type() && inputs[i].shape() == want.shape()) continue;
-    fail("bad-argument", {},
-         fmt::format("input '{}' is {} {}, but was given {} {}", want.name(), shape_text(want.shape()),
-                     to_string(want.type()), shape_text(inputs[i].shape()), to_string(inputs[i].type())));
+    if (inputs.size() == pipeline.inputs().size()) check(pipeline.inputs()[i], inputs[i]);
+    input_shapes.push_back(inputs[i].shape());
   }
-  for (size_t i = 0; i < params.size(); ++i) {
-    const Param& want = pipeline.params()[i];
-    if (params[i] >= want.min() && params[i] <= want.max() &&
-        (is_float(want.type()) || params[i] == std::floor(params[i])))
-      continue;
-    fail("bad-argument", {},
-         fmt::format("parameter '{}' is a {} from {} to {}, but was given {}", want.name(), to_string(want.type()),
-                     want.min(), want.max(), params[i]));
+  for (size_t i = 0; i < state.size(); ++i) {
+    if (state.size() == pipeline.state().size()) check(pipeline.state()[i].tensor, state[i]);
+    state_shapes.push_back(state[i].shape());
   }
+  return bind_lengths(pipeline, input_shapes, params, state_shapes);
 }
 
 }  // namespace weft::ir
 
 std::vector<weft::Buffer> weft::evaluate(const Pipeline& pipeline, const std::vector<Buffer>& inputs,
                                          const std::vector<double>& params) {
-  ir::check_arguments(pipeline, inputs, params);
-  const ir::BufferOf input = [&](const Tensor& t) -> const Buffer& { return ir::input_of(pipeline, inputs, t); };
-  return ir::evaluate_stages(pipeline.stages(), pipeline.outputs(), input, ir::params_of(pipeline, params));
+  std::vector<Buffer> state;
+  return evaluate(pipeline, inputs, params, state);
+}
+
+std::vector<weft::Buffer> weft::evaluate(const Pipeline& pipeline, const std::vector<Buffer>& inputs,
+                                         const std::vector<double>& params, std::vector<Buffer>& state) {
+  if (state.empty()) state = initial_state(pipeline);
+  ir::Call call(pipeline, inputs, params, state);
+  std::vector<Tensor> wanted = pipeline.outputs();
+  for (const State& each : pipeline.state()) wanted.push_back(each.next);
+  std::vector<Buffer> results = call.compute(wanted);
+  ir::check_next_state(pipeline, call.params.lengths);
+  const auto next = results.begin() + std::ssize(pipeline.outputs());
+  std::move(next, results.end(), state.begin());
+  results.erase(next, results.end());
+  return results;
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "dsl/extent.h"
 #include "dsl/ir.h"
 #include "weft/pipeline.h"
 
@@ -25,7 +26,9 @@ Buffer evaluate_constant(const Tensor& tensor);
 Buffer evaluate_at(const Pipeline& pipeline, int output, const std::vector<std::int64_t>& positions,
                    const std::vector<Buffer>& inputs, const std::vector<double>& params = {});
 
-/// Throws unless `inputs` and `params` are what `pipeline` takes.
-void check_arguments(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const std::vector<double>& params);
+/// Throws unless `inputs` and `params` are what `pipeline` takes, with `state` or else the initial state.
+/// Returns the lengths that they give.
+LengthValues check_arguments(const Pipeline& pipeline, const std::vector<Buffer>& inputs,
+                             const std::vector<double>& params, const std::vector<Buffer>& state = {});
 
 }  // namespace weft::ir

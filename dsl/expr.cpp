@@ -125,17 +125,26 @@ Expr position_of_extreme(const Axis& axis, const Operand& value, bool largest) {
   };
   const Expr position = reduce({axis}, {ordered, axis}, {worst, INT32_MAX}, combine, value.where)[1];
   // The clamp changes nothing, but lets the result index a tensor.
-  return clamp(position, 0, axis.extent() - 1);
+  return clamp(position, 0, max(axis.length() - 1, 0));
 }
 
 }  // namespace
 
-Axis::Axis(std::string name, int64_t extent, Location where) {
-  if (extent < 1 || extent > INT32_MAX) {
-    fail("bad-shape", where, fmt::format("axis '{}' has extent {}, outside 1 to {}", name, extent, INT32_MAX));
+Axis::Axis(std::string name, int64_t extent, Location where) : Axis(std::move(name), Extent(extent), where) {}
+
+Axis::Axis(std::string name, const Extent& length, Location where) {
+  if (length.min() < 0 || length.max() > INT32_MAX) {
+    std::vector<std::string> notes;
+    if (!length.is_static())
+      notes.push_back(fmt::format("it is from {} to {}; bound it with min() or max()", length.min(), length.max()));
+    fail("bad-shape", where,
+         fmt::format("axis '{}' has extent {}, outside 0 to {}", name, to_string(length), INT32_MAX), notes);
   }
-  node_ = ir::make_axis(std::move(name), extent).node();
+  ir::VarNode node{ir::VarNode::Kind::axis, std::move(name), i32, {0, length.max() - 1}};
+  if (!length.is_static()) node.length = length;
+  node_ = std::make_shared<const ir::VarNode>(std::move(node));
 }
+Extent Axis::length() const { return node_->length.value_or(extent()); }
 const std::string& Axis::name() const { return node_->name; }
 int64_t Axis::extent() const { return node_->range.max + 1; }
 
@@ -308,7 +317,7 @@ std::vector<Expr> reduce(const std::vector<Axis>& axes, const std::vector<Expr>&
       fail("repeated-axis", where,
            fmt::format("axis '{}' is reduced over twice, one inside the other", axes[i].name()));
   }
-  element_count(ir::extents_of(axes));
+  if (element_count(ir::extents_of(axes)) == 0) return reduction->identities;
 
   std::vector<Expr> results;
   for (size_t i = 0; i < typed.size(); ++i) {

@@ -65,6 +65,8 @@ struct VarNode {
   double declared_min = 0;  // of a param
   double declared_max = 0;
   std::shared_ptr<const VarNode> origin;  // of a reduction axis that inlining renamed: the one that the user wrote
+  std::optional<Extent> length;           // of an axis, unless it is static. `range` follows its maximum
+  Tensor source;                          // of a param that is a computed length: the scalar stage that holds it
 };
 using Var = std::shared_ptr<const VarNode>;
 
@@ -114,11 +116,15 @@ struct TensorNode {
   std::shared_ptr<const Buffer> data;  // constant
   std::vector<Axis> axes;              // stage
   Expr body;                           // stage
+  Extents extents;                     // `shape` is their maximum
+  bool is_state = false;               // placeholder
 };
 
 inline bool is_stage(const Tensor& t) { return t->kind == TensorNode::Kind::stage; }
 inline bool is_constant(const Tensor& t) { return t->kind == TensorNode::Kind::constant; }
 inline bool is_placeholder(const Tensor& t) { return t->kind == TensorNode::Kind::placeholder; }
+/// State is a placeholder that the instance fills, and not the caller.
+inline bool is_state(const Tensor& t) { return t->is_state; }
 
 // Builders. They check nothing, and fold only operations on constants.
 

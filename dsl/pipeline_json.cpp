@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "dsl/error.h"
+#include "dsl/extent.h"
 #include "dsl/json.h"
 #include "dsl/pipeline_version_1.h"
 #include "dsl/traverse.h"
@@ -86,6 +87,8 @@ class Writer {
     // In order, so that a long chain of stages is not as long a recursion.
     ids(pipeline.stages());
     result["outputs"] = ids(pipeline.outputs());
+    for (const auto& [tensor, next] : pipeline.state())
+      result["state"].push_back({{"tensor", id(tensor)}, {"next", id(next)}});
     result["nodes"] = std::move(nodes_);
     return result;
   }
@@ -118,8 +121,15 @@ class Writer {
     return e->op == Op::var ? id(e->var) : once<const void*>(ids_, e.node(), [&] { return describe(e); });
   }
 
-  static json describe(const ir::VarNode& var) {
-    if (var.kind == ir::VarNode::Kind::axis) return {{"op", "axis"}, {"name", var.name}, {"extent", var.range.max + 1}};
+  json describe(const Extent& extent) {
+    return extent.is_static() ? json(extent.max()) : json{{"formula", id(extent.formula())}};
+  }
+
+  json describe(const ir::VarNode& var) {
+    if (var.kind == ir::VarNode::Kind::axis)
+      return {{"op", "axis"}, {"name", var.name}, {"extent", describe(var.length.value_or(var.range.max + 1))}};
+    if (var.source.defined())
+      return {{"op", "length"}, {"name", var.name}, {"source", id(var.source)}, {"max", var.range.max}};
     if (var.kind == ir::VarNode::Kind::value) return {{"op", "partial"}, {"type", to_string(var.type)}};
     return {{"op", "param"},
             {"name", var.name},
@@ -132,7 +142,11 @@ class Writer {
     if (ir::is_stage(tensor)) {
       return {{"op", "stage"}, {"name", tensor.name()}, {"axes", ids(tensor.axes())}, {"value", id(tensor->body)}};
     }
-    json node{{"op", "input"}, {"name", tensor.name()}, {"type", to_string(tensor.type())}, {"shape", tensor.shape()}};
+    json node{{"op", ir::is_state(tensor) ? "state" : "input"},
+              {"name", tensor.name()},
+              {"type", to_string(tensor.type())},
+              {"shape", json::array()}};
+    for (const Extent& extent : tensor.extents()) node["shape"].push_back(describe(extent));
     if (tensor->pitch) node["pitch"] = {{"axis", tensor->pitch->axis}, {"max", tensor->pitch->max}};
     if (tensor->data) node.update({{"op", "data"}, {"base64", to_base64(tensor->data->bytes())}});
     return node;
@@ -221,7 +235,13 @@ class Reader {
       nodes_.push_back(build(node));
     }
     place = fmt::format("pipeline '{}'", name);
-    return {name, all<Tensor>(pipeline, "inputs"), all<Tensor>(pipeline, "outputs"), all<Param>(pipeline, "params")};
+    std::vector<State> state;
+    if (pipeline.contains("state")) {
+      for (const json& each : list_at(pipeline, "state"))
+        state.push_back({get<Tensor>(each.at("tensor")), get<Tensor>(each.at("next"))});
+    }
+    return {name, all<Tensor>(pipeline, "inputs"), all<Tensor>(pipeline, "outputs"), all<Param>(pipeline, "params"),
+            state};
   }
 
  private:
@@ -259,11 +279,23 @@ class Reader {
     return shape;
   }
 
-  static Tensor input(const json& node) {
-    if (!node.contains("pitch")) return placeholder(node.at("name"), type_of(node), shape_of(node));
+  Extent extent_of(const json& value) const {
+    if (!value.is_object()) return to_integer(value);
+    if (const auto extent = ir::as_extent(get<Expr>(value.at("formula")))) return *extent;
+    refuse("its extent is not a formula of lengths");
+  }
+
+  Extents extents_of(const json& node) const {
+    Extents extents;
+    for (const json& extent : list_at(node, "shape")) extents.push_back(extent_of(extent));
+    return extents;
+  }
+
+  Tensor input(const json& node) const {
+    if (!node.contains("pitch")) return placeholder(node.at("name"), type_of(node), extents_of(node));
     const json& pitch = node.at("pitch");
     const auto axis = static_cast<int>(std::clamp<int64_t>(to_integer(pitch.at("axis")), -1, max_rank));
-    return placeholder(node.at("name"), type_of(node), shape_of(node), RowPitch{axis, to_integer(pitch.at("max"))});
+    return placeholder(node.at("name"), type_of(node), extents_of(node), RowPitch{axis, to_integer(pitch.at("max"))});
   }
 
   static Expr number(Type type, const json& value) {
@@ -316,7 +348,12 @@ class Reader {
 
   Node build(const json& node) const {
     const std::string op = node.at("op");
-    if (op == "axis") return Axis(node.at("name"), to_integer(node.at("extent")));
+    if (op == "axis") return Axis(node.at("name"), extent_of(node.at("extent")));
+    if (op == "length") {
+      return ir::make_var(
+          ir::make_computed_length(node.at("name"), get<Tensor>(node.at("source")), to_integer(node.at("max"))));
+    }
+    if (op == "state") return state(node.at("name"), type_of(node), extents_of(node));
     if (op == "param") return Param(node.at("name"), type_of(node), to_real(node.at("min")), to_real(node.at("max")));
     if (op == "partial") return ir::make_var(ir::make_value_var("partial", type_of(node), ir::range_of(type_of(node))));
     if (op == "reduction") return reduction(node);

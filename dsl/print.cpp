@@ -144,11 +144,26 @@ bool Fingerprint::seen(const void* node) {
 }
 
 void Fingerprint::add(const Var& var) {
-  if (!seen(var.get())) text_ += fmt::format("v{},{},{} ", to_string(var->type), var->range.min, var->range.max);
+  if (seen(var.get())) return;
+  text_ += fmt::format("v{},{},{} ", to_string(var->type), var->range.min, var->range.max);
+  if (var->length) {
+    text_ += '<';
+    add(var->length->formula(), true);
+  }
+  if (var->source.defined()) {
+    text_ += '=';
+    add(var->source);
+  }
 }
 
 void Fingerprint::add(const Tensor& tensor) {
-  if (!seen(tensor.node())) text_ += fmt::format("t{},{} ", to_string(tensor->type), shape_text(tensor->shape));
+  if (seen(tensor.node())) return;
+  text_ += fmt::format("t{},{} ", to_string(tensor->type), shape_text(tensor->shape));
+  for (int d = 0; d < tensor.rank(); ++d) {
+    if (tensor->extents[d].is_static()) continue;
+    text_ += fmt::format("{}<", d);
+    add(tensor->extents[d].formula(), true);
+  }
 }
 
 void Fingerprint::add(const std::vector<Axis>& axes) {

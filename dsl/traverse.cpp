@@ -142,6 +142,35 @@ std::vector<Tensor> tensors_read(const Expr& e) {
   return tensors;
 }
 
+std::vector<Var> lengths_used(const Tensor& tensor) {
+  std::vector<Var> lengths;
+  const auto add = [&](const Var& var) {
+    if (std::ranges::find(lengths, var) == lengths.end()) lengths.push_back(var);
+  };
+  const auto add_extent = [&](const Extent& extent) {
+    if (!extent.is_static()) std::ranges::for_each(free_vars(extent.formula()), add);
+  };
+  std::ranges::for_each(tensor->extents, add_extent);
+  if (!is_stage(tensor)) return lengths;
+  visit(tensor->body, [&](const Expr& e) {
+    if (e->op == Op::var && e->var->source.defined()) add(e->var);
+    if (e->op == Op::reduce) {
+      for (const Axis& axis : e->reduction->axes) add_extent(axis.length());
+    }
+    return true;
+  });
+  return lengths;
+}
+
+std::vector<Tensor> dependencies(const Tensor& stage) {
+  std::vector<Tensor> tensors = tensors_read(stage->body);
+  for (const Var& var : lengths_used(stage)) {
+    if (var->source.defined() && std::ranges::find(tensors, var->source) == tensors.end())
+      tensors.push_back(var->source);
+  }
+  return tensors;
+}
+
 double operation_count(const Expr& e) {
   constexpr int max_formula_depth = 16;  // as what two branches share is walked for each
   double count = 0;
@@ -239,7 +268,7 @@ std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs,
     if (ready) order.push_back(tensor);
     if (ready || !is_stage(tensor) || !seen.insert(tensor.node()).second) continue;
     stack.emplace_back(tensor, true);
-    const std::vector<Tensor> producers = producers_of ? producers_of(tensor) : tensors_read(tensor->body);
+    const std::vector<Tensor> producers = producers_of ? producers_of(tensor) : dependencies(tensor);
     for (auto producer = producers.rbegin(); producer != producers.rend(); ++producer)
       stack.emplace_back(*producer, false);
   }

@@ -31,6 +31,10 @@ bool reduces_over(const Expr& e, const Axis& axis);
 std::vector<Var> free_vars(const Expr& e);
 /// The tensors that `e` loads, in order of first use.
 std::vector<Tensor> tensors_read(const Expr& e);
+/// The lengths in the extents of `tensor` and of its reductions, and the computed ones that its body uses as values.
+std::vector<Var> lengths_used(const Tensor& tensor);
+/// The tensors that `stage` loads, and then the sources of the computed lengths that it uses.
+std::vector<Tensor> dependencies(const Tensor& stage);
 /// The arithmetic on data that one evaluation of `e` does. A multiply-add counts as two, and index arithmetic as none.
 double operation_count(const Expr& e);
 /// The terms of a conjunction.
@@ -47,7 +51,7 @@ Expr widen_half(const Expr& e);
 /// `e` with the same value, and nothing that can fail a run.
 Expr without_checks(const Expr& e);
 
-/// The stages that `outputs` depend on, each after those that it reads.
+/// The stages that `outputs` depend on, each after its `dependencies`.
 /// `producers_of`, if given, says what a stage reads in place of its definition.
 std::vector<Tensor> stages_in_order(const std::vector<Tensor>& outputs,
                                     const std::function<std::vector<Tensor>(const Tensor&)>& producers_of = {});

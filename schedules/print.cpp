@@ -44,7 +44,7 @@ void print_stage(const ScheduleState& state, const StageState& stage, const Tile
   const bool has_tile = !is_root && tile_of(stage.tensor) != tiles.end();
   const Shape& shape = has_tile ? tile_of(stage.tensor)->second : stage.tensor.shape();
   const bool has_extents = is_root || (has_tile && shape.size() == stage.axes.size());
-  const ir::Extents extents = ir::loop_extents(stage, has_extents ? shape : stage.tensor.shape());
+  const ir::LoopExtents extents = ir::loop_extents(stage, has_extents ? shape : stage.tensor.shape());
   const auto extents_text = [&](const std::vector<Axis>& loops) {
     Shape sizes;
     for (const Axis& loop : loops) sizes.push_back(extents.at(loop.node().get()));

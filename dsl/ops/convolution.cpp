@@ -10,6 +10,7 @@
 namespace weft {
 namespace {
 
+using ops::extents_text;
 using ops::refuse;
 using ops::require_product;
 using ops::term;
@@ -31,7 +32,7 @@ void require_groups(const std::string& name, const Tensor& input, std::int64_t c
   if (groups < 1 || channels % groups != 0 || channels / groups != filter.channels || filter.filters % groups != 0) {
     refuse(name,
            fmt::format("cannot apply a filter of {} in {} group(s) to the {} channels of {}",
-                       shape_text(filter.tensor.shape()), groups, channels, shape_text(input.shape())),
+                       shape_text(filter.tensor.shape()), groups, channels, extents_text(input.extents())),
            where);
   }
 }
@@ -41,9 +42,10 @@ void require_ranks(const std::string& name, const Tensor& input, const Tensor& f
   if (rank < 3 || input.rank() != rank || filter.rank() != rank) {
     refuse(name,
            fmt::format("needs an input and a filter of {} dimensions, not {} and {}", std::max(rank, 3),
-                       shape_text(input.shape()), shape_text(filter.shape())),
+                       extents_text(input.extents()), extents_text(filter.extents())),
            where);
   }
+  ops::static_shape(name, filter, where);
 }
 
 // The input channel that channel `c` of filter `f`'s group is.
@@ -63,26 +65,30 @@ Tensor slide(const std::string& name, const Tensor& input, const Filter& filter,
              const ops::ConvolutionOptions& options, const Location& where) {
   const std::size_t dimensions = filter.size.size();
   const int first_axis = channels_first ? 2 : 1;
-  require_groups(name, input, channels_first ? input.shape()[1] : input.shape().back(), filter, options.groups, where);
+  require_groups(name, input, ops::static_extent(name, input, channels_first ? 1 : input.rank() - 1, where), filter,
+                 options.groups, where);
   const Window w = ops::complete(name, options.window, dimensions, where);
 
-  Padding padding{Shape(input.rank()), Shape(input.rank()), static_cast<double>(options.zero_point)};
-  std::ranges::copy(w.before, padding.before.begin() + first_axis);
-  std::ranges::copy(w.after, padding.after.begin() + first_axis);
+  ops::Margins padding{Extents(input.rank()), Extents(input.rank()), static_cast<double>(options.zero_point)};
+  std::vector<ops::Coverage> coverage;
+  for (std::size_t d = 0; d < dimensions; ++d) {
+    coverage.push_back(ops::cover(w, d, input.extents()[first_axis + d], filter.size[d]));
+    padding.before[first_axis + d] = coverage[d].before;
+    padding.after[first_axis + d] = coverage[d].after;
+  }
   const Tensor padded = ops::pad_if_needed(name + ".padded", input, padding, where);
 
-  std::vector<Axis> axes{{"n", input.shape()[0]}};
+  std::vector<Axis> axes{{"n", input.extents()[0]}};
   std::vector<Axis> taps;
   std::vector<Expr> index{axes[0]};
   for (std::size_t d = 0; d < dimensions; ++d) {
-    const std::int64_t slack = padded.shape()[first_axis + d] - ((filter.size[d] - 1) * w.dilation[d] + 1);
-    if (slack < 0) {
-      refuse(
-          name,
-          fmt::format("has a window of {} that does not fit {}", shape_text(filter.size), shape_text(padded.shape())),
-          where);
+    if (coverage[d].windows.is(0) && !input.extents()[first_axis + d].is(0)) {
+      refuse(name,
+             fmt::format("has a window of {} that does not fit {}", shape_text(filter.size),
+                         extents_text(padded.extents())),
+             where);
     }
-    axes.emplace_back(ops::spatial_name(d, dimensions), slack / w.stride[d] + 1);
+    axes.emplace_back(ops::spatial_name(d, dimensions), coverage[d].windows);
     taps.emplace_back("k" + axes.back().name(), filter.size[d]);
     index.push_back(axes.back() * w.stride[d] + taps.back() * w.dilation[d]);
   }
@@ -112,14 +118,15 @@ Filter channels_last_filter(const Tensor& filter) {
 // `row * stride + phase` sums `taps` inputs, `step` apart, which end at input `row`.
 struct Phases {
   std::int64_t first_phase, phases;
-  std::int64_t first_row, rows;
+  std::int64_t first_row;
+  Extent rows;
   std::int64_t taps;
 };
 
 // One dimension of a transposed convolution.
 struct Spread {
   std::int64_t size, stride, dilation, before;
-  std::int64_t extent;  // of the output
+  Extent extent;  // of the output
 
   std::int64_t span() const { return (size - 1) * dilation + 1; }
   std::int64_t step() const { return stride == 1 ? dilation : 1; }
@@ -129,12 +136,13 @@ struct Spread {
 
   // All phases at once. Each has the taps of the longest, and the rows start before the output does.
   Phases together() const {
-    return {0, stride, floor_div(before, stride), ceil_div(floor_mod(before, stride) + extent, stride), taps(0)};
+    return {0, stride, floor_div(before, stride), ir::ceil_quotient(floor_mod(before, stride) + extent, stride),
+            taps(0)};
   }
   // Only the phase of output `position`, which is below the stride.
   Phases alone(std::int64_t position) const {
     const std::int64_t phase = floor_mod(before + position, stride);
-    return {phase, 1, floor_div(before + position, stride), ceil_div(extent, stride), taps(phase)};
+    return {phase, 1, floor_div(before + position, stride), ir::ceil_quotient(extent, stride), taps(phase)};
   }
 };
 
@@ -158,8 +166,8 @@ struct PhasedConvolution {
       if (launches > most_launches) return false;
       double taps = 0;
       for (std::int64_t phase = 0; phase < s.stride; ++phase) taps += static_cast<double>(s.taps(phase));
-      together *= static_cast<double>(s.together().rows * s.stride) * static_cast<double>(s.taps(0));
-      apart *= static_cast<double>(s.alone(0).rows) * taps;
+      together *= static_cast<double>(s.together().rows.max() * s.stride) * static_cast<double>(s.taps(0));
+      apart *= static_cast<double>(s.alone(0).rows.max()) * taps;
     }
     return launches > 1 && together > 1.2 * apart && together - apart > products_for_a_launch * (launches - 1);
   }
@@ -186,14 +194,14 @@ struct PhasedConvolution {
   }
 
   Tensor sum_phases(const std::string& name, const std::vector<Phases>& chosen) const {
-    const Axis n{"n", input.shape()[0]}, c{"c", filter.channels}, f{"f", filter.filters};
-    Padding padding{Shape(input.rank()), Shape(input.rank()), static_cast<double>(options.zero_point)};
+    const Axis n{"n", input.extents()[0]}, c{"c", filter.channels}, f{"f", filter.filters};
+    ops::Margins padding{Extents(input.rank()), Extents(input.rank()), static_cast<double>(options.zero_point)};
     std::vector<Axis> axes{n}, reduced;
     std::vector<Expr> index{n}, phase_index;
     for (std::size_t d = 0; d < chosen.size(); ++d) {
       const Phases& p = chosen[d];
       padding.before[1 + d] = (p.taps - 1) * spreads[d].step() - p.first_row;
-      padding.after[1 + d] = p.first_row + p.rows - input.shape()[1 + d];
+      padding.after[1 + d] = p.first_row + p.rows - input.extents()[1 + d];
       const std::string letter = ops::spatial_name(d, chosen.size());
       const Axis row{letter, p.rows}, phase{"p" + letter, p.phases}, tap{"k" + letter, p.taps};
       axes.insert(axes.end(), {row, phase});
@@ -231,7 +239,7 @@ struct PhasedConvolution {
   Tensor define(const std::string& name) const {
     const bool split = is_worth_splitting();
     std::vector<Phases> all;
-    Shape whole{input.shape()[0]}, cropped = whole, crop{0};
+    Extents whole{input.extents()[0]}, cropped = whole, crop{0};
     for (const Spread& s : spreads) {
       all.push_back(s.together());
       whole.push_back((split ? s.alone(0) : s.together()).rows * s.stride);
@@ -268,14 +276,21 @@ Tensor ops::convolve_transposed(const std::string& name, const Tensor& input, co
   view.at = [&](const std::vector<Expr>& taps, const Expr& c, const Expr& f) {
     return stored.at(taps, input_channel(view, groups, c, f), f % stored.filters);
   };
-  require_groups(name, input, input.shape().back(), view, groups, where);
+  require_groups(name, input, static_extent(name, input, input.rank() - 1, where), view, groups, where);
   const Window w = complete(name, options.window, view.size.size(), where);
   PhasedConvolution convolution{input, view, options, where};
   for (std::size_t d = 0; d < view.size.size(); ++d) {
     Spread& s = convolution.spreads.emplace_back(Spread{view.size[d], w.stride[d], w.dilation[d], w.before[d]});
-    s.extent = (input.shape()[1 + d] - 1) * s.stride + s.span() - w.before[d] - w.after[d];
-    if (s.extent < 1 || s.extent > INT32_MAX)
-      refuse(name, fmt::format("would have an output extent of {}", s.extent), where);
+    const Extent& extent = input.extents()[1 + d];
+    if (w.same == SamePadding::none) {
+      s.extent = (extent - 1) * s.stride + s.span() - w.before[d] - w.after[d];
+    } else {
+      s.before = (std::max<std::int64_t>(s.span() - s.stride, 0) + (w.same == SamePadding::extra_before ? 1 : 0)) / 2;
+      s.extent = extent * s.stride;
+    }
+    if ((s.extent.max() < 1 && !extent.is(0)) || s.extent.max() > INT32_MAX)
+      refuse(name, fmt::format("would have an output extent of {}", to_string(s.extent)), where);
+    s.extent = max(s.extent, 0);
   }
   return convolution.define(name);
 }

@@ -14,7 +14,21 @@ void refuse(const std::string& name, const std::string& why, const Location& whe
   fail("bad-operand", where, fmt::format("operator '{}' {}", name, why));
 }
 
-std::vector<Axis> axes_of(const Shape& shape) {
+std::int64_t static_extent(const std::string& name, const Tensor& tensor, int axis, const Location& where) {
+  const Extent& extent = tensor.extents().at(axis);
+  if (extent.is_static()) return extent.max();
+  refuse(
+      name,
+      fmt::format("needs dimension {} of '{}' ({}) to be static", axis, tensor.name(), extents_text(tensor.extents())),
+      where);
+}
+
+const Shape& static_shape(const std::string& name, const Tensor& tensor, const Location& where) {
+  for (int d = 0; d < tensor.rank(); ++d) static_extent(name, tensor, d, where);
+  return tensor.shape();
+}
+
+std::vector<Axis> axes_of(const Extents& shape) {
   std::vector<Axis> axes;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     axes.emplace_back(shape.size() == 4 ? std::string(1, "nyxc"[i]) : fmt::format("i{}", i), shape[i], Location{});
@@ -22,7 +36,7 @@ std::vector<Axis> axes_of(const Shape& shape) {
   return axes;
 }
 
-Tensor generate(const std::string& name, const Shape& shape, const std::function<Expr(std::vector<Expr>)>& element,
+Tensor generate(const std::string& name, const Extents& shape, const std::function<Expr(std::vector<Expr>)>& element,
                 const Location& where) {
   const std::vector<Axis> axes = axes_of(shape);
   return compute(name, axes, element({axes.begin(), axes.end()}), where);
@@ -33,20 +47,24 @@ int resolve_axis(const std::string& name, std::int64_t axis, int rank, const Loc
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-Shape broadcast_shape(const std::string& name, const std::vector<Shape>& shapes, const Location& where) {
-  Shape result;
-  for (const Shape& shape : shapes) {
-    const Shape so_far = result;
-    if (shape.size() > result.size()) result.insert(result.begin(), shape.size() - result.size(), 1);
+Extents broadcast_extents(const std::string& name, const std::vector<Extents>& shapes, const Location& where) {
+  Extents result;
+  for (const Extents& shape : shapes) {
+    const Extents so_far = result;
+    if (shape.size() > result.size()) result.insert(result.begin(), shape.size() - result.size(), Extent(1));
     for (std::size_t i = 0; i < shape.size(); ++i) {
-      std::int64_t& extent = result[result.size() - shape.size() + i];
-      if (extent == 1) extent = shape[i];
-      if (shape[i] != 1 && shape[i] != extent) {
-        refuse(name, fmt::format("cannot broadcast {} with {}", shape_text(so_far), shape_text(shape)), where);
+      Extent& extent = result[result.size() - shape.size() + i];
+      if (extent.is(1)) extent = shape[i];
+      if (!shape[i].is(1) && !shape[i].is(extent)) {
+        refuse(name, fmt::format("cannot broadcast {} with {}", extents_text(so_far), extents_text(shape)), where);
       }
     }
   }
   return result;
+}
+
+Shape broadcast_shape(const std::string& name, const std::vector<Shape>& shapes, const Location& where) {
+  return broadcast_extents(name, std::vector<Extents>(shapes.begin(), shapes.end()), where).max();
 }
 
 Expr broadcast_at(const Tensor& tensor, const std::vector<Expr>& index, const Location& where) {
@@ -55,7 +73,7 @@ Expr broadcast_at(const Tensor& tensor, const std::vector<Expr>& index, const Lo
   }
   std::vector<Expr> own(index.end() - tensor.rank(), index.end());
   for (int i = 0; i < tensor.rank(); ++i) {
-    if (tensor.shape()[i] == 1) own[i] = 0;
+    if (tensor.extents()[i].is(1)) own[i] = 0;
   }
   return tensor.at(own, where);
 }
@@ -69,6 +87,7 @@ Expr highest(Type type) { return scalar(type, INFINITY); }
 Expr widen(const Expr& x) { return bits_of(x.type()) >= 32 ? x : cast(is_float(x.type()) ? f32 : i32, x); }
 
 Expr lookup(const std::string& name, Type type, const std::vector<double>& values, const Expr& position) {
+  if (values.empty()) return scalar(type, 0);
   if (std::ranges::all_of(values, [&](double v) { return v == values[0]; })) return scalar(type, values.at(0));
   return constant(name, Buffer(type, {std::ssize(values)}, values))(position);
 }
@@ -91,17 +110,17 @@ Tensor convert(const std::string& name, const Tensor& input, Type type) {
 
 Tensor elementwise(const std::string& name, const std::vector<Tensor>& operands, const ElementFunction& f,
                    Location where) {
-  std::vector<Shape> shapes;
+  std::vector<Extents> shapes;
   for (const Tensor& operand : operands) {
     if (!operand.defined()) ops::refuse(name, "lacks an operand", where);
-    shapes.push_back(operand.shape());
+    shapes.push_back(operand.extents());
   }
-  const Shape shape = ops::broadcast_shape(name, shapes, where);
+  const Extents shape = ops::broadcast_extents(name, shapes, where);
   const auto element = [&](const std::vector<Expr>& index) {
     std::vector<Expr> elements;
     for (const Tensor& operand : operands) {
-      elements.push_back(operand.shape() == shape ? operand.at(index, where)
-                                                  : ops::broadcast_at(operand, index, where));
+      elements.push_back(operand.extents() == shape ? operand.at(index, where)
+                                                    : ops::broadcast_at(operand, index, where));
     }
     return f(elements);
   };
@@ -138,8 +157,9 @@ Tensor requantize(const std::string& name, const Tensor& sums, const Requantizat
   if (!is_integer(how.type) || (bits_of(how.type) >= 32 && how.type != i32)) {
     ops::refuse(name, "gives integers of 8 or 16 bits, or i32, not " + to_string(how.type), where);
   }
-  const std::int64_t channels = sums.rank() == 0 ? 1 : sums.shape().back();
-  if (how.scales.size() != 1 && std::ssize(how.scales) != channels) {
+  const std::int64_t channels =
+      sums.rank() == 0 || how.scales.size() == 1 ? 1 : ops::static_extent(name, sums, sums.rank() - 1, where);
+  if (how.scales.empty() || std::ssize(how.scales) != channels) {
     ops::refuse(name, fmt::format("has {} scales for {} channels", how.scales.size(), channels), where);
   }
   std::vector<double> mantissas, shifts, left_shifts, right_shifts;
@@ -169,7 +189,7 @@ Tensor requantize(const std::string& name, const Tensor& sums, const Requantizat
     const Expr high = min(cast(i32, ops::highest(how.type)), how.max);
     return cast(how.type, clamp(x + how.zero_point, low, high));
   };
-  return ops::generate(name, sums.shape(), element, where);
+  return ops::generate(name, sums.extents(), element, where);
 }
 
 }  // namespace weft

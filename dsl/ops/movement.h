@@ -6,11 +6,20 @@
 
 namespace weft::ops {
 
+/// `Padding` whose amounts may be known only at run time.
+struct Margins {
+  Extents before;
+  Extents after;
+  double value = 0;
+};
+/// As `pad`. Where lengths make it remove more than there is, the result is empty.
+Tensor pad_by(const std::string& name, const Tensor& input, const Margins& padding, const Location& where = {});
+
 /// Element i of each dimension is element `begin + i * step` of `input`. Steps may be negative; none means 1.
-Tensor slice(const std::string& name, const Tensor& input, const Shape& begin, const Shape& shape,
+Tensor slice(const std::string& name, const Tensor& input, const Extents& begin, const Extents& shape,
              const Shape& step = {});
 /// The part of `input` from `begin` along one axis.
-Tensor slice_axis(const std::string& name, const Tensor& input, int axis, std::int64_t begin, std::int64_t extent);
+Tensor slice_axis(const std::string& name, const Tensor& input, int axis, const Extent& begin, const Extent& extent);
 
 enum class Border : std::uint8_t {
   edge,       // a a | a b c
@@ -18,13 +27,17 @@ enum class Border : std::uint8_t {
   symmetric,  // b a | a b c
   wrap,       // b c | a b c
 };
-Tensor pad_border(const std::string& name, const Tensor& input, const Shape& before, const Shape& after, Border border);
+Tensor pad_border(const std::string& name, const Tensor& input, const Extents& before, const Extents& after,
+                  Border border);
 
 /// `input` broadcast against `shape`.
-Tensor expand(const std::string& name, const Tensor& input, const Shape& shape);
+Tensor expand(const std::string& name, const Tensor& input, const Extents& shape);
 /// Pads with the one element of `value`, which need not be a constant, nor a number that a double holds.
 Tensor pad_with(const std::string& name, const Tensor& input, const Padding& padding, const Tensor& value);
-Tensor tile(const std::string& name, const Tensor& input, const Shape& repeats);
+Tensor tile(const std::string& name, const Tensor& input, const Extents& repeats);
+
+/// `value`, which reads dimensions `first` to `end` of `input`, or zero where one of them is empty.
+Expr unless_empty(const Tensor& input, int first, int end, const Expr& value);
 
 /// What a format allows of an index that is read from a tensor.
 struct IndexRule {
@@ -54,7 +67,18 @@ struct Taps {
   std::vector<double> positions;  // whole numbers, which `resample` clamps to the input
   std::vector<double> weights;    // one for each position; none to copy the nearest element, of any type
 };
-/// Resizes by `taps`, at most one for each axis. Weighted taps need floats.
+/// Resizes by `taps`, at most one for each axis. Weighted taps need floats, and each axis that has taps is static.
 Tensor resample(const std::string& name, const Tensor& input, const std::vector<Taps>& taps);
+
+/// How one axis is resized, by a formula that may use lengths.
+struct Scaling {
+  int axis = 0;
+  Extent size;
+  /// The input position of an output position: an i32 to copy that element, or an f32 to interpolate floats linearly.
+  /// It is clamped to the input.
+  std::function<Expr(const Expr& position)> source;
+};
+/// Resizes by `scalings`, at most one for each axis. An empty input gives zeros.
+Tensor resize(const std::string& name, const Tensor& input, const std::vector<Scaling>& scalings);
 
 }  // namespace weft::ops

@@ -14,12 +14,12 @@ namespace {
 using Element = std::function<Expr(const std::vector<Expr>& index)>;
 
 // Reduces the elements of a tensor of `shape` that need not be a stage.
-Tensor reduce_elements(const std::string& name, const Shape& shape, const Element& element,
+Tensor reduce_elements(const std::string& name, const Extents& shape, const Element& element,
                        const std::vector<int>& axes, bool keep_dims, const Reducer& reducer,
                        const Location& where = {}) {
   std::vector<bool> is_reduced(shape.size());
   for (int axis : axes) is_reduced[resolve_axis(name, axis, static_cast<int>(shape.size()), where)] = true;
-  Shape kept;
+  Extents kept;
   for (std::size_t d = 0; d < shape.size(); ++d) {
     if (!is_reduced[d] || keep_dims) kept.push_back(is_reduced[d] ? 1 : shape[d]);
   }
@@ -38,8 +38,15 @@ Tensor reduce_elements(const std::string& name, const Shape& shape, const Elemen
 
 Expr wide_sum(const std::vector<Axis>& axes, const Expr& x) { return sum(axes, widen(x)); }
 
-std::int64_t reduced_count(const Tensor& input, const Tensor& result) {
-  return element_count(input.shape()) / element_count(result.shape());
+// How many elements of `input` go into each result.
+Expr reduced_count(const std::string& name, const Tensor& input, const std::vector<int>& axes, Type type) {
+  Extents reduced(input.rank(), Extent(1));
+  for (int axis : axes) {
+    const int d = resolve_axis(name, axis, input.rank());
+    reduced[d] = input.extents()[d];
+  }
+  const Extent count = ir::product_of(reduced);
+  return count.is_static() ? scalar(type, static_cast<double>(count.max())) : cast(type, count);
 }
 
 void require_floats(const std::string& name, const Tensor& input, const Location& where = {}) {
@@ -71,7 +78,7 @@ Expr minimum_over(const std::vector<Axis>& axes, const Expr& element) {
 Tensor reduce_axes(const std::string& name, const Tensor& input, const std::vector<int>& axes, bool keep_dims,
                    const Reducer& reducer, const Location& where) {
   const auto element = [&](const std::vector<Expr>& index) { return input.at(index); };
-  return reduce_elements(name, input.shape(), element, axes, keep_dims, reducer, where);
+  return reduce_elements(name, input.extents(), element, axes, keep_dims, reducer, where);
 }
 
 Tensor mean_axes(const std::string& name, const Tensor& input, const std::vector<int>& axes, bool keep_dims,
@@ -82,7 +89,7 @@ Tensor mean_axes(const std::string& name, const Tensor& input, const std::vector
     return is_float(x.type()) || most <= INT32_MAX ? wide_sum(r, x) : sum(r, cast(x.type() == u64 ? u64 : i64, x));
   };
   const Tensor sums = reduce_axes(name + ".sum", input, axes, keep_dims, add_up, where);
-  const Expr count = scalar(sums.type(), static_cast<double>(reduced_count(input, sums)));
+  const Expr count = reduced_count(name, input, axes, sums.type());
   const auto divide = [&](const Expr& x) {
     return cast(input.type(), is_float(x.type()) ? x / count : truncating_div(x, count));
   };
@@ -92,12 +99,12 @@ Tensor mean_axes(const std::string& name, const Tensor& input, const std::vector
 Tensor arg_extreme(const std::string& name, const Tensor& input, int axis, bool keep_dims, bool largest, Type type,
                    bool last) {
   axis = resolve_axis(name, axis, input.rank());
-  const std::int64_t end = input.shape()[axis] - 1;
+  const Extent end = max(input.extents()[axis] - 1, 0);
   const auto element = [&](std::vector<Expr> index) {
     if (last) index[axis] = end - index[axis];
     return input.type() == boolean ? cast(u8, input.at(index)) : input.at(index);
   };
-  return reduce_elements(name, input.shape(), element, {axis}, keep_dims,
+  return reduce_elements(name, input.extents(), element, {axis}, keep_dims,
                          [&](const std::vector<Axis>& r, const Expr& x) {
                            const Expr position = largest ? argmax(r[0], x) : argmin(r[0], x);
                            return cast(type, last ? end - position : position);
@@ -116,28 +123,28 @@ Tensor softmax_axes(const std::string& name, const Tensor& input, const std::vec
     return beta == 1 ? below : below * beta;
   };
   const auto sum_exp = [](const std::vector<Axis>& r, const Expr& x) { return sum(r, exp(x)); };
-  const Tensor total = reduce_elements(name + ".sum", input.shape(), exponent, axes, true, sum_exp, where);
+  const Tensor total = reduce_elements(name + ".sum", input.extents(), exponent, axes, true, sum_exp, where);
   const auto element = [&](const std::vector<Expr>& index) {
     const Expr x = exponent(index), whole = broadcast_at(total, index);
     return cast(input.type(), logarithm ? x - log(whole) : exp(x) / whole);
   };
-  return generate(name, input.shape(), element, where);
+  return generate(name, input.extents(), element, where);
 }
 
 Normalized normalize(const std::string& name, const Tensor& input, const std::vector<int>& axes, double epsilon) {
   require_floats(name, input);
   const Tensor sums = reduce_axes(name + ".sum", input, axes, true, wide_sum);
-  const auto count = static_cast<double>(reduced_count(input, sums));
+  const Expr count = reduced_count(name, input, axes, f32);
   const Tensor mean = map(name + ".mean", sums, [&](const Expr& x) { return x / count; });
   const auto centered = [&](const std::vector<Expr>& index) {
     return widen(input.at(index)) - broadcast_at(mean, index);
   };
-  const Tensor squares = reduce_elements(name + ".squares", input.shape(), centered, axes, true,
+  const Tensor squares = reduce_elements(name + ".squares", input.extents(), centered, axes, true,
                                          [](const std::vector<Axis>& r, const Expr& x) { return sum(r, x * x); });
   const Tensor inverse =
       map(name + ".inverse_deviation", squares, [&](const Expr& x) { return 1 / sqrt(x / count + epsilon); });
   const auto element = [&](const std::vector<Expr>& index) { return centered(index) * broadcast_at(inverse, index); };
-  return {mean, inverse, generate(name, input.shape(), element)};
+  return {mean, inverse, generate(name, input.extents(), element)};
 }
 
 Tensor local_response_norm(const std::string& name, const Tensor& input, int axis, std::int64_t before,
@@ -153,8 +160,8 @@ Tensor local_response_norm(const std::string& name, const Tensor& input, int axi
 
 Tensor cumulative_sum(const std::string& name, const Tensor& input, int axis, bool exclusive, bool reverse) {
   axis = resolve_axis(name, axis, input.rank());
-  const Axis r{"r", input.shape()[axis]};
-  return generate(name, input.shape(), [&](std::vector<Expr> index) {
+  const Axis r{"r", input.extents()[axis]};
+  return generate(name, input.extents(), [&](std::vector<Expr> index) {
     const Expr distance = reverse ? r - index[axis] : index[axis] - r;
     index[axis] = r;
     return wrapping_sum({r}, select(distance >= (exclusive ? 1 : 0), input.at(index), 0));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "dsl/error.h"
+#include "dsl/extent.h"
 #include "dsl/types.h"
 #include "weft/ops.h"
 
@@ -16,14 +17,23 @@ namespace weft::ops {
 /// Throws the error of an operator that cannot take its operands.
 [[noreturn]] void refuse(const std::string& name, const std::string& why, const Location& where = {});
 
+using ir::extents_text;
+
+/// Dimension `axis` of `tensor`. Throws if it is known only at run time.
+std::int64_t static_extent(const std::string& name, const Tensor& tensor, int axis, const Location& where = {});
+/// The same, for every dimension.
+const Shape& static_shape(const std::string& name, const Tensor& tensor, const Location& where = {});
+
 /// Fresh axes: n, y, x, c for four dimensions, and otherwise i0, i1 and so on.
-std::vector<Axis> axes_of(const Shape& shape);
+std::vector<Axis> axes_of(const Extents& shape);
 /// The stage whose element at an index is `element(index)`.
-Tensor generate(const std::string& name, const Shape& shape, const std::function<Expr(std::vector<Expr>)>& element,
+Tensor generate(const std::string& name, const Extents& shape, const std::function<Expr(std::vector<Expr>)>& element,
                 const Location& where = {});
 /// `axis` of a tensor of `rank`, counted from the front.
 int resolve_axis(const std::string& name, std::int64_t axis, int rank, const Location& where = {});
 
+/// Only a static 1 is stretched: extents that are known at run time must be equal.
+Extents broadcast_extents(const std::string& name, const std::vector<Extents>& shapes, const Location& where = {});
 Shape broadcast_shape(const std::string& name, const std::vector<Shape>& shapes, const Location& where = {});
 /// The element of `tensor` that NumPy's broadcasting puts at `index`.
 Expr broadcast_at(const Tensor& tensor, const std::vector<Expr>& index, const Location& where = {});

@@ -14,29 +14,36 @@ namespace {
 
 // A pool's windows along one dimension.
 struct Sweep {
-  std::int64_t extent, size, stride, dilation, before, after;
-  std::int64_t windows;
-  std::int64_t overhang;  // of the last window, past the padding
+  std::int64_t size, stride, dilation;
+  Extent extent, before, after;
+  Extent windows;
+  Extent overhang;  // of the last window, past the padding
 };
 
 std::vector<Sweep> sweeps_of(const std::string& name, const Tensor& input, const Pool& pool, const Location& where) {
   if (pool.first_axis + std::ssize(pool.size) > input.rank()) {
-    refuse(name, fmt::format("cannot pool {} over {} dimensions", shape_text(input.shape()), pool.size.size()), where);
+    refuse(name, fmt::format("cannot pool {} over {} dimensions", extents_text(input.extents()), pool.size.size()),
+           where);
   }
   const Window w = complete(name, pool.window, pool.size.size(), where);
   std::vector<Sweep> sweeps;
   for (std::size_t d = 0; d < pool.size.size(); ++d) {
-    Sweep s{input.shape()[pool.first_axis + d], pool.size[d], w.stride[d], w.dilation[d], w.before[d], w.after[d]};
-    if (s.size < 1 || s.size > INT32_MAX) refuse(name, "has a window of " + shape_text(pool.size), where);
-    const std::int64_t slack = s.extent + s.before + s.after - ((s.size - 1) * s.dilation + 1);
-    s.windows = (pool.ceil_mode ? ceil_div(slack, s.stride) : floor_div(slack, s.stride)) + 1;
-    if (pool.ceil_mode && (s.windows - 1) * s.stride >= s.extent + s.before) --s.windows;
-    if (s.windows < 1) {
-      refuse(name,
-             fmt::format("has a window of {} that does not fit {}", shape_text(pool.size), shape_text(input.shape())),
-             where);
+    if (pool.size[d] < 1 || pool.size[d] > INT32_MAX) refuse(name, "has a window of " + shape_text(pool.size), where);
+    const Extent& extent = input.extents()[pool.first_axis + d];
+    const auto [before, after, slack, windows] = cover(w, d, extent, pool.size[d]);
+    Sweep s{pool.size[d], w.stride[d], w.dilation[d], extent, before, after, windows, 0};
+    if (pool.ceil_mode && w.same == SamePadding::none) {
+      const Extent most = ir::ceil_quotient(slack, s.stride) + 1;
+      const Extent starting_inside = ir::ceil_quotient(extent + before, s.stride);
+      s.windows = max(max(most - 1, min(most, starting_inside)), 0);
+      s.overhang = max((s.windows - 1) * s.stride - slack, 0);
     }
-    s.overhang = std::max<std::int64_t>((s.windows - 1) * s.stride - slack, 0);
+    if (s.windows.is(0) && !extent.is(0)) {
+      refuse(
+          name,
+          fmt::format("has a window of {} that does not fit {}", shape_text(pool.size), extents_text(input.extents())),
+          where);
+    }
     sweeps.push_back(s);
   }
   return sweeps;
@@ -47,8 +54,8 @@ Tensor reduce_windows(const std::string& name, const std::string& padded_name, c
                       const std::vector<Sweep>& sweeps, double padding_value,
                       const std::function<Expr(const std::vector<Axis>&, const Expr&)>& reducer,
                       const Location& where) {
-  Padding padding{Shape(input.rank()), Shape(input.rank()), padding_value};
-  Shape shape = input.shape();
+  Margins padding{Extents(input.rank()), Extents(input.rank()), padding_value};
+  Extents shape = input.extents();
   std::vector<Axis> taps;
   for (std::size_t d = 0; d < sweeps.size(); ++d) {
     padding.before[first_axis + d] = sweeps[d].before;
@@ -68,20 +75,20 @@ Tensor reduce_windows(const std::string& name, const std::string& padded_name, c
 
 // How many taps of the window at `position` fall on what a mean counts.
 Expr counted_taps(const Sweep& s, const Expr& position, bool count_padding) {
-  const std::int64_t begin = count_padding ? 0 : s.before;
-  const std::int64_t end = s.before + s.extent + (count_padding ? s.after : 0);
-  const std::int64_t reach = (s.windows - 1) * s.stride + (s.size - 1) * s.dilation + 1;
-  if (begin == 0 && end >= reach) return scalar(i32, static_cast<double>(s.size));
+  const Extent begin = count_padding ? 0 : s.before;
+  const Extent end = s.before + s.extent + (count_padding ? s.after : 0);
+  const Extent reach = (s.windows - 1) * s.stride + (s.size - 1) * s.dilation + 1;
+  if (begin.is(0) && ir::always_at_most(reach, end)) return scalar(i32, static_cast<double>(s.size));
   const Expr start = position * s.stride;
   return min((end - 1 - start) / s.dilation, s.size - 1) - max((begin + s.dilation - 1 - start) / s.dilation, 0) + 1;
 }
 
 void require_image(const std::string& name, const Tensor& input, const Shape& size, const Location& where) {
   if (input.rank() != 4 || size.size() != 2) {
-    refuse(
-        name,
-        fmt::format("takes an NHWC image and a 2-D window, not {} and {}", shape_text(input.shape()), shape_text(size)),
-        where);
+    refuse(name,
+           fmt::format("takes an NHWC image and a 2-D window, not {} and {}", extents_text(input.extents()),
+                       shape_text(size)),
+           where);
   }
 }
 
@@ -91,9 +98,9 @@ std::string spatial_name(std::size_t dimension, std::size_t dimensions) {
   return dimensions <= 3 ? std::string(1, "zyx"[3 - dimensions + dimension]) : fmt::format("s{}", dimension);
 }
 
-Tensor pad_if_needed(const std::string& name, const Tensor& input, const Padding& padding, const Location& where) {
-  const Shape none(input.rank());
-  return padding.before == none && padding.after == none ? input : pad(name, input, padding, where);
+Tensor pad_if_needed(const std::string& name, const Tensor& input, const Margins& padding, const Location& where) {
+  const Extents none(input.rank());
+  return padding.before == none && padding.after == none ? input : pad_by(name, input, padding, where);
 }
 
 Window complete(const std::string& name, Window window, std::size_t dimensions, const Location& where) {
@@ -114,19 +121,33 @@ Window complete(const std::string& name, Window window, std::size_t dimensions, 
   return window;
 }
 
-Window same_padding(const std::string& name, const Window& window, const Shape& image, const Shape& size,
+Coverage cover(const Window& window, std::size_t d, const Extent& extent, std::int64_t size) {
+  const std::int64_t stride = window.stride[d], span = (size - 1) * window.dilation[d] + 1;
+  if (window.same == SamePadding::none) {
+    const Extent slack = extent + window.before[d] + window.after[d] - span;
+    return {window.before[d], window.after[d], slack, max(slack / stride + 1, 0)};
+  }
+  const Extent windows = ir::ceil_quotient(extent, stride);
+  const Extent total = max((windows - 1) * stride + span - extent, 0);
+  const Extent before = (total + (window.same == SamePadding::extra_before ? 1 : 0)) / 2;
+  return {before, total - before, extent + total - span, windows};
+}
+
+Window same_padding(const std::string& name, const Window& window, const Extents& image, const Shape& size,
                     bool extra_before) {
   if (image.size() != size.size()) {
-    refuse(name, fmt::format("has a window of {} for an image of {}", shape_text(size), shape_text(image)));
+    refuse(name, fmt::format("has a window of {} for an image of {}", shape_text(size), extents_text(image)));
   }
   Window w = complete(name, window, size.size());
+  w.same = extra_before ? SamePadding::extra_before : SamePadding::extra_after;
   for (std::size_t d = 0; d < size.size(); ++d) {
     if (size[d] < 1 || size[d] > INT32_MAX) refuse(name, "has a window of " + shape_text(size));
-    const std::int64_t reach = (ceil_div(image[d], w.stride[d]) - 1) * w.stride[d] + (size[d] - 1) * w.dilation[d] + 1;
-    const std::int64_t total = std::max<std::int64_t>(reach - image[d], 0);
-    w.before[d] = (total + extra_before) / 2;
-    w.after[d] = total - w.before[d];
+    if (!image.is_static()) continue;
+    const Coverage coverage = cover(w, d, image[d], size[d]);
+    w.before[d] = coverage.before.max();
+    w.after[d] = coverage.after.max();
   }
+  if (image.is_static()) w.same = SamePadding::none;
   return w;
 }
 
@@ -151,7 +172,7 @@ Tensor sum_pool(const std::string& name, const Tensor& input, const Pool& pool,
     }
     return finish(sums.at(index), count);
   };
-  return generate(name, sums.shape(), element, where);
+  return generate(name, sums.extents(), element, where);
 }
 
 Tensor average_pool(const std::string& name, const Tensor& input, const Pool& pool, const Location& where) {

@@ -2,6 +2,7 @@
 
 // Convolution and pooling over any number of spatial dimensions.
 
+#include "dsl/ops/movement.h"
 #include "weft/ops.h"
 
 namespace weft::ops {
@@ -9,14 +10,24 @@ namespace weft::ops {
 /// "y" and "x" for two dimensions.
 std::string spatial_name(std::size_t dimension, std::size_t dimensions);
 /// `input` itself if `padding`, which lists every dimension, is all zero.
-Tensor pad_if_needed(const std::string& name, const Tensor& input, const Padding& padding, const Location& where = {});
+Tensor pad_if_needed(const std::string& name, const Tensor& input, const Margins& padding, const Location& where = {});
 
 /// `window` with one entry in each list for each of `dimensions`.
 Window complete(const std::string& name, Window window, std::size_t dimensions, const Location& where = {});
 /// `window`, padded so that each output extent is the input's over the stride, rounded up. An odd element of padding
-/// goes after the image, or before it if `extra_before`.
-Window same_padding(const std::string& name, const Window& window, const Shape& image, const Shape& size,
+/// goes after the image, or before it if `extra_before`. The result has `before` and `after` for a static image, and
+/// otherwise `same`.
+Window same_padding(const std::string& name, const Window& window, const Extents& image, const Shape& size,
                     bool extra_before = false);
+
+/// How windows cover one dimension of an image.
+struct Coverage {
+  Extent before, after;  // padding
+  Extent slack;          // what the padded image has beyond one window
+  Extent windows;        // 0 where none fits
+};
+/// For windows of `size` along dimension `d` of a complete `window`.
+Coverage cover(const Window& window, std::size_t d, const Extent& extent, std::int64_t size);
 
 struct ConvolutionOptions {
   Window window;

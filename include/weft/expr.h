@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "weft/buffer.h"
@@ -19,14 +20,19 @@ struct ExprNode;
 struct VarNode;
 }  // namespace ir
 
+class Extent;
+
 /// An index that runs from 0 to `extent - 1`: an axis of a stage or a reduction, or a loop of a schedule.
 /// Copies are the same axis; two axes with equal names are not.
 class Axis {
  public:
   Axis(std::string name, std::int64_t extent, Location where = Location::current());
+  Axis(std::string name, const Extent& length, Location where = Location::current());
 
   const std::string& name() const;
+  /// The most that `length` can be.
   std::int64_t extent() const;
+  Extent length() const;
 
   /// For Weft's own use, as is every `node` below.
   explicit Axis(std::shared_ptr<const ir::VarNode> node) : node_(std::move(node)) {}
@@ -46,6 +52,7 @@ class Param {
   double min() const;
   double max() const;
 
+  explicit Param(std::shared_ptr<const ir::VarNode> node) : node_(std::move(node)) {}
   const std::shared_ptr<const ir::VarNode>& node() const { return node_; }
 
  private:
@@ -59,6 +66,8 @@ class Expr {
   Expr() = default;
   Expr(const Axis& axis);
   Expr(const Param& param);
+  /// A static extent is as a C++ number. Any other is an i32, or an i64 if it needs one.
+  Expr(const Extent& extent);
   template <std::integral T>
   Expr(T value) : Expr(integer_literal(static_cast<std::int64_t>(value), std::same_as<T, bool>)) {}
   template <std::floating_point T>
@@ -76,6 +85,59 @@ class Expr {
   static Expr float_literal(double value);
 
   std::shared_ptr<const ir::ExprNode> node_;
+};
+
+/// The size of a dimension: a number, or a formula of lengths that are known only at run time.
+class Extent {
+ public:
+  Extent(std::int64_t value = 0) : min_(value), max_(value) {}
+  Extent(std::floating_point auto) = delete;
+  /// A length. Each call reads it from an input or a state that has it as an extent. Copies are the same length.
+  explicit Extent(const std::string& name, std::int64_t min, std::int64_t max, Location where = Location::current());
+  /// The length that an integer parameter gives.
+  explicit Extent(const Param& param, Location where = Location::current());
+
+  bool is_static() const { return !formula_.defined(); }
+  std::int64_t min() const { return min_; }
+  std::int64_t max() const { return max_; }
+  /// Whether the two are equal for all lengths. `==` and `<` give an `Expr`, which compares them at run time.
+  bool is(const Extent& other) const;
+
+  friend Extent operator+(const Extent& a, const Extent& b) { return apply(Operation::add, a, b); }
+  friend Extent operator-(const Extent& a, const Extent& b) { return apply(Operation::subtract, a, b); }
+  friend Extent operator-(const Extent& a) { return 0 - a; }
+  friend Extent operator*(const Extent& a, const Extent& b) { return apply(Operation::multiply, a, b); }
+  /// Rounds down. `b` is a positive number, or a factor of `a`.
+  friend Extent operator/(const Extent& a, const Extent& b) { return apply(Operation::divide, a, b); }
+  friend Extent operator%(const Extent& a, const Extent& b) { return a - a / b * b; }
+  friend Extent min(const Extent& a, const Extent& b) { return apply(Operation::min, a, b); }
+  friend Extent max(const Extent& a, const Extent& b) { return apply(Operation::max, a, b); }
+
+  /// For Weft's own use.
+  explicit Extent(Expr formula, std::pair<std::int64_t, std::int64_t> range)
+      : formula_(std::move(formula)), min_(range.first), max_(range.second) {}
+  const Expr& formula() const { return formula_; }
+
+ private:
+  enum class Operation : std::uint8_t { add, subtract, multiply, divide, min, max };
+  static Extent apply(Operation operation, const Extent& a, const Extent& b);
+
+  Expr formula_;
+  std::int64_t min_ = 0;
+  std::int64_t max_ = 0;
+};
+
+/// A shape whose extents may be known only at run time.
+struct Extents : std::vector<Extent> {
+  using std::vector<Extent>::vector;
+  Extents() = default;
+  Extents(const Shape& shape) : std::vector<Extent>(shape.begin(), shape.end()) {}
+
+  bool is_static() const;
+  /// The most that each extent can be.
+  Shape max() const;
+  /// Equal for all lengths.
+  bool operator==(const Extents& other) const;
 };
 
 /// An expression and the line that it was passed on, which is how operators report the user's line.

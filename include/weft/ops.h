@@ -22,12 +22,17 @@ struct Padding {
 /// `input` with a border of one value.
 Tensor pad(const std::string& name, const Tensor& input, const Padding& padding, Location where = Location::current());
 
+/// Padding that makes each output extent the input's over the stride, rounded up, or for a transposed convolution times
+/// the stride. An odd element of it goes after the image, or before.
+enum class SamePadding : std::uint8_t { none, extra_after, extra_before };
+
 /// How a window moves over an image. Each list has one entry for each spatial dimension, or one for all, or none.
 struct Window {
   Shape stride;    ///< 1 if empty.
   Shape dilation;  ///< 1 if empty.
   Shape before;    ///< Padding; 0 if empty.
   Shape after;
+  SamePadding same = SamePadding::none;  ///< In place of `before` and `after`.
 };
 
 // Convolutions and matrix products sum integers in i32. A convolution that pads does so in the stage `name.padded`.
@@ -98,7 +103,7 @@ Tensor requantize(const std::string& name, const Tensor& sums, const Requantizat
                   Location where = Location::current());
 
 /// The same elements in row-major order. One extent may be -1, for the rest.
-Tensor reshape(const std::string& name, const Tensor& input, Shape shape, Location where = Location::current());
+Tensor reshape(const std::string& name, const Tensor& input, Extents shape, Location where = Location::current());
 /// Dimension i of the result is dimension `order[i]` of `input`.
 Tensor transpose(const std::string& name, const Tensor& input, const std::vector<int>& order,
                  Location where = Location::current());

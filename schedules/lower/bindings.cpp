@@ -53,8 +53,8 @@ Guards zero_filling(const ScheduleState& schedule, const StageState& stage, Guar
 
 }  // namespace
 
-Extents loop_extents(const StageState& stage, const Shape& shape) {
-  Extents extents;
+LoopExtents loop_extents(const StageState& stage, const Shape& shape) {
+  LoopExtents extents;
   for (size_t d = 0; d < shape.size(); ++d) extents[stage.axes[d].node().get()] = shape[d];
   for (const Axis& axis : stage.reduced) extents[axis.node().get()] = axis.extent();
   for (const Relation& relation : stage.relations) {

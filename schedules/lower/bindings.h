@@ -11,15 +11,15 @@
 namespace weft::ir {
 
 /// The extent of each loop that a stage ever had, given the extents of its axes.
-using Extents = std::unordered_map<const VarNode*, std::int64_t>;
-Extents loop_extents(const StageState& stage, const Shape& shape);
+using LoopExtents = std::unordered_map<const VarNode*, std::int64_t>;
+LoopExtents loop_extents(const StageState& stage, const Shape& shape);
 
 /// One place in a kernel where a stage is computed.
 struct Instance {
   const StageState& stage;
   Tensor buffer;
   Memory memory;
-  Extents extents;
+  LoopExtents extents;
   std::vector<Expr> origins;         // of a region: where its tile starts along each axis
   const Instance* served = nullptr;  // of a cache: the stage whose loops its body uses
 

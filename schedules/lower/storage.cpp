@@ -151,7 +151,7 @@ KernelBuffer dense_storage(const Tensor& tensor, Memory memory, const Tensor& st
 KernelBuffer stage_storage(const StageState& stage, const Tensor& tile, Memory memory) {
   KernelBuffer buffer = dense_storage(tile, memory, stage.tensor);
   if (stage.layout.empty() && stage.padding.empty() && memory != Memory::image) return buffer;
-  const Extents extents = loop_extents(stage, tile->shape);
+  const LoopExtents extents = loop_extents(stage, tile->shape);
   std::unordered_map<const VarNode*, Expr> values;
   for (size_t d = 0; d < stage.axes.size(); ++d) values[stage.axes[d].node().get()] = buffer.dims[d];
   const auto gather = [&](const std::vector<Axis>& loops, std::vector<Expr>& digits, Shape& radices) {

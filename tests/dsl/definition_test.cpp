@@ -111,7 +111,7 @@ TEST_F(Mistakes, OfAxes) {
   EXPECT_REFUSED(compute("out", {y}, image(y, x)), "free-axis", "'out'", "'x'");
   EXPECT_REFUSED(compute("out", {y, y}, image(y, 0)), "repeated-axis", "'y' twice");
   EXPECT_REFUSED(compute("out", {y, x}, sum({x}, image(y, x))), "repeated-axis", "'x'", "reduces");
-  EXPECT_REFUSED(Axis("empty", 0), "bad-shape", "'empty'");
+  EXPECT_REFUSED(Axis("negative", -1), "bad-shape", "'negative'");
   EXPECT_REFUSED(placeholder("p", f32, {3, -1}), "bad-shape", "'p'", "3x-1");
   EXPECT_REFUSED(Param("p", u8, 0, 256), "bad-range", "'p'", "u8");
 }

@@ -1,0 +1,251 @@
+#include "dsl/lengths.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "dsl/error.h"
+#include "dsl/traverse.h"
+
+namespace weft::ir {
+namespace {
+
+using Source = Length::Source;
+
+[[noreturn]] void refuse(std::string why) { fail("bad-argument", {}, std::move(why)); }
+
+std::string title(const Tensor& tensor) {
+  return fmt::format("{} '{}'", is_state(tensor) ? "state" : "input", tensor.name());
+}
+
+void check_params(const Pipeline& pipeline, const std::vector<double>& params) {
+  for (size_t i = 0; i < params.size(); ++i) {
+    const Param& want = pipeline.params()[i];
+    if (params[i] >= want.min() && params[i] <= want.max() &&
+        (is_float(want.type()) || params[i] == std::floor(params[i])))
+      continue;
+    refuse(fmt::format("parameter '{}' is a {} from {} to {}, but was given {}", want.name(), to_string(want.type()),
+                       want.min(), want.max(), params[i]));
+  }
+}
+
+Var length_named(const Pipeline& pipeline, const std::string& name, const Range& wanted) {
+  std::vector<std::string> names;
+  for (const Length& length : lengths_of(pipeline)) {
+    if (length.source == Source::computed) continue;
+    names.push_back(length.var->name);
+    if (length.var->name != name) continue;
+    const Range& range = length.var->range;
+    if (wanted.min <= wanted.max && wanted.within(range.min, range.max)) return length.var;
+    refuse(fmt::format(
+        "length '{}' is from {} to {}, but was given {}", name, range.min, range.max,
+        wanted.min == wanted.max ? std::to_string(wanted.min) : fmt::format("{} to {}", wanted.min, wanted.max)));
+  }
+  refuse(fmt::format("pipeline '{}' has no length '{}' that a call gives; it has {}", pipeline.name(), name,
+                     names.empty() ? "none" : join(names)));
+}
+
+// Defines each tensor again, with some params replaced.
+class Narrower {
+ public:
+  void narrow(const Var& var, const Range& range) {
+    vars_[var.get()] =
+        Param(var->name, var->type, static_cast<double>(range.min), static_cast<double>(range.max)).node();
+  }
+
+  Var var(const Var& old) {
+    if (const auto found = vars_.find(old.get()); found != vars_.end()) return found->second;
+    if (old->length) return vars_[old.get()] = Axis(old->name, extent(*old->length), {}).node();
+    if (!old->source.defined()) return old;
+    return vars_[old.get()] = make_computed_length(old->name, tensor(old->source), old->range.max);
+  }
+
+  Tensor tensor(const Tensor& old) {
+    if (is_constant(old)) return old;
+    if (const auto found = tensors_.find(old.node()); found != tensors_.end()) return found->second;
+    return tensors_[old.node()] = define(old);
+  }
+
+ private:
+  Tensor define(const Tensor& old) {
+    if (is_stage(old)) return compute(old.name(), axes(old.axes()), expr(old->body), old->where);
+    Extents extents;
+    for (const Extent& each : old.extents()) extents.push_back(extent(each));
+    if (is_state(old) && extents == old.extents()) return old;
+    return old->pitch ? placeholder(old.name(), old.type(), extents, *old->pitch, old->where)
+                      : placeholder(old.name(), old.type(), extents, old->where);
+  }
+
+  Extent extent(const Extent& old) {
+    if (old.is_static()) return old;
+    const std::optional<Extent> fresh = as_extent(expr(old.formula()));
+    if (!fresh) fail("bad-shape", {}, fmt::format("the extent {} is too long a formula", to_string(old)));
+    // The old bounds hold too, and the search for bounds may now find looser ones.
+    return min(max(*fresh, old.min()), old.max());
+  }
+
+  std::vector<Axis> axes(std::vector<Axis> list) {
+    for (Axis& axis : list) axis = Axis(var(axis.node()));
+    return list;
+  }
+
+  Expr expr(const Expr& old) {
+    return rewrite(old, [&](const Expr& e) {
+      if (e->op == Op::load) return make_load(tensor(e->tensor), e->args, e->where);
+      if (e->op == Op::reduce) return reduction(e);
+      if (e->op != Op::var) return e;
+      const Var fresh = var(e->var);
+      const bool is_fixed =
+          fresh != e->var && fresh->kind == VarNode::Kind::param && fresh->range.min == fresh->range.max;
+      return is_fixed ? make_int(e.type(), fresh->range.min) : make_var(fresh);
+    });
+  }
+
+  Expr reduction(const Expr& e) {
+    std::shared_ptr<Reduction>& fresh = reductions_[e->reduction.get()];
+    if (!fresh) {
+      fresh = std::make_shared<Reduction>(*e->reduction);
+      fresh->axes = axes(fresh->axes);
+    }
+    if (element_count(extents_of(fresh->axes)) == 0) return fresh->identities[e->value.integer];
+    ExprNode node = *e.node();
+    node.reduction = fresh;
+    return finish(std::move(node));
+  }
+
+  std::unordered_map<const VarNode*, Var> vars_;
+  std::unordered_map<const TensorNode*, Tensor> tensors_;
+  std::unordered_map<const Reduction*, std::shared_ptr<Reduction>> reductions_;
+};
+
+}  // namespace
+
+std::vector<Length> lengths_of(const Pipeline& pipeline) {
+  std::set<const VarNode*> used;
+  std::vector<Var> computed;
+  const auto note = [&](const Tensor& tensor) {
+    for (const Var& var : lengths_used(tensor)) {
+      if (used.insert(var.get()).second && var->source.defined()) computed.push_back(var);
+    }
+  };
+  for (const State& each : pipeline.state()) note(each.tensor);
+  std::ranges::for_each(pipeline.inputs(), note);
+  std::ranges::for_each(pipeline.stages(), note);
+
+  std::vector<Length> lengths;
+  const auto add = [&](const Var& var, Source source, int index, int dimension) {
+    if (used.erase(var.get()) != 0) lengths.push_back({var, source, index, dimension});
+  };
+  const auto add_extents = [&](const Tensor& tensor, Source source, int index) {
+    for (int d = 0; d < tensor.rank(); ++d) add(as_length(tensor.extents()[d]), source, index, d);
+  };
+  for (int i = 0; i < std::ssize(pipeline.params()); ++i) add(pipeline.params()[i].node(), Source::param, i, 0);
+  for (int i = 0; i < std::ssize(pipeline.state()); ++i) add_extents(pipeline.state()[i].tensor, Source::state, i);
+  for (int i = 0; i < std::ssize(pipeline.inputs()); ++i) add_extents(pipeline.inputs()[i], Source::input, i);
+  for (const Var& var : computed) add(var, Source::computed, 0, 0);
+  return lengths;
+}
+
+LengthValues bind_lengths(const Pipeline& pipeline, const std::vector<Shape>& inputs, const std::vector<double>& params,
+                          const std::vector<Shape>& state) {
+  if (inputs.size() != pipeline.inputs().size() || params.size() != pipeline.params().size()) {
+    refuse(fmt::format("pipeline '{}' takes {} inputs and {} parameters, but was given {} and {}", pipeline.name(),
+                       pipeline.inputs().size(), pipeline.params().size(), inputs.size(), params.size()));
+  }
+  if (state.size() != pipeline.state().size()) {
+    refuse(fmt::format("pipeline '{}' has {} tensors of state, but was given {}", pipeline.name(),
+                       pipeline.state().size(), state.size()));
+  }
+  check_params(pipeline, params);
+  std::vector<std::pair<Tensor, Shape>> given;
+  for (size_t i = 0; i < state.size(); ++i) given.emplace_back(pipeline.state()[i].tensor, state[i]);
+  for (size_t i = 0; i < inputs.size(); ++i) given.emplace_back(pipeline.inputs()[i], inputs[i]);
+  for (const auto& [tensor, shape] : given) {
+    const auto fits = [](const Extent& want, int64_t extent) { return !want.is_static() || want.is(extent); };
+    if (std::ranges::equal(tensor.extents(), shape, fits)) continue;
+    refuse(fmt::format("{} is {}, but was given {}", title(tensor), extents_text(tensor.extents()), shape_text(shape)));
+  }
+
+  LengthValues values;
+  std::unordered_map<const VarNode*, std::string> places;
+  for (const auto& [var, source, index, dimension] : lengths_of(pipeline)) {
+    if (source == Source::computed) continue;
+    if (source == Source::param) {
+      values[var.get()] = static_cast<int64_t>(params[index]);
+      places[var.get()] = "the parameters";
+      continue;
+    }
+    const auto& [tensor, shape] = given[index + (source == Source::input ? state.size() : 0)];
+    const int64_t value = values[var.get()] = shape[dimension];
+    const std::string& place = places[var.get()] = fmt::format("dimension {} of {}", dimension, title(tensor));
+    if (value < var->range.min || value > var->range.max)
+      refuse(
+          fmt::format("{} is {}, but '{}' is from {} to {}", place, value, var->name, var->range.min, var->range.max));
+  }
+  for (const auto& [tensor, shape] : given) {
+    const Shape wanted = shape_at(tensor.extents(), values);
+    for (size_t d = 0; d < shape.size(); ++d) {
+      if (shape[d] == wanted[d]) continue;
+      std::vector<std::string> reasons;
+      for (const Var& var : free_vars(tensor.extents()[d]))
+        reasons.push_back(fmt::format("'{}' is {} in {}", var->name, values.at(var.get()), places.at(var.get())));
+      refuse(fmt::format("dimension {} of {} is {}, but must be {} ({}), as {}", d, title(tensor), shape[d], wanted[d],
+                         to_string(tensor.extents()[d]), join(reasons, " and ")));
+    }
+  }
+  check_next_state(pipeline, values);
+  return values;
+}
+
+void check_next_state(const Pipeline& pipeline, const LengthValues& values) {
+  for (const auto& [tensor, next] : pipeline.state()) {
+    for (int d = 0; d < tensor.rank(); ++d) {
+      const Extent& room = tensor.extents()[d];
+      const std::optional<int64_t> value = value_of(next.extents()[d], values);
+      if (!value || (*value >= room.min() && *value <= room.max())) continue;
+      refuse(fmt::format("this call would make dimension {} of {} {} ({}), but '{}' is from {} to {}", d, title(tensor),
+                         *value, to_string(next.extents()[d]), to_string(room), room.min(), room.max()));
+    }
+  }
+}
+
+LengthValues choose_lengths(const Pipeline& pipeline, const std::map<std::string, int64_t>& chosen) {
+  LengthValues values;
+  for (const Length& length : lengths_of(pipeline)) {
+    if (length.source == Source::computed) continue;
+    values[length.var.get()] = length.source == Source::state ? length.var->range.min : length.var->range.max;
+  }
+  for (const auto& [name, value] : chosen) values[length_named(pipeline, name, {value, value}).get()] = value;
+  return values;
+}
+
+Pipeline narrow_lengths(const Pipeline& pipeline, const std::map<std::string, Range>& ranges) {
+  Narrower narrower;
+  for (const auto& [name, range] : ranges) narrower.narrow(length_named(pipeline, name, range), range);
+  // In order, so that a long chain of stages is not as long a recursion.
+  for (const Tensor& stage : pipeline.stages()) narrower.tensor(stage);
+  std::vector<Tensor> inputs, outputs;
+  std::vector<Param> params;
+  std::vector<State> state;
+  for (const Tensor& input : pipeline.inputs()) inputs.push_back(narrower.tensor(input));
+  for (const Tensor& output : pipeline.outputs()) outputs.push_back(narrower.tensor(output));
+  for (const Param& param : pipeline.params()) params.emplace_back(narrower.var(param.node()));
+  for (const State& old : pipeline.state()) {
+    const State fresh{narrower.tensor(old.tensor), narrower.tensor(old.next)};
+    if (is_state(fresh.tensor)) {
+      state.push_back(fresh);
+      continue;
+    }
+    inputs.push_back(fresh.tensor);
+    if (std::ranges::find(outputs, fresh.next) == outputs.end()) outputs.push_back(fresh.next);
+  }
+  return {pipeline.name(), inputs, outputs, params, state};
+}
+
+Pipeline fix_lengths(const Pipeline& pipeline, const std::map<std::string, int64_t>& values) {
+  std::map<std::string, Range> ranges;
+  for (const auto& [name, value] : values) ranges[name] = {value, value};
+  return narrow_lengths(pipeline, ranges);
+}
+
+}  // namespace weft::ir
