@@ -116,7 +116,7 @@ struct TensorNode {
   std::shared_ptr<const Buffer> data;  // constant
   std::vector<Axis> axes;              // stage
   Expr body;                           // stage
-  Extents extents;                     // `shape` is their maximum
+  Extents extents = shape;             // `shape` is their maximum
   bool is_state = false;               // placeholder
 };
 

@@ -1,6 +1,7 @@
 #include "weft/pipeline.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <set>
 
@@ -216,13 +217,7 @@ Pipeline::Pipeline(std::string name, std::vector<Tensor> inputs, std::vector<Ten
     : Pipeline(std::move(name), std::move(inputs), std::move(outputs), std::move(params), std::vector<State>(), where) {
 }
 
-Pipeline::Pipeline(std::string name, std::vector<Tensor> inputs, std::vector<Tensor> outputs, std::vector<Param> params,
-                   std::vector<State> state, Location where)
-    : name_(std::move(name)),
-      inputs_(std::move(inputs)),
-      outputs_(std::move(outputs)),
-      params_(std::move(params)),
-      state_(std::move(state)) {
+void Pipeline::gather_stages(const Location& where) {
   const auto refuse = [&](const std::string& why) {
     fail("bad-pipeline", where, fmt::format("pipeline '{}' {}", name_, why));
   };

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "weft/tensor.h"
@@ -23,8 +24,17 @@ class Pipeline {
   Pipeline(std::string name, std::vector<Tensor> inputs, std::vector<Tensor> outputs, std::vector<Param> params = {},
            Location where = Location::current());
   /// With state, which is neither an input nor an output of a call. There need then be no output.
+  /// It is a template so that a last `{}` chooses the constructor above.
+  template <class = void>
   Pipeline(std::string name, std::vector<Tensor> inputs, std::vector<Tensor> outputs, std::vector<Param> params,
-           std::vector<State> state, Location where = Location::current());
+           std::vector<State> state, Location where = Location::current())
+      : name_(std::move(name)),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        params_(std::move(params)),
+        state_(std::move(state)) {
+    gather_stages(where);
+  }
 
   const std::string& name() const { return name_; }
   const std::vector<Tensor>& inputs() const { return inputs_; }
@@ -37,6 +47,8 @@ class Pipeline {
   Tensor stage(std::string_view name, Location where = Location::current()) const;
 
  private:
+  void gather_stages(const Location& where);
+
   std::string name_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
