@@ -45,7 +45,8 @@ Var length_named(const Pipeline& pipeline, const std::string& name, const Range&
                      names.empty() ? "none" : join(names)));
 }
 
-// Defines each tensor again, with some params replaced.
+// Defines each tensor again, with some params replaced. What is new maps to itself, as a select that folds hands
+// `rewrite` a side that is already done.
 class Narrower {
  public:
   void narrow(const Var& var, const Range& range) {
@@ -55,18 +56,21 @@ class Narrower {
 
   Var var(const Var& old) {
     if (const auto found = vars_.find(old.get()); found != vars_.end()) return found->second;
-    if (old->length) return vars_[old.get()] = Axis(old->name, extent(*old->length), {}).node();
+    if (old->length) return note(old, Axis(old->name, extent(*old->length), {}).node());
     if (!old->source.defined()) return old;
-    return vars_[old.get()] = make_computed_length(old->name, tensor(old->source), old->range.max);
+    return note(old, make_computed_length(old->name, tensor(old->source), old->range.max));
   }
 
   Tensor tensor(const Tensor& old) {
     if (is_constant(old)) return old;
     if (const auto found = tensors_.find(old.node()); found != tensors_.end()) return found->second;
-    return tensors_[old.node()] = define(old);
+    const Tensor fresh = define(old);
+    return tensors_[old.node()] = tensors_[fresh.node()] = fresh;
   }
 
  private:
+  Var note(const Var& old, const Var& fresh) { return vars_[old.get()] = vars_[fresh.get()] = fresh; }
+
   Tensor define(const Tensor& old) {
     if (is_stage(old)) return compute(old.name(), axes(old.axes()), expr(old->body), old->where);
     Extents extents;
@@ -106,6 +110,7 @@ class Narrower {
     if (!fresh) {
       fresh = std::make_shared<Reduction>(*e->reduction);
       fresh->axes = axes(fresh->axes);
+      reductions_[fresh.get()] = fresh;
     }
     if (element_count(extents_of(fresh->axes)) == 0) return fresh->identities[e->value.integer];
     ExprNode node = *e.node();

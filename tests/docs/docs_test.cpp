@@ -46,6 +46,16 @@ TEST(Docs, AReductionFindsBothEndsOfARow) {
   EXPECT_EQ(evaluate({"range", {a}, {range}}, {Buffer(f32, {1, 3}, {2, -1, 4})})[0].get(0), 5);
 }
 
+TEST(Docs, AnImageOfAnySizeIsHalved) {
+#include "dsl_4.inc"
+  EXPECT_EQ(evaluate({"half", {image}, {half}}, {Buffer(f32, {1, 3}, {2, 4, 8})})[0], Buffer(f32, {1, 2}, {3, 8}));
+}
+
+TEST(Docs, ACacheGrows) {
+#include "dsl_5.inc"
+  EXPECT_EQ(kept[0].shape(), (Shape{7, 64}));
+}
+
 TEST(Docs, ANetworkIsMadeOfOperators) {
   const Target target;
 #include "operator-library_1.inc"
