@@ -6,6 +6,7 @@
 #include "dsl/print.h"
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/signature.h"
 #include "schedules/state.h"
 
@@ -19,7 +20,7 @@ Stmt share(StmtNode node) { return std::make_shared<const StmtNode>(std::move(no
 
 std::string ranges_text(const std::vector<Axis>& vars) {
   std::vector<std::string> ranges;
-  for (const Axis& var : vars) ranges.push_back(fmt::format("{} < {}", var.name(), var.extent()));
+  for (const Axis& var : vars) ranges.push_back(fmt::format("{} < {}", var.name(), weft::to_string(var.length())));
   return join(ranges);
 }
 
@@ -119,7 +120,7 @@ void define(const StmtNode& stmt, Substitution& definitions) {
   // From the expanded digits, whose true ranges decide how wide the arithmetic must be.
   std::vector<Expr> digits;
   for (const Axis& digit : stmt.from) digits.push_back(substitute(digit, definitions));
-  const std::vector<Expr> values = unflatten(flat_index(digits, extents_of(stmt.from)), extents_of(stmt.vars));
+  const std::vector<Expr> values = digits_of(flat_index(digits, extents_of(stmt.from)), lengths_of(stmt.vars));
   for (size_t i = 0; i < values.size(); ++i) definitions[stmt.vars[i].node().get()] = values[i];
 }
 
@@ -136,6 +137,8 @@ void visit_exprs(const Block& block, const std::function<void(const Expr&)>& f) 
     for (const Expr& index : stmt->indices) f(index);
   });
 }
+
+bool may_not_run(const StmtNode& stmt) { return stmt.kind == StmtKind::loop && stmt.vars[0].length().min() == 0; }
 
 bool has_barrier(const Block& block) {
   bool found = false;
@@ -182,6 +185,13 @@ const KernelBuffer& Kernel::buffer_in(const Tensor& owner) const {
 }
 
 int64_t Kernel::group_count() const { return element_count(extents_of(groups)); }
+
+Extent Kernel::launched_groups() const {
+  Extents lengths;
+  for (const Axis& loop : groups) lengths.push_back(is_known_to_host(loop.length()) ? loop.length() : loop.extent());
+  return product_of(lengths);
+}
+
 int64_t Kernel::thread_count() const { return element_count(extents_of(threads)); }
 
 int64_t Kernel::local_bytes() const {
@@ -190,6 +200,25 @@ int64_t Kernel::local_bytes() const {
     if (b.memory == Memory::local) bytes = std::max(bytes, b.offset + b.bytes());
   }
   return bytes;
+}
+
+std::vector<Var> Kernel::params() const {
+  std::vector<Var> found;
+  const auto add = [&](const Expr& e) {
+    for (const Var& var : free_vars(e)) {
+      if (var->kind == VarNode::Kind::param && std::ranges::count(found, var) == 0) found.push_back(var);
+    }
+  };
+  const auto add_lengths = [&](const std::vector<Axis>& vars) {
+    for (const Axis& var : vars) {
+      if (!is_static(var)) add(var.length());
+    }
+  };
+  visit_exprs(body, add);
+  add_lengths(groups);
+  visit(body, [&](const Stmt& stmt) { add_lengths(stmt->vars); });
+  for (const KernelBuffer& b : buffers) add(b.position);
+  return found;
 }
 
 std::vector<std::string> Kernel::checks() const {
@@ -209,8 +238,9 @@ std::string to_string(const Kernel& kernel) {
                                  ranges_text(kernel.threads));
   for (const KernelBuffer& b : kernel.buffers) {
     text += fmt::format("  {} {} {}[{}]{}\n", to_string(b.memory), weft::to_string(b.tensor.type()), b.tensor.name(),
-                        shape_text(b.tensor.shape()), b.offset > 0 ? fmt::format(" at byte {}", b.offset) : "");
+                        extents_text(b.tensor.extents()), b.offset > 0 ? fmt::format(" at byte {}", b.offset) : "");
   }
+  if (kernel.update) text += fmt::format("  updates {}\n", kernel.update->state.name());
   for (const Parameter& parameter : kernel.signature) text += fmt::format("  takes {}\n", to_string(parameter));
   print(kernel.body, 2, text);
   return text;
@@ -228,6 +258,10 @@ std::string fingerprint(const Kernel& kernel) {
     if (b.owner.defined()) print.add(b.owner);
     print.add(static_cast<int>(b.home));
     for (int64_t number : {static_cast<int64_t>(b.memory), b.elements, b.offset, b.row}) print.add(number);
+  }
+  for (size_t d = 0; kernel.update && d < kernel.update->origin.size(); ++d) {
+    print.add(kernel.update->origin[d]);
+    print.add(Expr(kernel.update->extents[d]));
   }
   for (const Parameter& parameter : kernel.signature) print.add(static_cast<int>(parameter.kind));
   visit(kernel.body, [&](const Stmt& stmt) {

@@ -34,9 +34,10 @@ using Block = std::vector<Stmt>;
 
 /// Every thread of a group runs every statement, except inside a `spread`.
 ///
-/// The variables of a `loop`, a `spread` and a launch are always within their extents. One that a `bind` or a `let`
-/// defines has only a nominal extent, and is within it only where a guard says so: `simplify`, which trusts extents,
-/// may be used only once such variables have been substituted away.
+/// The variables of a `loop`, a `spread` and a launch are always within their lengths. Only those of serial loops,
+/// spreads and groups may have a length that is known only at run time, and it may be zero. One that a `bind` or a
+/// `let` defines has only a nominal extent, and is within it only where a guard says so: `simplify`, which trusts
+/// extents, may be used only once such variables have been substituted away.
 struct StmtNode {
   enum class Kind : std::uint8_t {
     /// Runs `body` for each value of vars[0].
@@ -46,7 +47,7 @@ struct StmtNode {
     /// private buffer that it touches belongs to the point, and is touched nowhere else.
     spread,
     /// Defines `vars` for the rest of the block, as the mixed-radix digits of the number whose digits are `from`. The
-    /// radices are the extents, the last is the least significant, and vars[0] takes whatever is left. A split is
+    /// radices are the lengths, the last is the least significant, and vars[0] takes whatever is left. A split is
     /// {outer, inner} -> {parent}; a fuse is {fused} -> {parts}.
     bind,
     /// Defines vars[0] as `value` for the rest of the block. It is the origin of a region plus an offset in it.
@@ -104,6 +105,8 @@ void define(const StmtNode& stmt, Substitution& definitions);
 /// The tensor that names a local or private buffer.
 Tensor make_buffer(std::string name, Type type, Shape shape);
 
+/// Whether it is a loop that has no iteration at some lengths.
+bool may_not_run(const StmtNode& stmt);
 bool has_barrier(const Block& block);
 /// The tensors that `block` loads, in order of first use.
 std::vector<Tensor> tensors_read(const Block& block);
@@ -120,7 +123,7 @@ Block rewrite_exprs(const Block& block, const std::function<Expr(const Expr&)>& 
 /// one argument, as drivers charge each launch for each buffer.
 enum class Home : std::uint8_t { elsewhere, arena, weights };
 
-/// Memory that a kernel touches. Loads and stores name it by `tensor`, whose shape bounds their indices. A global or
+/// Memory that a kernel touches. Loads and stores name it by `tensor`, whose extents bound their indices. A global or
 /// constant buffer is the pipeline's own tensor; a local or private one is made by lowering, with the tile's shape.
 struct KernelBuffer {
   Tensor tensor;
@@ -128,7 +131,9 @@ struct KernelBuffer {
   /// An injective map from indices to positions in storage, in terms of `dims`. It is applied after verification.
   std::vector<Axis> dims;
   Expr position;
-  std::int64_t elements = 0;  // of storage, padding included
+  /// Of storage, padding included, at the largest lengths. An input or an output has only its actual elements. State
+  /// and images are laid out as at their largest lengths, and all else is dense at its actual ones.
+  std::int64_t elements = 0;
   /// Global and constant: the tensor that owns the storage. It is another when this one is written in place in that.
   Tensor owner;
   Home home = Home::elsewhere;  // of a global one's owner
@@ -148,12 +153,13 @@ struct KernelBuffer {
 /// One entry of a kernel's signature, from which the plan's arguments and both back ends' parameters follow.
 struct Parameter {
   enum class Kind : std::uint8_t {
-    buffer,           ///< A pointer to `tensor`.
+    buffer,           ///< A pointer to `tensor`: an input, an output, a state, or on a CPU any other.
     arena,            ///< A pointer to the arena, and then the offset of `tensor` in it.
     weights,          ///< A pointer to the kernel's first weights.
     joined_weights,   ///< Not passed: `tensor` follows the weights before it, in their buffer.
     image,            ///< The image that holds `tensor`.
     scalar,           ///< The param `var`.
+    length,           ///< The length `var`, an int, which the host reads from the shape of an input or a state.
     pitch,            ///< The stride `var` of the input `tensor`.
     status,           ///< A pointer to the status word.
     status_in_arena,  ///< Not passed: the status word starts the arena that the kernel writes.
@@ -167,7 +173,16 @@ struct Parameter {
   bool is_storage() const { return tensor.defined() && !var; }
 };
 
-/// One launch. It must write each element of `root` exactly once, and may read any element of another global buffer.
+/// The window of a state that a kernel writes. What of it falls outside the kernel's root is dropped.
+struct Update {
+  Tensor state;
+  std::vector<Expr> origin;
+  Extents extents;
+};
+
+/// One launch. It must write each element of `root` exactly once, or of its `update` if it has one, and may read any
+/// element of another global buffer. A computed length is no parameter: the kernel reads it from the buffer of its
+/// scalar stage, which is in the signature as any other.
 /// Its expressions hold no reduction and no inlined marker, and their free variables are those below or params.
 struct Kernel {
   Tensor root;
@@ -178,13 +193,20 @@ struct Kernel {
   Block body;
   bool is_phase = false;             // of a chain: it shares a launch with its neighbours that are phases too
   std::vector<Parameter> signature;  // the last pass of lowering derives it, and no later pass changes it
+  std::optional<Update> update;      // if so, the state owns the storage of `root`, for its readers too
 
   const KernelBuffer& buffer(const Tensor& tensor) const;
   /// The first buffer that lies in `owner`.
   const KernelBuffer& buffer_in(const Tensor& owner) const;
+  /// At the largest lengths.
   std::int64_t group_count() const;
+  /// How many groups the host launches; at zero, it skips the launch. A loop with a computed length counts for its
+  /// maximum, and the groups past its end do nothing.
+  Extent launched_groups() const;
   std::int64_t thread_count() const;
   std::int64_t local_bytes() const;
+  /// The params and lengths that it uses, computed ones too, in order of first use.
+  std::vector<Var> params() const;
   /// The distinct messages of its checks, each after those that its value depends on.
   std::vector<std::string> checks() const;
 };

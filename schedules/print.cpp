@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "dsl/error.h"
+#include "dsl/extent.h"
 #include "dsl/print.h"
 #include "schedules/lower/bindings.h"
 #include "schedules/lower/intrinsics.h"
 #include "schedules/lower/lower.h"
+#include "schedules/lower/updates.h"
 #include "schedules/targets/cpu_target.h"
 
 namespace weft {
@@ -44,11 +46,13 @@ void print_stage(const ScheduleState& state, const StageState& stage, const Tile
   const bool has_tile = !is_root && tile_of(stage.tensor) != tiles.end();
   const Shape& shape = has_tile ? tile_of(stage.tensor)->second : stage.tensor.shape();
   const bool has_extents = is_root || (has_tile && shape.size() == stage.axes.size());
-  const ir::LoopExtents extents = ir::loop_extents(stage, has_extents ? shape : stage.tensor.shape());
+  const std::optional<ir::Update> update = ir::update_by(state, stage.tensor);
+  const Extents& computed = update ? update->extents : stage.tensor.extents();
+  const ir::LoopLengths lengths = ir::loop_lengths(stage, has_tile && has_extents ? Extents(shape) : computed);
   const auto extents_text = [&](const std::vector<Axis>& loops) {
-    Shape sizes;
-    for (const Axis& loop : loops) sizes.push_back(extents.at(loop.node().get()));
-    return (has_extents ? "" : "at most ") + shape_text(sizes);
+    Extents sizes;
+    for (const Axis& loop : loops) sizes.push_back(lengths.at(loop.node().get()));
+    return (has_extents ? "" : "at most ") + ir::extents_text(sizes);
   };
 
   const auto line = [&](const std::string& text) { out += std::string(indent, ' ') + text + '\n'; };
@@ -66,7 +70,9 @@ void print_stage(const ScheduleState& state, const StageState& stage, const Tile
     print_guests(loops);
   };
   line(fmt::format("{} in {} memory{}{}:", stage.name(), ir::to_string(state.memory_of(stage)),
-                   has_tile ? fmt::format(" ({})", shape_text(shape)) : "",
+                   has_tile ? fmt::format(" ({})", shape_text(shape))
+                   : update ? fmt::format(", updating {} in place", update->state.name())
+                            : "",
                    stage.streams              ? fmt::format(", streamed through {} slots", stage.prefetch + 1)
                    : stage.prefetch > 0       ? fmt::format(", prefetched {} ahead", stage.prefetch)
                    : is_root && stage.chained ? ", chained"
@@ -92,14 +98,19 @@ void print_stage(const ScheduleState& state, const StageState& stage, const Tile
 std::string to_string(const Schedule& schedule) {
   const ScheduleState& state = schedule.state();
   std::string out;
+  const std::vector<Tensor> launched = ir::stages_in_launch_order(state);
   const auto reads = [&](const Tensor& stage) { return ir::tensors_read(state[stage].body); };
-  for (const Tensor& tensor : ir::stages_in_order(state.pipeline.outputs(), reads)) {
+  for (const Tensor& tensor : ir::stages_in_order(launched, reads)) {
     const StageState& stage = state[tensor];
     if (stage.is_folded() || stage.placement == ir::Placement::in_place) {
       out += fmt::format("{} is computed {}\n", stage.name(), stage.is_folded() ? "when compiling" : "in place");
     } else if (stage.placement == ir::Placement::root) {
       print_stage(state, stage, stage.attached.empty() ? Tiles{} : tiles_of(schedule, tensor), 0, out);
     }
+  }
+  for (const auto& [tensor, next] : state.pipeline.state()) {
+    const std::optional<ir::Update> update = ir::update_by(state, next);
+    if (!update || update->state != tensor) out += fmt::format("{} is copied to {}\n", next.name(), tensor.name());
   }
   return out;
 }

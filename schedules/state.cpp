@@ -6,6 +6,7 @@
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 
 namespace weft {
 namespace ir {
@@ -13,8 +14,15 @@ namespace {
 
 using Moves = std::vector<std::pair<Tensor, std::vector<Expr>>>;
 
-bool differs_by(const Expr& index, const Axis& axis, int64_t offset) {
-  return as_int(simplify(make_cast(i64, axis) - make_cast(i64, index))) == offset;
+bool differs_by(const Expr& index, const Axis& axis, const Extent& offset) {
+  return as_int(simplify(make_cast(i64, axis) - make_cast(i64, index) - as_operand(offset, i64))) == 0;
+}
+
+// A definition reads an empty tensor only where it is never evaluated.
+Expr without_empty_reads(const Expr& body) {
+  if (std::ranges::none_of(tensors_read(body), is_empty)) return body;
+  return replace(
+      body, [](const Expr& e) { return e->op == Op::load && is_empty(e->tensor) ? make_int(e.type(), 0) : Expr(); });
 }
 
 std::optional<std::vector<Expr>> as_transpose(const std::vector<Axis>& axes, const Expr& load) {
@@ -22,33 +30,38 @@ std::optional<std::vector<Expr>> as_transpose(const std::vector<Axis>& axes, con
   std::vector<Expr> indices(axes.size());
   for (size_t d = 0; d < axes.size(); ++d) {
     const int axis = load->args[d]->op == Op::var ? index_of(axes, Axis(load->args[d]->var)) : -1;
-    if (axis < 0 || indices[axis].defined() || axes[axis].extent() != load->tensor->shape[d]) return std::nullopt;
+    if (axis < 0 || indices[axis].defined() || !axes[axis].length().is(load->tensor.extents()[d])) return std::nullopt;
     indices[axis] = load->tensor->axes[d];
   }
   return indices;
 }
 
 std::optional<std::vector<Expr>> as_reshape(const std::vector<Axis>& axes, const Expr& load) {
-  const Shape shape = extents_of(axes);
+  const Extents shape = lengths_of(axes);
   const Tensor& source = load->tensor;
-  if (element_count(shape) != element_count(source->shape)) return std::nullopt;
-  const Expr read = make_cast(i64, flat_index(load->args, source->shape));
-  if (as_int(simplify(simplify(read) - make_cast(i64, flat_index(as_exprs(axes), shape)))) != 0) return std::nullopt;
-  return unflatten(flat_index(as_exprs(source->axes), source->shape), shape);
+  if (!product_of(shape).is(product_of(source.extents()))) return std::nullopt;
+  const auto position = [](const std::vector<Expr>& indices, const Extents& extents) {
+    return make_cast(i64, join_at_lengths(make_cast(i64, flat_position(indices, extents)), extents));
+  };
+  if (as_int(simplify(position(load->args, source.extents()) - position(as_exprs(axes), shape))) != 0)
+    return std::nullopt;
+  return digits_of(flat_position(as_exprs(source->axes), source.extents()), shape);
 }
 
 // `body` gives the elements from `begin` to `end` along dimension `along`.
-bool add_slices(const std::vector<Axis>& axes, const Expr& body, int along, int64_t begin, int64_t end, Moves& moves) {
+bool add_slices(const std::vector<Axis>& axes, const Expr& body, int along, const Extent& begin, const Extent& end,
+                Moves& moves) {
   if (body->op == Op::select) {
     const Expr& test = body->args[0];
     if (test->op != Op::lt || test->args[0]->var != axes[along].node()) return false;
-    const int64_t bound = as_int(test->args[1]).value_or(begin);
-    return bound > begin && bound < end && add_slices(axes, body->args[1], along, begin, bound, moves) &&
+    const Extent bound = as_extent(test->args[1]).value_or(begin);
+    return always_at_most(begin, bound) && always_at_most(bound, end) && !bound.is(begin) && !bound.is(end) &&
+           add_slices(axes, body->args[1], along, begin, bound, moves) &&
            add_slices(axes, body->args[2], along, bound, end, moves);
   }
-  Shape shape = extents_of(axes);
+  Extents shape = lengths_of(axes);
   shape[along] = end - begin;
-  if (body->op != Op::load || !is_stage(body->tensor) || body->tensor->shape != shape) return false;
+  if (body->op != Op::load || !is_stage(body->tensor) || body->tensor.extents() != shape) return false;
   std::vector<Expr> indices = as_exprs(body->tensor->axes);
   for (size_t d = 0; d < axes.size(); ++d) {
     if (!differs_by(body->args[d], axes[d], static_cast<int>(d) == along ? begin : 0)) return false;
@@ -61,7 +74,8 @@ bool add_slices(const std::vector<Axis>& axes, const Expr& body, int along, int6
 }  // namespace
 
 bool StageState::is_folded() const {
-  return from_constants && placement == Placement::root && !is_output && !is_bound() && attached.empty();
+  if (is_empty(tensor)) return placement == Placement::root;
+  return from_constants && placement == Placement::root && !is_result && !is_bound() && attached.empty();
 }
 
 const Loop* StageState::find_loop(const Axis& axis) const {
@@ -86,7 +100,8 @@ std::vector<Axis> StageState::loop_axes() const {
 
 ScheduleState::ScheduleState(Pipeline scheduled) : pipeline(std::move(scheduled)) {
   for (const Tensor& tensor : tensors_of(pipeline)) add(tensor);
-  for (const Tensor& output : pipeline.outputs()) (*this)[output].is_output = true;
+  for (const Tensor& output : pipeline.outputs()) (*this)[output].is_output = (*this)[output].is_result = true;
+  for (const State& each : pipeline.state()) (*this)[each.next].is_result = true;
 }
 
 StageState& ScheduleState::add(const Tensor& tensor) {
@@ -98,9 +113,13 @@ StageState& ScheduleState::add(const Tensor& tensor) {
   if (!is_stage(tensor)) return stage;
   stage.known = stage.axes;
   for (const Axis& axis : stage.axes) stage.loops.push_back({axis});
-  set_body(stage, stage.definition = tensor->body);
-  for (const Tensor& read : tensors_read(stage.body)) stage.from_constants &= (*this)[read].from_constants;
-  for (const Var& var : free_vars(stage.body)) stage.from_constants &= contains(stage.axes, Axis(var));
+  set_body(stage, without_empty_reads(stage.definition = tensor->body));
+  for (const Tensor& read : tensors_read(tensor->body)) stage.from_constants &= (*this)[read].from_constants;
+  for (const Var& var : free_vars(tensor->body)) stage.from_constants &= contains(stage.axes, Axis(var));
+  for (const Var& length : lengths_used(tensor)) {
+    stage.from_constants = false;
+    if (is_computed(length)) (*this)[length->source].is_result = true;
+  }
   return stage;
 }
 
@@ -129,6 +148,19 @@ std::vector<Tensor> ScheduleState::readers_of(const Tensor& stage) const {
   return readers;
 }
 
+std::vector<Tensor> ScheduleState::producers_of(const Tensor& stage) const {
+  if ((*this)[stage].is_folded()) return {};
+  TensorNode scheduled = *stage.node();
+  scheduled.body = (*this)[stage].body;
+  return dependencies(Tensor(std::make_shared<const TensorNode>(std::move(scheduled))));
+}
+
+std::vector<Tensor> ScheduleState::stages_that_run() const {
+  std::vector<Tensor> ends = pipeline.outputs();
+  for (const State& each : pipeline.state()) ends.push_back(each.next);
+  return stages_in_order(ends, [&](const Tensor& stage) { return producers_of(stage); });
+}
+
 Memory ScheduleState::memory_of(const StageState& stage) const {
   if (stage.memory) return *stage.memory;
   if (stage.placement != Placement::attached) return Memory::global;
@@ -139,6 +171,7 @@ Memory ScheduleState::memory_of(const StageState& stage) const {
 
 std::vector<Tensor> tensors_of(const Pipeline& pipeline) {
   std::vector<Tensor> tensors = pipeline.inputs();
+  for (const State& each : pipeline.state()) tensors.push_back(each.tensor);
   std::unordered_set<const TensorNode*> seen;
   for (const Tensor& stage : pipeline.stages()) {
     for (const Tensor& read : tensors_read(stage->body)) {
@@ -175,7 +208,7 @@ Moves moved_stages(const std::vector<Axis>& axes, const Expr& body) {
   }
   for (size_t along = 0; body->op == Op::select && along < axes.size(); ++along) {
     Moves moves;
-    if (add_slices(axes, body, static_cast<int>(along), 0, axes[along].extent(), moves)) {
+    if (add_slices(axes, body, static_cast<int>(along), 0, axes[along].length(), moves)) {
       return tensors_read(body).size() == moves.size() ? moves : Moves{};
     }
   }
@@ -254,7 +287,9 @@ Stage Schedule::operator[](const StageName& stage) {
   if (!ir::is_stage(tensor)) {
     fail("unknown-stage", where,
          fmt::format("'{}' is {}, so there is nothing to schedule", tensor.name(),
-                     ir::is_constant(tensor) ? "a constant" : "an input"),
+                     ir::is_constant(tensor) ? "a constant"
+                     : ir::is_state(tensor)  ? "state"
+                                             : "an input"),
          {"cache_read on a stage that reads it gives a copy that can be scheduled"});
   }
   return {*state_, state_->number_of(tensor)};

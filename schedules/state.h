@@ -52,8 +52,9 @@ struct StageState {
   /// With its producers inlined and its caches substituted. A cache's also uses the loops of the stage that it serves.
   Expr body;
   std::vector<Tensor> readers;  // may hold stages that no longer read it
-  bool from_constants = false;  // depends on no input and no param
+  bool from_constants = false;  // depends on no input, no param and no length
   bool is_output = false;
+  bool is_result = false;  // an output, a state's next value or a computed length, which must be in global memory
 
   std::vector<Axis> reduced;  // the axes of the reduction that the loops run
   std::vector<Axis> known;    // every loop that it ever had. Traces number loops by their place here
@@ -83,7 +84,7 @@ struct StageState {
   bool is_attached_cache() const { return cached.defined() && consumer.defined(); }
   bool is_bound() const { return groups.made || threads.made; }
   bool is_bound(const Axis& loop) const { return contains(groups.loops, loop) || contains(threads.loops, loop); }
-  /// Whether it is computed when compiling.
+  /// Whether it is computed when compiling, as one with no elements is.
   bool is_folded() const;
   const Loop* find_loop(const Axis& axis) const;
   /// The split or fuse that consumed `axis`, or null.
@@ -110,11 +111,15 @@ struct ScheduleState {
   void set_body(StageState& stage, Expr body);
   /// The stages whose bodies read `stage` now.
   std::vector<Tensor> readers_of(const Tensor& stage) const;
+  /// What a stage reads now, and the stages that compute its lengths. Nothing if it is folded.
+  std::vector<Tensor> producers_of(const Tensor& stage) const;
+  /// The outputs, the next values of state, and what they need now, each after its producers.
+  std::vector<Tensor> stages_that_run() const;
   /// Where a stage's values live, the default included.
   Memory memory_of(const StageState& stage) const;
 };
 
-/// The inputs, the constants and the stages, in an order that depends only on the pipeline's structure.
+/// The inputs, the state, the constants and the stages, in an order that depends only on the pipeline's structure.
 std::vector<Tensor> tensors_of(const Pipeline& pipeline);
 
 /// The reductions in `body` that are always evaluated: those in no other reduction, and not in just one branch of a

@@ -67,6 +67,7 @@ class Declarer {
         reads_images_ |= !is_written(owner);
         break;
       case Kind::scalar:
+      case Kind::length:
       case Kind::pitch: declare_scalar(parameter.var); break;
       case Kind::status: out_.parameters.push_back("__global uint* " + out_.status); break;
       case Kind::status_in_arena: break;

@@ -8,12 +8,12 @@
 
 namespace weft::ir {
 
-/// A kernel whose body holds only loops, guards, stores and barriers. Each access has one index, its position in
-/// storage; that of an image has two, its position in a row and the row. A load or a store of several lanes covers the
-/// consecutive positions from that one.
+/// A kernel whose body holds only loops, guards, stores and barriers. A serial loop runs to its variable's length. Each
+/// access has one index, its position in storage; that of an image has two, its position in a row and the row. A load
+/// or a store of several lanes covers the consecutive positions from that one.
 struct FlatKernel {
   Kernel kernel;
-  Axis group;  // the launch's two variables
+  Axis group;  // the launch's two variables. The length of this is the count that the host launches
   Axis thread;
   ExprMap<std::string> names;  // what the user called the loops and axes that some index expressions stand for
 };

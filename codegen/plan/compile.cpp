@@ -165,6 +165,7 @@ class PlanBuilder {
         break;
       case Parameter::Kind::image: arguments.push_back(image_argument(kernel.buffer_in(tensor))); break;
       case Parameter::Kind::scalar: arguments.push_back(Argument::scalar(place_in(params_, parameter.var))); break;
+      case Parameter::Kind::length: fail("unsupported", {}, "plans do not take run-time extents yet");
       case Parameter::Kind::pitch: arguments.push_back(Argument::pitch(place_in(pipeline_.inputs(), tensor))); break;
       case Parameter::Kind::status: arguments.push_back({Argument::Kind::status}); break;
       case Parameter::Kind::status_in_arena: break;

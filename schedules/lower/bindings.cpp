@@ -4,6 +4,7 @@
 
 #include "dsl/error.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 
 namespace weft::ir {
 namespace {
@@ -12,6 +13,13 @@ void merge(Guards& guards, const Guards& more) {
   for (const Guard* guard : more) {
     if (std::find(guards.begin(), guards.end(), guard) == guards.end()) guards.push_back(guard);
   }
+}
+
+bool ends_within(const Expr& origin, const Extent& length, const Extent& whole) {
+  if (origin->range.max <= whole.min() - length.max()) return true;
+  if (whole.is_static()) return false;
+  const std::optional<Extent> start = origin->wraps ? std::nullopt : as_extent(origin);
+  return start && always_at_most(*start + length, whole);
 }
 
 bool owns(const StageState& stage, const Axis& loop) {
@@ -53,18 +61,18 @@ Guards zero_filling(const ScheduleState& schedule, const StageState& stage, Guar
 
 }  // namespace
 
-LoopExtents loop_extents(const StageState& stage, const Shape& shape) {
-  LoopExtents extents;
-  for (size_t d = 0; d < shape.size(); ++d) extents[stage.axes[d].node().get()] = shape[d];
-  for (const Axis& axis : stage.reduced) extents[axis.node().get()] = axis.extent();
+LoopLengths loop_lengths(const StageState& stage, const Extents& shape) {
+  LoopLengths lengths;
+  for (size_t d = 0; d < shape.size(); ++d) lengths[stage.axes[d].node().get()] = shape[d];
+  for (const Axis& axis : stage.reduced) lengths[axis.node().get()] = axis.length();
   for (const Relation& relation : stage.relations) {
-    int64_t points = 1;
-    for (const Axis& part : relation.to) points *= extents.at(part.node().get());
+    Extents parts;
+    for (const Axis& part : relation.to) parts.push_back(lengths.at(part.node().get()));
     const int64_t factor = relation.is_split() ? relation.from[1].extent() : 1;
-    extents[relation.from.back().node().get()] = factor;
-    extents[relation.from[0].node().get()] = ceil_div(points, factor);
+    lengths[relation.from.back().node().get()] = factor;
+    lengths[relation.from[0].node().get()] = split_length(product_of(parts), factor);
   }
-  return extents;
+  return lengths;
 }
 
 Expr all_of(const Guards& guards) {
@@ -95,10 +103,15 @@ const Bindings::Bound& Bindings::position(size_t frame, const Axis& loop) {
     bind(frame, *relation);
     return positions_.at(key);
   }
-  if (const auto var = scope_.find({&instance, loop.node().get()}); var != scope_.end()) {
-    return positions_[key] = {var->second, {}, var->second.extent() - 1};
+  const auto var = scope_.find({&instance, loop.node().get()});
+  if (var != scope_.end() || instance.extent_of(loop) == 1) {
+    Bound& bound = positions_[key];
+    if (var != scope_.end()) bound = {var->second, {}, var->second.extent() - 1};
+    const Extent& length = instance.length_of(loop);
+    if (!length.is_static() && (!bound.var || is_static(*bound.var)))
+      bound.guards.push_back(&guards_.emplace_back(Guard{is_below(bound.value(), length), &instance}));
+    return bound;
   }
-  if (instance.extent_of(loop) == 1) return positions_[key];
   const StageState& cache = frames_[0]->stage;
   const bool per_thread = contains(instance.stage.threads.loops, loop);
   fail(per_thread ? "memory-scope" : "bad-cache", cache.placed_at,
@@ -112,26 +125,26 @@ void Bindings::bind(size_t frame, const Relation& relation) {
   const Instance& instance = *frames_[frame];
   Bound number;
   std::vector<Axis> from;
-  int64_t points = 1;
+  Extents parts;
   for (const Axis& part : relation.from) {
     const Bound& digit = position(frame, part);
     if (digit.var) from.push_back(*digit.var);
     merge(number.guards, digit.guards);
     number.largest = number.largest * instance.extent_of(part) + digit.largest;
-    points *= instance.extent_of(part);
+    parts.push_back(instance.length_of(part));
   }
   std::vector<Axis> to;
   for (const Axis& part : relation.to) {
     Bound& digit = positions_[{frame, part.node().get()}] = number;
-    const int64_t extent = instance.extent_of(part);
-    if (from.empty() || (extent == 1 && !relation.is_split())) {
+    const Extent& length = instance.length_of(part);
+    if (from.empty() || (length.is(1) && !relation.is_split())) {
       digit.largest = 0;
       continue;
     }
-    if (!to.empty()) digit.largest = extent - 1;
-    digit.var = to.emplace_back(make_axis(part.name(), extent, digit.largest > INT32_MAX));
-    if (relation.is_split() && points > extent) {
-      digit.guards.push_back(&guards_.emplace_back(Guard{Expr(*digit.var) < extent, &instance, &relation}));
+    if (!to.empty()) digit.largest = length.max() - 1;
+    digit.var = to.emplace_back(make_loop_axis(part.name(), length, digit.largest > INT32_MAX));
+    if (relation.is_split() && !product_of(parts).is(length)) {
+      digit.guards.push_back(&guards_.emplace_back(Guard{is_below(*digit.var, length), &instance, &relation}));
     }
   }
   if (!to.empty()) statements_.push_back(make_bind(from, to));
@@ -141,21 +154,20 @@ const Bindings::Bound& Bindings::value(size_t frame, const Axis& axis) {
   const Instance& instance = *frames_.at(frame);
   const int dimension = index_of(instance.stage.axes, axis);
   if (instance.served != nullptr && (dimension >= 0 || !owns(instance.stage, axis))) return value(frame + 1, axis);
-  if (dimension < 0 || instance.origins.empty() || as_int(instance.origins[dimension]) == 0)
-    return position(frame, axis);
+  if (dimension < 0 || instance.origins.empty()) return position(frame, axis);
+  const Expr& origin = instance.origins[dimension];
+  const bool ends_inside = ends_within(origin, instance.length_of(axis), axis.length());
+  if (as_int(origin) == 0 && ends_inside) return position(frame, axis);
   const auto [entry, fresh] = values_.emplace(std::pair{frame, axis.node().get()}, position(frame, axis));
   Bound& bound = entry->second;
   if (!fresh) return bound;
-  const Expr& origin = instance.origins[dimension];
   const bool wide = !origin->range.within(INT32_MIN, INT32_MAX - bound.largest);
-  const Axis var = make_axis(axis.name(), axis.extent(), wide);
+  const Axis var = make_loop_axis(axis.name(), axis.length(), wide);
   statements_.push_back(
       make_let(var, make_cast(var.node()->type, origin) + make_cast(var.node()->type, bound.value())));
   bound.var = var;
   if (origin->range.min < 0) bound.guards.push_back(&guards_.emplace_back(Guard{0 <= var, &instance}));
-  if (origin->range.max > axis.extent() - instance.extent_of(axis)) {
-    bound.guards.push_back(&guards_.emplace_back(Guard{var < axis.extent(), &instance}));
-  }
+  if (!ends_inside) bound.guards.push_back(&guards_.emplace_back(Guard{is_below(var, axis.length()), &instance}));
   return bound;
 }
 

@@ -10,20 +10,21 @@
 
 namespace weft::ir {
 
-/// The extent of each loop that a stage ever had, given the extents of its axes.
-using LoopExtents = std::unordered_map<const VarNode*, std::int64_t>;
-LoopExtents loop_extents(const StageState& stage, const Shape& shape);
+/// The length of each loop that a stage ever had, given those of its axes.
+using LoopLengths = std::unordered_map<const VarNode*, Extent>;
+LoopLengths loop_lengths(const StageState& stage, const Extents& shape);
 
 /// One place in a kernel where a stage is computed.
 struct Instance {
   const StageState& stage;
   Tensor buffer;
   Memory memory;
-  LoopExtents extents;
-  std::vector<Expr> origins;         // of a region: where its tile starts along each axis
+  LoopLengths lengths;
+  std::vector<Expr> origins;         // of a region or an update: where it starts along each axis
   const Instance* served = nullptr;  // of a cache: the stage whose loops its body uses
 
-  std::int64_t extent_of(const Axis& loop) const { return extents.at(loop.node().get()); }
+  const Extent& length_of(const Axis& loop) const { return lengths.at(loop.node().get()); }
+  std::int64_t extent_of(const Axis& loop) const { return length_of(loop).max(); }
 };
 
 /// The variable of each loop that encloses a statement.
@@ -33,7 +34,7 @@ using Scope = std::map<std::pair<const Instance*, const VarNode*>, Axis>;
 struct Guard {
   Expr condition;
   const Instance* instance;
-  const Relation* split = nullptr;  // null for the edge of a region
+  const Relation* split = nullptr;  // null for the edge of a region, and for a loop that runs past its length
 };
 using Guards = std::vector<const Guard*>;
 Expr all_of(const Guards& guards);
@@ -45,6 +46,8 @@ class Bindings {
 
   /// A loop or an axis, counted from the start of the tile.
   Expr position(const Axis& loop);
+  /// An axis, counted from the start of the stage.
+  Expr value(const Axis& axis) { return value(0, axis).value(); }
   /// Binds each of `axes`, so that `guards` covers them.
   void require(const std::vector<Axis>& axes);
   /// A part of the stage's body in terms of bound variables. Loads are wrapped in those of `unguarded` that they need.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "dsl/error.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/images.h"
 #include "schedules/lower/intrinsics.h"
 #include "schedules/lower/nests.h"
@@ -12,12 +13,14 @@
 #include "schedules/lower/storage.h"
 #include "schedules/lower/streams.h"
 #include "schedules/lower/tile_product.h"
+#include "schedules/lower/updates.h"
 
 namespace weft::ir {
 namespace {
 
 // Unrolling multiplies code, and drivers take minutes over too much of it.
 constexpr int64_t max_unrolled_statements = 1 << 15;
+constexpr int copying_threads = 128;
 
 void check_bindings(const ScheduleState& schedule, const StageState& stage, const Target& target) {
   if (stage.is_bound() && stage.groups.parallel != target.is_cpu()) {
@@ -92,6 +95,14 @@ void check_attached(const ScheduleState& schedule, const StageState& host) {
                       : "compute it at a loop that encloses all of its readers, or at the root"});
 }
 
+// The lengths that a buffer's strides use count too, so all other buffers must be there.
+void add_computed_lengths(const ScheduleState& schedule, Kernel& kernel) {
+  for (const Var& length : kernel.params()) {
+    if (is_computed(length) && std::ranges::count(kernel.buffers, length->source, &KernelBuffer::tensor) == 0)
+      kernel.buffers.push_back(global_storage(schedule, length->source));
+  }
+}
+
 void add_global_buffers(const ScheduleState& schedule, Kernel& kernel) {
   std::vector<KernelBuffer> globals;
   visit(kernel.body, [&](const Stmt& stmt) {
@@ -112,6 +123,7 @@ void add_global_buffers(const ScheduleState& schedule, Kernel& kernel) {
   }
   globals.push_back(global_storage(schedule, kernel.root));
   kernel.buffers.insert(kernel.buffers.begin(), globals.begin(), globals.end());
+  add_computed_lengths(schedule, kernel);
 }
 
 void check_prefetches(const ScheduleState& schedule, const Kernel& kernel, const Block& block, bool in_loop) {
@@ -170,12 +182,10 @@ void check_intrinsics(Kernel& kernel) {
 
 std::vector<Tensor> kernel_roots(const Schedule& schedule) {
   const ScheduleState& state = schedule.state();
-  std::vector<Tensor> roots = stages_in_order(state.pipeline.outputs(), [&](const Tensor& stage) {
-    return state[stage].is_folded() ? std::vector<Tensor>{} : tensors_read(state[stage].body);
-  });
+  std::vector<Tensor> roots = stages_in_launch_order(state);
   std::erase_if(roots, [&](const Tensor& stage) {
     const bool scoped = state[stage].memory == Memory::local || state[stage].memory == Memory::private_;
-    return state[stage].placement != Placement::root || (state[stage].is_folded() && !scoped);
+    return state[stage].placement != Placement::root || (state[stage].is_folded() && (!scoped || is_empty(stage)));
   });
   return roots;
 }
@@ -201,9 +211,26 @@ Kernel lower(const Schedule& schedule, const Tensor& root, const Target& target,
   insert_barriers(kernel);
   passed(observer, "insert_barriers", kernel);
   kernel.is_phase = state[root].chained && fits_in_chain(kernel, target);
-  kernel.signature = derive_signature(kernel, target, state.as_in_arena);
+  kernel.signature = derive_signature(kernel, target, state.as_in_arena, state.pipeline.params());
   passed(observer, "derive_signature", kernel);
   return kernel;
+}
+
+std::vector<Kernel> lower_state_copies(const Schedule& schedule, const Target& target) {
+  const ScheduleState& state = schedule.state();
+  std::vector<Kernel> kernels;
+  for (const State& each : state.pipeline.state()) {
+    const std::optional<Update> update = update_by(state, each.next);
+    if (is_empty(each.next) || is_empty(each.tensor) || (update && update->state == each.tensor)) continue;
+    std::optional<Kernel> kernel =
+        copy_to_state(each, target.is_cpu() ? 0 : std::min(target.max_threads, copying_threads));
+    if (!kernel) continue;
+    kernel->buffers = {global_storage(state, each.next), state_storage(kernel->root, each.tensor)};
+    add_computed_lengths(state, *kernel);
+    kernel->signature = derive_signature(*kernel, target, state.as_in_arena, state.pipeline.params());
+    kernels.push_back(std::move(*kernel));
+  }
+  return kernels;
 }
 
 }  // namespace weft::ir

@@ -5,7 +5,9 @@
 
 #include "dsl/error.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/stage_builder.h"
+#include "schedules/lower/updates.h"
 
 namespace weft::ir {
 namespace nests {
@@ -38,12 +40,12 @@ Expr simplify_cast(Type type, const Expr& value) {
 
 }  // namespace
 
-StageBuilder::StageBuilder(const ScheduleState& schedule, Kernel& kernel, const Instance& instance)
+StageBuilder::StageBuilder(const ScheduleState& schedule, Kernel& kernel, const Instance& instance, const Expr& body)
     : schedule_(schedule),
       kernel_(kernel),
       instance_(instance),
       stage_(instance.stage),
-      body_(widen_half(fold_constant_loads(stage_.body))),
+      body_(widen_half(fold_constant_loads(body))),
       tuple_(scheduled_reductions()) {
   // A local stage that binds no threads is filled by the whole group.
   const bool spreads_all = instance.memory == Memory::local && !stage_.threads.made;
@@ -123,10 +125,18 @@ Block StageBuilder::nest(std::span<const Loop> loops, Enclosure context, const B
   return {std::make_shared<const StmtNode>(std::move(stmt))};
 }
 
+// Any other loop has a fixed number of copies, lanes or threads, and `Bindings` guards those past its length.
+bool StageBuilder::stops_at_length(const Loop& loop) const {
+  if (loop.kind != LoopKind::serial || contains(stage_.threads.loops, loop.axis)) return false;
+  const auto tensorized = std::ranges::find_if(serial_, [](const Loop& outer) { return outer.intrinsic.has_value(); });
+  return std::none_of(tensorized, serial_.end(), [&](const Loop& inner) { return same(inner.axis, loop.axis); });
+}
+
 std::vector<Axis> StageBuilder::enter(const Loops& loops, Enclosure& context) const {
   std::vector<Axis> vars;
   for (const Loop& loop : loops) {
-    vars.push_back(make_axis(loop.axis.name(), instance_.extent_of(loop.axis)));
+    const Extent& length = instance_.length_of(loop.axis);
+    vars.push_back(make_loop_axis(loop.axis.name(), stops_at_length(loop) ? length : length.max()));
     context.scope.insert_or_assign({&instance_, loop.axis.node().get()}, vars.back());
   }
   return vars;
@@ -152,7 +162,8 @@ Block StageBuilder::store(const Enclosure& context, const std::vector<Expr>& tot
   bindings.require(stage_.axes);
   bind_served_loops(bindings);
   std::vector<Expr> indices;
-  for (const Axis& axis : stage_.axes) indices.push_back(bindings.position(axis));
+  for (const Axis& axis : stage_.axes)
+    indices.push_back(instance_.memory == Memory::global ? bindings.value(axis) : bindings.position(axis));
   // Variables stand in for the totals, whose indices are already in terms of the loops.
   std::vector<Expr> stand_ins;
   Substitution values;
@@ -267,9 +278,16 @@ Enclosure StageBuilder::without_threads(Enclosure context) const {
 }  // namespace nests
 
 Kernel build_nests(const ScheduleState& schedule, const StageState& root) {
-  Kernel kernel{.root = root.tensor};
-  const Instance instance{root, root.tensor, Memory::global, loop_extents(root, root.tensor->shape)};
-  kernel.body = nests::StageBuilder(schedule, kernel, instance).build({});
+  Kernel kernel{.root = root.tensor, .update = update_by(schedule, root.tensor)};
+  Instance instance{root, root.tensor, Memory::global,
+                    loop_lengths(root, kernel.update ? kernel.update->extents : root.tensor.extents())};
+  if (kernel.update) {
+    // As in the body, so that the two cancel.
+    for (Expr& start : kernel.update->origin) start = simplify(nests::fold_constant_loads(start));
+    instance.origins = kernel.update->origin;
+  }
+  const Expr body = kernel.update ? window_body(schedule, root.tensor) : root.body;
+  kernel.body = nests::StageBuilder(schedule, kernel, instance, body).build({});
   return kernel;
 }
 

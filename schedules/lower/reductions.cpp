@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "schedules/lengths.h"
 #include "schedules/lower/storage.h"
 
 namespace weft::ir {
@@ -169,7 +170,8 @@ std::vector<Expr> ReductionWriter::fold(const Tuple& tuple, const std::vector<Ax
     }
     append(iteration, body);
     terms *= axes[loop].extent();
-    body = {make_loop(axes[loop], terms <= max_unrolled_terms ? LoopKind::unrolled : LoopKind::serial, iteration)};
+    const bool unrolls = terms <= max_unrolled_terms && is_static(axes[loop]);
+    body = {make_loop(axes[loop], unrolls ? LoopKind::unrolled : LoopKind::serial, iteration)};
   }
   append(out, body);
   for (size_t level = 0; level < carries.size(); ++level) append(out, carry_up(level));
@@ -188,7 +190,7 @@ Expr ReductionWriter::hoist(const Expr& e, const Expr& condition, Block& out, Ex
     std::vector<Axis> axes;
     Substitution fresh;
     for (const Axis& axis : e->reduction->axes)
-      fresh[axis.node().get()] = axes.emplace_back(make_axis(axis.name(), axis.extent()));
+      fresh[axis.node().get()] = axes.emplace_back(make_loop_axis(axis.name(), axis.length()));
     std::vector<Expr> values;
     for (const Expr& value : e->args) values.push_back(substitute(value, fresh));
     const auto step = [&](const Update& update) { return guarded(condition, update(values)); };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 
 namespace weft::ir {
 namespace {
@@ -47,28 +48,31 @@ std::optional<Interval> hull(const Interval& a, const Interval& b) {
 }
 
 // `index` without its clamps to the edges of a dimension. A read that is in bounds is the same with both clamps.
-Expr unclamped(const Expr& index, int64_t extent) {
+Expr unclamped(const Expr& index, const Extent& extent) {
   if (index->op == Op::cast && !index->wraps && is_integer(index->args[0].type())) {
     const Expr inner = unclamped(index->args[0], extent);
     return same(inner, index->args[0]) ? index : inner;
   }
   if (index->op != Op::min && index->op != Op::max) return index;
-  const int64_t edge = index->op == Op::min ? extent - 1 : 0;
-  if (as_int(index->args[1]) == edge) return unclamped(index->args[0], extent);
-  return as_int(index->args[0]) == edge ? unclamped(index->args[1], extent) : index;
+  const Extent edge = index->op == Op::min ? extent - 1 : 0;
+  const auto is_edge = [&](const Expr& e) {
+    return edge.is_static() ? as_int(e) == edge.max() : as_extent(e).value_or(0).is(edge);
+  };
+  if (is_edge(index->args[1])) return unclamped(index->args[0], extent);
+  return is_edge(index->args[0]) ? unclamped(index->args[1], extent) : index;
 }
 
-template <typename T>
-std::vector<T> spliced(const std::vector<T>& items, size_t first, size_t count, const T& merged) {
-  std::vector<T> result(items.begin(), items.begin() + first);
+template <typename List>
+List spliced(const List& items, size_t first, size_t count, const typename List::value_type& merged) {
+  List result(items.begin(), items.begin() + first);
   result.push_back(merged);
   result.insert(result.end(), items.begin() + first + count, items.end());
   return result;
 }
 
-template <typename T>
-std::vector<T> slice(const std::vector<T>& items, size_t first, size_t count) {
-  return {items.begin() + first, items.begin() + first + count};
+template <typename List>
+List slice(const List& items, size_t first, size_t count) {
+  return List(items.begin() + first, items.begin() + first + count);
 }
 
 }  // namespace
@@ -88,13 +92,13 @@ Region::Region(const StageState& producer, const Block& body, const std::vector<
     });
   });
   measure(loads);
-  int64_t smallest = element_count(shape_);
+  int64_t smallest = element_count(shape_.max());
   std::pair<size_t, size_t> best{0, 0};
   for (first_ = 0; first_ < producer.axes.size(); ++first_) {
     for (count_ = 2; first_ + count_ <= producer.axes.size() && can_merge(); ++count_) {
       measure(loads);
-      if (element_count(shape_) < smallest) best = {first_, count_};
-      smallest = std::min(smallest, element_count(shape_));
+      if (element_count(shape_.max()) < smallest) best = {first_, count_};
+      smallest = std::min(smallest, element_count(shape_.max()));
     }
   }
   std::tie(first_, count_) = best;
@@ -106,16 +110,17 @@ std::vector<Expr> Region::indices_of(const Expr& load) const {
   std::vector<Expr> indices;
   for (const Expr& index : load->args) indices.push_back(substitute(index, definitions_));
   if (count_ > 0) {
-    indices = spliced(indices, first_, count_,
-                      flat_index(slice(indices, first_, count_), slice(producer_.tensor->shape, first_, count_)));
+    const Extents parts = slice(producer_.tensor->extents, first_, count_);
+    indices =
+        spliced(indices, first_, count_, join_at_lengths(flat_position(slice(indices, first_, count_), parts), parts));
   }
   for (Expr& index : indices) index = simplify(index);
   return indices;
 }
 
 void Region::measure(const std::vector<Expr>& loads) {
-  shape_ = producer_.tensor->shape;
-  if (count_ > 0) shape_ = spliced(shape_, first_, count_, element_count(slice(shape_, first_, count_)));
+  shape_ = producer_.tensor->extents;
+  if (count_ > 0) shape_ = spliced(shape_, first_, count_, product_of(slice(shape_, first_, count_)));
   std::vector<std::optional<Interval>> box(shape_.size());
   std::vector<bool> clamped(shape_.size());
   for (size_t i = 0; i < loads.size(); ++i) {
@@ -132,12 +137,13 @@ void Region::measure(const std::vector<Expr>& loads) {
     if (!box[d]) continue;
     auto [min, span] = *box[d];
     if (min.terms.empty()) {
-      const int64_t last = std::clamp<int64_t>(min.constant + span, 0, shape_[d] - 1);
+      const int64_t last = std::clamp<int64_t>(min.constant + span, 0, shape_[d].max() - 1);
       min.constant = std::clamp<int64_t>(min.constant, 0, last);
       span = last - min.constant;
     }
-    if (span + 1 >= shape_[d]) continue;
-    origins_[d] = clamped[d] ? simplify(clamp(min.expr(), 0, shape_[d] - 1)) : min.expr();
+    if (span + 1 >= shape_[d].max()) continue;
+    const Expr start = min.expr();
+    origins_[d] = clamped[d] ? simplify(clamp(start, 0, as_operand(shape_[d] - 1, start.type()))) : start;
     shape_[d] = span + 1;
   }
 }
@@ -155,8 +161,8 @@ bool Region::can_merge() const {
 void Region::merge_axes() {
   StageState& stage = merged_.emplace(producer_);
   const std::vector<Axis> parts = slice(stage.axes, first_, count_);
-  const Axis whole = make_axis(parts[0].name() + "_" + parts.back().name(), element_count(extents_of(parts)));
-  const std::vector<Expr> digits = unflatten(whole, extents_of(parts));
+  const Axis whole = make_loop_axis(parts[0].name() + "_" + parts.back().name(), product_of(lengths_of(parts)));
+  const std::vector<Expr> digits = digits_of(whole, lengths_of(parts));
   Substitution values;
   for (size_t i = 0; i < parts.size(); ++i) values[parts[i].node().get()] = digits[i];
   stage.body = substitute(stage.body, values);

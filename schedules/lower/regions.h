@@ -17,7 +17,7 @@ class Region {
   /// The producer, with some axes merged into one if that made the box smaller. It does where the reader fused loops
   /// and then split them, so that it reads a run of elements that crosses rows.
   const StageState& stage() const { return merged_ ? *merged_ : producer_; }
-  const Shape& shape() const { return shape_; }
+  const Extents& shape() const { return shape_; }
   const std::vector<Expr>& origins() const { return origins_; }
 
   Block redirect(const Block& body, const Tensor& tile) const;
@@ -34,7 +34,7 @@ class Region {
   std::size_t count_ = 0;
   Substitution definitions_;
   std::vector<Axis> inner_;
-  Shape shape_;
+  Extents shape_;
   std::vector<Expr> origins_;
 };
 

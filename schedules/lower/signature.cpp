@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "schedules/lengths.h"
+
 namespace weft::ir {
 namespace {
 
@@ -26,13 +28,11 @@ void add_storage(const Kernel& kernel, const Target& target, std::vector<Paramet
   }
 }
 
-void add_scalars(const Kernel& kernel, std::vector<Parameter>& signature) {
-  visit_exprs(kernel.body, [&](const Expr& e) {
-    for (const Var& var : free_vars(e)) {
-      if (var->kind == VarNode::Kind::param && std::ranges::count(signature, var, &Parameter::var) == 0)
-        signature.push_back({.kind = Kind::scalar, .var = var});
-    }
-  });
+void add_scalars(const Kernel& kernel, const std::vector<Param>& params, std::vector<Parameter>& signature) {
+  for (const Var& var : kernel.params()) {
+    const bool is_listed = std::ranges::count(params, var, &Param::node) > 0;
+    if (!is_computed(var)) signature.push_back({.kind = is_listed ? Kind::scalar : Kind::length, .var = var});
+  }
   for (const auto& [input, pitch] : kernel.pitches) signature.push_back({Kind::pitch, input, pitch});
 }
 
@@ -54,6 +54,7 @@ const char* name_of(Kind kind) {
     case Kind::joined_weights: return "joined weights";
     case Kind::image: return "image";
     case Kind::scalar: return "scalar";
+    case Kind::length: return "length";
     case Kind::pitch: return "pitch";
     case Kind::status: return "status";
     case Kind::status_in_arena: return "status in arena";
@@ -65,10 +66,10 @@ const char* name_of(Kind kind) {
 }  // namespace
 
 std::vector<Parameter> derive_signature(const Kernel& kernel, const Target& target,
-                                        const std::vector<Tensor>& as_in_arena) {
+                                        const std::vector<Tensor>& as_in_arena, const std::vector<Param>& params) {
   std::vector<Parameter> signature;
   add_storage(kernel, target, signature);
-  add_scalars(kernel, signature);
+  add_scalars(kernel, params, signature);
   add_status(kernel, as_in_arena, signature);
   return signature;
 }

@@ -10,10 +10,11 @@
 
 namespace weft::ir {
 
-/// The storage with the weights last, then the params, the pitches, and what checks need. `as_in_arena` is
-/// that of `ScheduleState`.
+/// The storage with the weights last, then the params and lengths, the pitches, and what checks need. `as_in_arena` is
+/// that of `ScheduleState`, and `params` those of the pipeline.
 std::vector<Parameter> derive_signature(const Kernel& kernel, const Target& target,
-                                        const std::vector<Tensor>& as_in_arena = {});
+                                        const std::vector<Tensor>& as_in_arena = {},
+                                        const std::vector<Param>& params = {});
 
 /// What a parameter counts for against `Target::max_arguments`. One that is not passed still counts, so that the count
 /// is known before a kernel is lowered.

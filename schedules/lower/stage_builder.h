@@ -44,7 +44,7 @@ using BodyBuilder = std::function<Block(const Enclosure&)>;
 
 class StageBuilder {
  public:
-  StageBuilder(const ScheduleState& schedule, Kernel& kernel, const Instance& instance);
+  StageBuilder(const ScheduleState& schedule, Kernel& kernel, const Instance& instance, const Expr& body);
 
   Block build(Enclosure context);
 
@@ -57,6 +57,7 @@ class StageBuilder {
   Block per_thread(const Enclosure& context, const BodyBuilder& body);
   Block spread(const Loops& loops, Enclosure context, const BodyBuilder& body);
   Block nest(std::span<const Loop> loops, Enclosure context, const BodyBuilder& innermost);
+  bool stops_at_length(const Loop& loop) const;
   std::vector<Axis> enter(const Loops& loops, Enclosure& context) const;
   Enclosure without_threads(Enclosure context) const;
   std::vector<Expr> vars_of(const Loops& loops, const Enclosure& context) const;

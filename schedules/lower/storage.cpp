@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/bindings.h"
 #include "schedules/lower/images.h"
 #include "schedules/lower/streams.h"
 #include "schedules/lower/tile_product.h"
+#include "schedules/lower/updates.h"
 
 namespace weft::ir {
 namespace {
@@ -85,11 +87,13 @@ class BarrierInserter {
           if (is_streamed_fill(inner)) first_slots.push_back({&kernel_.buffer(inner->buffer), true});
         }
         if (record(first_slots)) result.push_back(make_barrier());
+        const std::vector<Access> before = pending_;
         Block body = run(stmt->body);
         if (stmt->kind == StmtKind::loop && stmt->vars[0].extent() > 1 && conflicts_with_next_iteration(body)) {
           body.push_back(make_barrier());
           pending_ = {};
         }
+        if (may_not_run(*stmt)) pending_.insert(pending_.end(), before.begin(), before.end());
         result.push_back(with_body(stmt, std::move(body)));
       }
     }
@@ -144,45 +148,57 @@ KernelBuffer dense_storage(const Tensor& tensor, Memory memory, const Tensor& st
   KernelBuffer buffer{.tensor = tensor, .memory = memory, .elements = element_count(tensor->shape), .stage = stage};
   for (int64_t extent : tensor->shape)
     buffer.dims.push_back(make_axis("i" + std::to_string(buffer.dims.size()), extent));
-  buffer.position = flat_index(as_exprs(buffer.dims), tensor->shape);
+  buffer.position = flat_position(as_exprs(buffer.dims), tensor->extents);
   return buffer;
 }
 
 KernelBuffer stage_storage(const StageState& stage, const Tensor& tile, Memory memory) {
   KernelBuffer buffer = dense_storage(tile, memory, stage.tensor);
   if (stage.layout.empty() && stage.padding.empty() && memory != Memory::image) return buffer;
-  const LoopExtents extents = loop_extents(stage, tile->shape);
+  // An image's rows are fixed when it is made.
+  const LoopLengths lengths = loop_lengths(stage, memory == Memory::image ? Extents(tile->shape) : tile->extents);
   std::unordered_map<const VarNode*, Expr> values;
   for (size_t d = 0; d < stage.axes.size(); ++d) values[stage.axes[d].node().get()] = buffer.dims[d];
-  const auto gather = [&](const std::vector<Axis>& loops, std::vector<Expr>& digits, Shape& radices) {
+  const auto gather = [&](const std::vector<Axis>& loops, std::vector<Expr>& digits, Extents& radices) {
     for (const Axis& loop : loops) {
       digits.push_back(values[loop.node().get()]);
-      radices.push_back(extents.at(loop.node().get()));
+      radices.push_back(lengths.at(loop.node().get()));
     }
   };
   for (const Relation& relation : stage.relations) {
     std::vector<Expr> digits;
-    Shape radices;
+    Extents radices;
     gather(relation.to, digits, radices);
     if (!digits[0].defined()) continue;  // a reduction loop
-    const Expr number = flat_index(digits, radices);
+    const Expr number = flat_position(digits, radices);
     radices.clear();
     gather(relation.from, digits, radices);
-    digits = unflatten(number, radices);
+    digits = digits_of(number, radices);
     for (size_t i = 0; i < digits.size(); ++i) values[relation.from[i].node().get()] = digits[i];
   }
   const std::vector<Axis>& layout = stage.layout.empty() ? stage.axes : stage.layout;
   std::vector<Expr> indices;
-  Shape shape;
+  Extents shape;
   gather(layout, indices, shape);
-  for (const auto& [axis, elements] : stage.padding) shape[index_of(layout, axis)] += elements;
-  if (memory == Memory::image && !shape.empty()) shape.back() = round_up(shape.back(), texel_channels);
-  buffer.position = flat_index(indices, shape);
-  buffer.elements = element_count(shape);
+  for (const auto& [axis, elements] : stage.padding)
+    shape[index_of(layout, axis)] = shape[index_of(layout, axis)] + elements;
+  if (memory == Memory::image && !shape.empty()) shape.back() = round_up(shape.back().max(), texel_channels);
+  buffer.position = flat_position(indices, shape);
+  buffer.elements = element_count(shape.max());
+  return buffer;
+}
+
+KernelBuffer state_storage(const Tensor& tensor, const Tensor& state) {
+  KernelBuffer buffer = dense_storage(tensor, Memory::global, tensor);
+  buffer.position = flat_index(as_exprs(buffer.dims), state->shape);
+  buffer.elements = element_count(state->shape);
+  buffer.owner = state;
   return buffer;
 }
 
 KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor, const Var& pitch) {
+  if (is_state(tensor)) return state_storage(tensor, tensor);
+  if (const std::optional<Update> update = update_by(schedule, tensor)) return state_storage(tensor, update->state);
   const StageState& stage = schedule[tensor];
   const bool is_special = stage.memory == Memory::constant || stage.memory == Memory::image;
   KernelBuffer buffer = stage_storage(stage, tensor, is_special ? *stage.memory : Memory::global);
@@ -197,7 +213,7 @@ KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor,
     Substitution within;
     for (size_t d = 0; d < host.dims.size(); ++d)
       within[host.dims[d].node().get()] = substitute(stage.window->indices[d], own);
-    buffer.position = simplify(substitute(host.position, within));
+    buffer.position = join_at_lengths(substitute(host.position, within), tensor->extents);
     buffer.elements = host.elements;
     buffer.owner = host.owner;
     buffer.home = host.home;
@@ -205,7 +221,7 @@ KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor,
   } else if (pitch) {
     const auto part = [&](size_t begin, size_t end) {
       const std::vector<Axis> dims(buffer.dims.begin() + begin, buffer.dims.begin() + end);
-      return flat_index(as_exprs(dims), extents_of(dims));
+      return flat_position(as_exprs(dims), Extents(tensor->extents.begin() + begin, tensor->extents.begin() + end));
     };
     const Expr row = part(0, tensor->pitch->axis + 1);
     buffer.elements = element_count({row->range.max + 1, tensor->pitch->max});

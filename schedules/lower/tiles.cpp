@@ -76,23 +76,23 @@ Block StageBuilder::place(const StageState& guest, Memory memory, const Enclosur
           "in private memory"});
   }
   std::optional<Region> region;
-  Shape shape;
+  Extents shape;
   if (guest.is_attached_cache()) {
-    for (const Axis& loop : guest.axes) shape.push_back(instance_.extent_of(loop));
+    for (const Axis& loop : guest.axes) shape.push_back(instance_.length_of(loop));
   } else {
     shape = region.emplace(guest, local ? body : without_spreads(body), local ? kernel_.threads : std::vector<Axis>{})
                 .shape();
   }
   const StageState& stage = region ? region->stage() : guest;
-  const Tensor tile = make_buffer(guest.name(), guest.tensor.type(), shape);
+  const Tensor tile = make_buffer(guest.name(), guest.tensor.type(), shape.max());
   kernel_.buffers.push_back(stage_storage(stage, tile, memory));
   const Instance instance{stage,
                           tile,
                           memory,
-                          loop_extents(stage, shape),
+                          loop_lengths(stage, shape),
                           region ? region->origins() : std::vector<Expr>{},
                           region ? nullptr : &instance_};
-  Block fill = StageBuilder(schedule_, kernel_, instance).build(local ? without_threads(context) : context);
+  Block fill = StageBuilder(schedule_, kernel_, instance, stage.body).build(local ? without_threads(context) : context);
 
   const auto redirect = [&](const Block& reader) {
     if (region) return region->redirect(reader, tile);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dsl/error.h"
+#include "schedules/lengths.h"
 #include "schedules/primitives/primitive.h"
 
 namespace weft {
@@ -23,6 +24,11 @@ std::vector<Loop>::iterator place_of(StageState& stage, const Axis& axis) {
 [[noreturn]] void refuse(const StageState& stage, const char* verb, const Axis& loop, const std::string& why,
                          const Location& where) {
   fail("bad-loop", where, fmt::format("cannot {} loop '{}' of stage '{}': {}", verb, loop.name(), stage.name(), why));
+}
+
+std::string iterations_text(const Axis& loop) {
+  if (ir::is_static(loop)) return fmt::format("{} iterations", loop.extent());
+  return fmt::format("{} iterations at the largest {}", loop.extent(), to_string(loop.length()));
 }
 
 void require_plain(const StageState& stage, const char* verb, const Axis& loop, const Location& where) {
@@ -50,7 +56,7 @@ void record_loops(ir::ScheduleState& state, int index, const char* primitive, co
 }
 
 std::array<Axis, 2> split_loop(StageState& stage, const Axis& loop, int64_t factor, Tail tail) {
-  const std::array<Axis, 2> parts{ir::make_axis(loop.name() + "o", ceil_div(loop.extent(), factor)),
+  const std::array<Axis, 2> parts{ir::make_loop_axis(loop.name() + "o", ir::split_length(loop.length(), factor)),
                                   ir::make_axis(loop.name() + "i", factor)};
   const auto place = place_of(stage, loop);
   place->axis = parts[1];
@@ -65,7 +71,8 @@ void check_split(const ir::ScheduleState& state, const StageState& stage, const 
   require_unoccupied(state, stage, "split", loop, where);
   if (factor < 1 || factor > max_factor)
     refuse(stage, "split", loop, fmt::format("the factor {} is outside 1 to {}", factor, max_factor), where);
-  element_count({element_count(ir::extents_of(stage.loop_axes())) / loop.extent(), round_up(loop.extent(), factor)});
+  element_count({element_count(ir::extents_of(stage.loop_axes())) / std::max<int64_t>(loop.extent(), 1),
+                 round_up(loop.extent(), factor)});
 }
 
 void check_binding(const StageState& stage, const std::vector<Axis>& loops, bool to_groups, const Location& where) {
@@ -141,7 +148,7 @@ Axis Stage::fuse(const std::vector<Axis>& loops, Location where) {
     }
     name += (name.empty() ? "" : "_") + part.name();
   }
-  Axis fused = ir::make_axis(name, element_count(ir::extents_of(parts)));
+  Axis fused = ir::make_loop_axis(name, ir::product_of(ir::lengths_of(parts)));
   place_of(stage, parts[0])->axis = fused;
   std::erase_if(stage.loops, [&](const Loop& loop) { return ir::contains(parts, loop.axis); });
   stage.known.push_back(fused);
@@ -183,7 +190,7 @@ Stage Stage::unroll(const std::vector<Axis>& loops, Location where) {
     // An attached stage's extents are those of its region, which only lowering knows.
     if (loop.extent() > max_unroll && stage.placement == ir::Placement::root) {
       refuse(stage, "unroll", loop,
-             fmt::format("its {} iterations are more than {}; split it first", loop.extent(), max_unroll), where);
+             fmt::format("its {} are more than {}; split it first", iterations_text(loop), max_unroll), where);
     }
   }
   for (const Axis& loop : unrolled) place_of(stage, loop)->kind = LoopKind::unrolled;
@@ -204,7 +211,7 @@ Stage Stage::vectorize(const Axis& loop, int width, Location where) {
   }
   if (width == 0 && whole.extent() > 16) {
     refuse(stage, "vectorize", whole,
-           fmt::format("its {} iterations are more than 16 lanes; give a width", whole.extent()), where);
+           fmt::format("its {} are more than 16 lanes; give a width", iterations_text(whole)), where);
   }
   const Axis lanes = width == 0 ? whole : split(whole, width, Tail::guard, where)[1];
   place_of(stage, lanes)->kind = LoopKind::vectorized;

@@ -27,9 +27,18 @@ void require_movable(const StageState& stage, const char* how, const Location& w
   if (stage.placement == Placement::in_place) refuse(stage, how, "it is already computed in place", where);
 }
 
-void require_leaving_root(const StageState& stage, const char* how, const Location& where) {
+const char* role_of_result(const ir::ScheduleState& state, const StageState& stage) {
+  if (stage.is_output) return "an output";
+  return std::ranges::count(state.pipeline.state(), stage.tensor, &State::next) > 0 ? "the next value of a state"
+                                                                                    : "a computed length";
+}
+
+void require_leaving_root(const ir::ScheduleState& state, const StageState& stage, const char* how,
+                          const Location& where) {
   require_movable(stage, how, where);
-  if (stage.is_output) refuse(stage, how, "it is an output, so all of it must reach global memory", where);
+  if (stage.is_result)
+    refuse(stage, how, fmt::format("it is {}, so all of it must reach global memory", role_of_result(state, stage)),
+           where);
   if (stage.window) refuse(stage, how, fmt::format("it is written in place in '{}'", stage.window->host.name()), where);
   if (stage.has_root_cache)
     refuse(stage, how, "it has a cache at the root, which is laid out for its whole loops", where);
@@ -65,11 +74,13 @@ bool feeds(const ir::ScheduleState& state, const Tensor& producer, const Tensor&
   return false;
 }
 
-void require_own_storage(const StageState& stage, const Location& where) {
-  if (!stage.is_output && !stage.window) return;
+void require_own_storage(const ir::ScheduleState& state, const StageState& stage, const Location& where) {
+  if (!stage.is_result && !stage.window) return;
   fail("bad-layout", where,
        fmt::format("the storage of stage '{}' cannot change: it is {}", stage.name(),
-                   stage.is_output ? "an output, which the caller lays out" : "written in place in another stage"));
+                   stage.is_output   ? "an output, which the caller lays out"
+                   : stage.is_result ? role_of_result(state, stage)
+                                     : "written in place in another stage"));
 }
 
 // Whether `loops` hold each of the axes once: going from the axes through splits and fuses must end at just these.
@@ -95,7 +106,7 @@ Expr with_simple_indices(const Expr& load) {
 
 Stage Stage::compute_inline(Location where) {
   StageState& stage = state_->stages[index_];
-  require_leaving_root(stage, "inline", where);
+  require_leaving_root(*state_, stage, "inline", where);
   require_untouched(stage, "inline", where);
   std::vector<std::pair<Tensor, Expr>> bodies;
   for (const Tensor& reader : state_->readers_of(stage.tensor)) {
@@ -132,7 +143,7 @@ Stage Stage::compute_at(const Tensor& consumer, const Axis& loop, Location where
         fmt::format("stage '{}' is an output, so it must reach global memory, and cannot live within loop '{}' of '{}'",
                     stage.name(), loop.name(), consumer.name()));
   }
-  require_leaving_root(stage, how.c_str(), where);
+  require_leaving_root(*state_, stage, how.c_str(), where);
   if (!state_->numbers.contains(consumer.node()) || !feeds(*state_, stage.tensor, consumer)) {
     const bool inlined =
         state_->numbers.contains(consumer.node()) && (*state_)[consumer].placement == Placement::inlined;
@@ -183,7 +194,7 @@ Stage Stage::compute_in_place(Location where) {
     const StageState& part = (*state_)[tensor];
     const bool global =
         (part.placement == Placement::root || part.placement == Placement::in_place) && !part.from_constants;
-    if (!global || part.is_output || part.window || !part.layout.empty() || !part.padding.empty() ||
+    if (!global || part.is_result || part.window || !part.layout.empty() || !part.padding.empty() ||
         part.memory == Memory::image) {
       refuse(stage, "in place", fmt::format("the storage of '{}' is already decided", part.name()), where);
     }
@@ -204,6 +215,8 @@ Stage Stage::store_in(Memory memory, Location where) {
   if (memory != Memory::global && stage.is_output)
     refuse_memory(fmt::format("it is an output, which the caller reads from global memory after its loops ({}) end",
                               ir::names_of(stage.loop_axes())));
+  if (memory != Memory::global && stage.is_result)
+    refuse_memory(fmt::format("it is {}, which stays in global memory", role_of_result(*state_, stage)));
   if (memory == Memory::constant && !stage.from_constants) refuse_memory("it depends on an input or a parameter");
   if (memory == Memory::image && !is_float(stage.tensor.type()))
     refuse_memory(fmt::format("an image holds f32 or f16, not {}", to_string(stage.tensor.type())));
@@ -218,7 +231,7 @@ Stage Stage::store_in(Memory memory, Location where) {
 
 Stage Stage::pad_storage(const Axis& axis, int64_t elements, Location where) {
   StageState& stage = state_->stages[index_];
-  require_own_storage(stage, where);
+  require_own_storage(*state_, stage, where);
   const std::vector<Axis>& dimensions = stage.layout.empty() ? stage.axes : stage.layout;
   if (!ir::contains(dimensions, axis)) {
     fail("bad-layout", where,
@@ -236,7 +249,7 @@ Stage Stage::pad_storage(const Axis& axis, int64_t elements, Location where) {
 
 Stage Stage::transform_layout(const std::vector<Axis>& loops, Location where) {
   StageState& stage = state_->stages[index_];
-  require_own_storage(stage, where);
+  require_own_storage(*state_, stage, where);
   std::vector<Axis> layout;
   for (const Axis& loop : loops) layout.push_back(known_loop(stage, loop, where));
   if (!spans_axes(stage, layout)) {

@@ -6,6 +6,7 @@
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 #include "schedules/primitives/primitive.h"
 
 namespace weft {
@@ -16,7 +17,8 @@ using ir::StageState;
 namespace {
 
 Tensor make_stage(std::string name, std::vector<Axis> axes, const Expr& body, const Location& where) {
-  const Shape shape = ir::extents_of(axes);
+  const Extents extents = ir::lengths_of(axes);
+  const Shape shape = extents.max();
   element_count(shape);
   return Tensor(std::make_shared<const ir::TensorNode>(ir::TensorNode{.kind = ir::TensorNode::Kind::stage,
                                                                       .name = std::move(name),
@@ -24,7 +26,8 @@ Tensor make_stage(std::string name, std::vector<Axis> axes, const Expr& body, co
                                                                       .shape = shape,
                                                                       .where = where,
                                                                       .axes = std::move(axes),
-                                                                      .body = body}));
+                                                                      .body = body,
+                                                                      .extents = extents}));
 }
 
 // Writes a stage's axes in terms of some of its loops, and notes the tails on the way.
@@ -49,11 +52,11 @@ class Cut {
     std::vector<Expr> digits;
     for (const Axis& digit : relation->from) digits.push_back(value_of(digit));
     const Expr number = ir::flat_index(digits, ir::extents_of(relation->from));
-    if (element_count(ir::extents_of(relation->from)) > element_count(ir::extents_of(relation->to)) &&
+    if (relation->is_split() && !ir::product_of(ir::lengths_of(relation->from)).is(axis.length()) &&
         guarded_.insert(relation).second) {
-      guards_.push_back(ir::make_cast(i64, number) < axis.extent());
+      guards_.push_back(ir::is_below(ir::make_cast(i64, number), axis.length()));
     }
-    return ir::unflatten(number, ir::extents_of(relation->to))[ir::index_of(relation->to, axis)];
+    return ir::digits_of(number, ir::lengths_of(relation->to))[ir::index_of(relation->to, axis)];
   }
 
   Expr in_range() const { return ir::all_of(guards_); }

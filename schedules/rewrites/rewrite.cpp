@@ -14,7 +14,7 @@ namespace {
 void retire(ScheduleState& schedule, const std::vector<Tensor>& tensors) {
   for (const Tensor& tensor : tensors) {
     StageState& stage = schedule[tensor];
-    if (!is_stage(tensor) || stage.is_output || stage.placement != Placement::root || stage.window ||
+    if (!is_stage(tensor) || stage.is_result || stage.placement != Placement::root || stage.window ||
         !stage.attached.empty() || !schedule.readers_of(tensor).empty())
       continue;
     stage.placement = Placement::inlined;

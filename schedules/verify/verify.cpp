@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "dsl/error.h"
+#include "schedules/lengths.h"
+#include "schedules/lower/updates.h"
 #include "schedules/verify/checks.h"
 #include "schedules/verify/instance.h"
 #include "schedules/verify/solver.h"
@@ -86,12 +88,25 @@ void fail_unproved(const Location& where, const std::string& claim) {
 }  // namespace proof
 
 void verify_definition(const Tensor& stage) {
+  if (is_empty(stage)) return;
   Kernel kernel{.root = stage, .groups = stage.axes()};
   kernel.body = {make_store(stage, as_exprs(stage.axes()), stage->body, stage)};
   kernel.buffers.push_back({.tensor = stage});
   for (const Tensor& read : tensors_read(stage->body)) kernel.buffers.push_back({.tensor = read});
   const proof::Accesses program{kernel};
   for (const proof::Access& access : program.accesses) proof::check_bounds(kernel, access, default_proof_operations);
+}
+
+void verify_state_reads(const Kernel& kernel, const std::vector<Update>& earlier) {
+  if (earlier.empty()) return;
+  const std::vector<Tensor> reads = tensors_read(kernel.body);
+  for (const Update& update : earlier) {
+    if (only_appends(update) || std::ranges::count(reads, update.state) == 0) continue;
+    fail("stale-state", kernel.root->where,
+         fmt::format("stage '{}' reads the state '{}' after it was updated in place", kernel.root.name(),
+                     update.state.name()),
+         {"this is a fault in Weft's lowering, not in the schedule"});
+  }
 }
 
 void verify(const Kernel& kernel, const Target& target, long proof_operations) {
