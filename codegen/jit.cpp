@@ -1,5 +1,6 @@
 // Where the compiler meets the runtime: its types in the runtime's terms, and running a module in this process.
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <mutex>
@@ -31,13 +32,8 @@ std::shared_ptr<runtime::Context> shared_context(std::string_view selector) {
 std::vector<DLTensor> describe(const std::vector<Buffer>& buffers) {
   std::vector<DLTensor> tensors;
   tensors.reserve(buffers.size());
-  for (const Buffer& buffer : buffers) {
-    tensors.push_back({.data = const_cast<std::byte*>(buffer.bytes().data()),
-                       .device = {kDLCPU, 0},
-                       .ndim = static_cast<int>(buffer.shape().size()),
-                       .dtype = ir::to_dlpack(buffer.type()),
-                       .shape = const_cast<int64_t*>(buffer.shape().data())});
-  }
+  for (const Buffer& buffer : buffers)
+    tensors.push_back(runtime::host_tensor(ir::to_dlpack(buffer.type()), buffer.shape(), buffer.bytes().data()));
   return tensors;
 }
 
@@ -82,11 +78,15 @@ struct JitState {
   std::function<Schedule(const Target&)> schedule_for;  // empty if the schedule is fixed
   Target target;
   std::optional<runtime::Executable> executable;
+  bool has_own_state = false;  // which loading again would lose
 
   explicit JitState(std::string_view device)
       : context(with_weft_errors([&] { return shared_context(device); })), target(target_of(context->device())) {}
 
-  void load(const Module& module) { executable.emplace(context, module.state().plan); }
+  void load(const Module& module) {
+    const runtime::Plan& plan = module.state().plan;
+    executable.emplace(context, plan, runtime::LoadOptions{.try_launches = !plan.state.empty()});
+  }
 
   /// Only a refused build or launch shows that a kernel has too many threads, so any use may have to schedule again.
   void use(const std::function<void()>& action) {
@@ -96,7 +96,7 @@ struct JitState {
           if (!executable) load(compile(schedule_for(target), target));
           return action();
         } catch (const runtime::GroupSizeError& error) {
-          if (!schedule_for || error.limit == 0 || error.limit >= target.max_threads) throw;
+          if (!schedule_for || has_own_state || error.limit == 0 || error.limit >= target.max_threads) throw;
           target.max_threads = static_cast<int>(error.limit);
           executable.reset();
         }
@@ -104,14 +104,18 @@ struct JitState {
     });
   }
 
+  /// The outputs, each with all the room that it was given.
   std::vector<Buffer> run(const std::vector<Buffer>& inputs, const std::vector<double>& params) {
     std::vector<Buffer> outputs;
     use([&] {
       const runtime::Plan& plan = executable->plan();
+      const std::vector<DLTensor> tensors = describe(inputs);
+      const std::vector<runtime::Number> scalars = to_scalars(plan, params);
       outputs.clear();
-      for (const runtime::TensorInfo& output : plan.outputs)
-        outputs.emplace_back(from_dlpack(output.type).value(), output.shape);
-      executable->run({describe(inputs), describe(outputs), to_scalars(plan, params)});
+      for (const Shape& shape : executable->output_shapes(tensors, scalars))
+        outputs.emplace_back(from_dlpack(plan.outputs[outputs.size()].type).value(), shape);
+      executable->run({tensors, describe(outputs), scalars});
+      has_own_state = !plan.state.empty();
     });
     return outputs;
   }
@@ -137,14 +141,64 @@ Jit::Jit(std::function<Schedule(const Target&)> schedule_for, std::string_view d
   state_->use([] {});
 }
 
+std::vector<Shape> Jit::output_shapes(const std::vector<Shape>& inputs, const std::vector<double>& params) {
+  std::vector<Shape> shapes;
+  state_->use([&] {
+    const runtime::Plan& plan = state_->executable->plan();
+    runtime::check_count(plan, "input", plan.inputs.size(), inputs.size());
+    std::vector<DLTensor> tensors(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i)
+      tensors[i] = runtime::host_tensor(plan.inputs[i].type, inputs[i], nullptr);
+    shapes = state_->executable->output_shapes(tensors, to_scalars(plan, params));
+  });
+  return shapes;
+}
+
 std::vector<Buffer> Jit::operator()(const std::vector<Buffer>& inputs, const std::vector<double>& params) {
-  return state_->run(inputs, params);
+  std::vector<Buffer> outputs = state_->run(inputs, params);
+  const runtime::Executable& executable = *state_->executable;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Shape shape = executable.lengths().shape(executable.plan().outputs[i]);
+    if (shape == outputs[i].shape()) continue;
+    Buffer used(outputs[i].type(), shape);
+    std::copy_n(outputs[i].bytes().begin(), used.bytes().size(), used.bytes().begin());
+    outputs[i] = std::move(used);
+  }
+  return outputs;
 }
 
 double Jit::time(const std::vector<Buffer>& inputs, const std::vector<double>& params) {
+  const std::vector<Buffer> before = read_state();
   // The timed runs write to these.
   const std::vector<Buffer> outputs = state_->run(inputs, params);
-  return with_weft_errors([&] { return runtime::median(time_runs(*state_->executable, {.budget_seconds = 1})); });
+  const double time = with_weft_errors([&] {
+    const double median = runtime::median(time_runs(*state_->executable, {.budget_seconds = 1}));
+    state_->executable->clear_status();
+    return median;
+  });
+  write_state(before);
+  return time;
+}
+
+std::vector<Buffer> Jit::read_state() {
+  std::vector<Buffer> buffers;
+  state_->use([&] {
+    runtime::Executable& executable = *state_->executable;
+    for (const runtime::TensorInfo& tensor : executable.plan().state)
+      buffers.emplace_back(ir::from_dlpack(tensor.type).value(), executable.kept_lengths().shape(tensor));
+    executable.read_state(describe(buffers));
+  });
+  return buffers;
+}
+
+void Jit::write_state(const std::vector<Buffer>& state) {
+  state_->use([&] { state_->executable->write_state(describe(state)); });
+  state_->has_own_state = !state.empty();
+}
+
+void Jit::reset_state() {
+  state_->use([&] { state_->executable->reset_state(); });
+  state_->has_own_state = false;
 }
 
 }  // namespace weft

@@ -11,17 +11,56 @@ namespace {
 
 constexpr int max_plausible_rank = 64;
 
-void check_type_and_shape(const Port& port, const DLTensor& tensor) {
+[[noreturn]] void reject_type_or_shape(const Port& port, const DLTensor& tensor) {
+  port.reject("must be " + extents_text(port.plan, port.info) + " " + type_name(port.info.type) + ", but is " +
+              shape_text(std::span(tensor.shape, tensor.ndim)) + " " + type_name(tensor.dtype));
+}
+
+void check_type_and_rank(const Port& port, const DLTensor& tensor) {
   if (tensor.ndim < 0 || tensor.ndim > max_plausible_rank || (tensor.ndim > 0 && !tensor.shape)) {
     port.reject("has no valid shape: ndim is " + std::to_string(tensor.ndim) +
                 (tensor.shape ? "" : " and shape is null"));
   }
-  const std::span<const int64_t> shape(tensor.shape, tensor.ndim);
   const TensorInfo& info = port.info;
   if (tensor.dtype.code != info.type.code || tensor.dtype.bits != info.type.bits || tensor.dtype.lanes != 1 ||
-      !std::equal(shape.begin(), shape.end(), info.shape.begin(), info.shape.end())) {
-    port.reject("must be " + shape_text(info.shape) + " " + type_name(info.type) + ", but is " + shape_text(shape) +
-                " " + type_name(tensor.dtype));
+      tensor.ndim != std::ssize(info.shape)) {
+    reject_type_or_shape(port, tensor);
+  }
+}
+
+std::string extent_text(const DLTensor& tensor, size_t axis) {
+  return "has an extent of " + std::to_string(tensor.shape[axis]) + " on axis " + std::to_string(axis);
+}
+
+std::string range_text(const Length& length) {
+  return "'" + length.name + "' is from " + std::to_string(length.min) + " to " + std::to_string(length.max);
+}
+
+/// "'past' is 3 in state 'cache' and 'seq' is 7 in input 'ids'".
+std::string origins_text(const Plan& plan, Formula formula, const Lengths& lengths) {
+  std::string text;
+  for (const size_t number : lengths_in(plan, formula)) {
+    const Length& length = plan.lengths[number];
+    text += (text.empty() ? "'" : " and '") + length.name + "' is " + std::to_string(lengths.get(number));
+    if (length.source == Length::Source::input) text += " in input '" + plan.inputs[length.index].name + "'";
+    if (length.source == Length::Source::state) text += " in state '" + plan.state[length.index].name + "'";
+  }
+  return text;
+}
+
+void check_type_and_shape(const Port& port, const DLTensor& tensor, const Lengths& lengths) {
+  check_type_and_rank(port, tensor);
+  const TensorInfo& info = port.info;
+  for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+    const int64_t wanted = lengths.room(info, axis);
+    if (tensor.shape[axis] == wanted) continue;
+    if (info.extents.empty() || port.plan.terms[info.extents[axis]].operation == Term::Operation::number)
+      reject_type_or_shape(port, tensor);
+    const Formula extent = info.extents[axis];
+    port.reject(extent_text(tensor, axis) + ", but must have " + std::to_string(wanted) + " (" +
+                (lengths.is_computed(extent)
+                     ? "room for the most that " + formula_text(port.plan, extent) + " can be)"
+                     : formula_text(port.plan, extent) + "), as " + origins_text(port.plan, extent, lengths)));
   }
 }
 
@@ -43,25 +82,22 @@ bool is_within(T value, const ScalarInfo& scalar) {
   return value >= static_cast<T>(std::get<Stored>(scalar.min)) && value <= static_cast<T>(std::get<Stored>(scalar.max));
 }
 
-struct Layout {
-  uint64_t bytes = 0;
-  int32_t pitch = 0;  // in elements; 0 if none is declared
-};
+}  // namespace
 
-Layout check_tensor(const Port& port, const DLTensor& tensor) {
-  check_type_and_shape(port, tensor);
+CheckedTensor check_tensor(const Port& port, const DLTensor& tensor, const Lengths& lengths) {
+  check_type_and_shape(port, tensor, lengths);
   // Read as an int, since a newer DLPack has devices that this enumeration lacks.
   if (const auto device = std::bit_cast<int>(tensor.device.device_type); device != kDLCPU && device != kDLOpenCL) {
     port.reject("must be on kDLCPU or kDLOpenCL, but its device type is " + std::to_string(device));
   }
-  if (dense_bytes(port.info) == 0) return {};
+  if (dense_bytes(tensor.dtype, std::span(tensor.shape, tensor.ndim)) == 0) return {};
   if (!tensor.data) port.reject("has null data");
 
-  Layout layout;
+  CheckedTensor checked{tensor.data, tensor.byte_offset, 0, tensor.device.device_type == kDLOpenCL};
   int64_t stride = 1;
   int64_t last_element = 0;
   for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
-    if (port.info.pitch && axis == port.info.pitch->axis) stride = layout.pitch = read_pitch(port, tensor, stride);
+    if (port.info.pitch && axis == port.info.pitch->axis) stride = checked.pitch = read_pitch(port, tensor, stride);
     if (tensor.strides && tensor.shape[axis] != 1 && tensor.strides[axis] != stride) {
       port.reject("must have a stride of " + std::to_string(stride) + " elements on axis " + std::to_string(axis) +
                   ", but has " + std::to_string(tensor.strides[axis]) +
@@ -70,11 +106,9 @@ Layout check_tensor(const Port& port, const DLTensor& tensor) {
     last_element += (tensor.shape[axis] - 1) * stride;
     stride *= tensor.shape[axis];
   }
-  layout.bytes = (last_element + 1) * (tensor.dtype.bits / 8);
-  return layout;
+  checked.bytes = (last_element + 1) * (tensor.dtype.bits / 8);
+  return checked;
 }
-
-}  // namespace
 
 std::string Port::name() const { return std::string(role) + " '" + info.name + "' of '" + plan.name + "'"; }
 
@@ -109,19 +143,64 @@ void check_count(const Plan& plan, const char* what, size_t expected, size_t giv
                                          (expected == 1 ? "" : "s") + ", but was given " + std::to_string(given));
 }
 
-void CheckedArguments::read(const Plan& plan, const Arguments& arguments) {
-  const size_t inputs = plan.inputs.size();
-  check_count(plan, "input", inputs, arguments.inputs.size());
+void read_lengths(const Plan& plan, Length::Source source, std::span<const DLTensor> tensors, Lengths& lengths) {
+  for (size_t i = 0; i < plan.lengths.size(); ++i) {
+    const Length& length = plan.lengths[i];
+    if (length.source != source) continue;
+    const Port port =
+        source == Length::Source::state ? Port{plan, "state", plan.state[length.index]} : port_of(plan, length.index);
+    const DLTensor& tensor = tensors[length.index];
+    check_type_and_rank(port, tensor);
+    if (!lengths.set(i, tensor.shape[length.axis]))
+      port.reject(extent_text(tensor, length.axis) + ", but " + range_text(length));
+  }
+}
+
+void read_call(const Plan& plan, std::span<const DLTensor> inputs, std::span<const Number> scalars, const Lengths& kept,
+               Lengths& lengths) {
+  check_count(plan, "input", plan.inputs.size(), inputs.size());
+  check_count(plan, "scalar", plan.scalars.size(), scalars.size());
+  for (size_t i = 0; i < plan.lengths.size(); ++i) {
+    const Length& length = plan.lengths[i];
+    if (length.source == Length::Source::state) lengths.set(i, kept.get(i));
+    if (length.source == Length::Source::scalar) check_scalar(plan, plan.scalars[length.index], scalars[length.index]);
+  }
+  lengths.set_scalars(scalars);
+  read_lengths(plan, Length::Source::input, inputs, lengths);
+  lengths.evaluate();
+  for (size_t i = 0; i < inputs.size(); ++i) check_type_and_shape(port_of(plan, i), inputs[i], lengths);
+  check_next_state(plan, lengths, false);
+}
+
+void check_next_state(const Plan& plan, const Lengths& lengths, bool after_run) {
+  for (const Length& length : plan.lengths) {
+    if (length.source != Length::Source::state || lengths.is_computed(length.next) != after_run) continue;
+    const int64_t next = lengths[length.next];
+    if (next >= length.min && next <= length.max) continue;
+    throw Error(after_run ? WEFT_CHECK_FAILED : WEFT_INVALID_ARGUMENT,
+                "this call would give " + Port{plan, "state", plan.state[length.index]}.name() + " an extent of " +
+                    std::to_string(next) + " (" + formula_text(plan, length.next) + ") on axis " +
+                    std::to_string(length.axis) + ", but " + range_text(length));
+  }
+}
+
+void CheckedArguments::read(const Plan& plan, const Arguments& arguments, const Lengths& kept) {
+  read_call(plan, arguments.inputs, arguments.scalars, kept, lengths);
   check_count(plan, "output", plan.outputs.size(), arguments.outputs.size());
-  check_count(plan, "scalar", plan.scalars.size(), arguments.scalars.size());
+  read_data(plan, arguments);
+}
+
+void CheckedArguments::read_data(const Plan& plan, const Arguments& arguments) {
+  const size_t inputs = plan.inputs.size();
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const DLTensor& tensor = i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs];
-    const Layout layout = check_tensor(port_of(plan, i), tensor);
-    tensors[i] = {tensor.data, tensor.byte_offset, layout.bytes, tensor.device.device_type == kDLOpenCL};
-    if (i < inputs) values[pitch_value(plan, i)] = {static_cast<uint64_t>(layout.pitch), sizeof layout.pitch};
+    tensors[i] =
+        check_tensor(port_of(plan, i), i < inputs ? arguments.inputs[i] : arguments.outputs[i - inputs], lengths);
+    if (i < inputs) values[pitch_value(plan, i)] = {static_cast<uint64_t>(tensors[i].pitch), sizeof(int32_t)};
   }
   for (size_t i = 0; i < plan.scalars.size(); ++i)
     values[i] = check_scalar(plan, plan.scalars[i], arguments.scalars[i]);
+  for (Formula i = 0; i < plan.terms.size(); ++i)
+    values[formula_value(plan, i)] = {static_cast<uint64_t>(lengths[i]), sizeof(int32_t)};
 }
 
 }  // namespace weft::runtime

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -50,6 +51,17 @@ class Backend {
   virtual void poison() = 0;
   /// In the plan's order, so that each launch reads what it would in a plain run.
   virtual std::vector<double> time_each_launch(const LaunchTiming& options) = 0;
+
+  /// Waits for the launches, and gives the length that they left at `Length::place`.
+  virtual int32_t read_length(const Argument& place) = 0;
+  /// Until the next bind, only that many bytes of the output are fetched.
+  virtual void shorten_output(size_t output, uint64_t bytes) = 0;
+
+  /// Copy the first bytes of a state's storage, once the runs that were queued are done.
+  virtual void read_state(size_t index, std::span<std::byte> bytes) = 0;
+  virtual void write_state(size_t index, std::span<const std::byte> bytes) = 0;
+  /// How many failed checks have been reported, here or by the context.
+  virtual uint64_t reported_failures() const = 0;
 
  protected:
   Backend(std::shared_ptr<Context> context, Plan plan) : context_(std::move(context)), plan_(std::move(plan)) {}

@@ -16,7 +16,7 @@ using namespace weft::runtime;
 
 namespace {
 
-weft_parameter describe(const TensorInfo& tensor) {
+weft_parameter describe(const TensorInfo& tensor, const Shape& least) {
   const Quantization quantization = tensor.quantization.value_or(Quantization{0, 0});
   return {.name = tensor.name.c_str(),
           .dtype = tensor.type,
@@ -25,7 +25,8 @@ weft_parameter describe(const TensorInfo& tensor) {
           .pitch_axis = tensor.pitch ? static_cast<int32_t>(tensor.pitch->axis) : -1,
           .max_pitch = tensor.pitch ? tensor.pitch->max : 0,
           .scale = quantization.scale,
-          .zero_point = quantization.zero_point};
+          .zero_point = quantization.zero_point,
+          .min_shape = least.data()};
 }
 
 }  // namespace
@@ -33,15 +34,23 @@ weft_parameter describe(const TensorInfo& tensor) {
 struct weft_model {
   explicit weft_model(Executable loaded) : executable(std::move(loaded)) {
     const Plan& plan = executable.plan();
-    for (const TensorInfo& input : plan.inputs) inputs.push_back(describe(input));
-    for (const TensorInfo& output : plan.outputs) outputs.push_back(describe(output));
+    const auto describe_all = [&](const std::vector<TensorInfo>& tensors, std::vector<weft_parameter>& parameters) {
+      for (const TensorInfo& tensor : tensors)
+        parameters.push_back(describe(tensor, least_shapes.emplace_back(least_shape(plan, tensor))));
+    };
+    describe_all(plan.inputs, inputs);
+    describe_all(plan.outputs, outputs);
+    describe_all(plan.state, state);
+    for (size_t i = 0; i < plan.outputs.size(); ++i) {
+      if (has_computed_shape(plan, plan.outputs[i])) computed_outputs.push_back(i);
+    }
     for (const ScalarInfo& scalar : plan.scalars) {
       scalars.push_back({.name = scalar.name.c_str(), .dtype = scalar.type, .pitch_axis = -1});
     }
     numbers.resize(scalars.size());
   }
 
-  std::span<const Number> read_scalars(const weft_scalar* values) {
+  std::span<const Number> read_scalars(const weft_scalar* values) const {
     for (size_t i = 0; i < numbers.size(); ++i) {
       numbers[i] = scalars[i].dtype.code == kDLFloat ? Number{values[i].real} : Number{values[i].integer};
     }
@@ -52,7 +61,10 @@ struct weft_model {
   std::vector<weft_parameter> inputs;
   std::vector<weft_parameter> outputs;
   std::vector<weft_parameter> scalars;
-  std::vector<Number> numbers;  // here, so that a run allocates nothing
+  std::vector<weft_parameter> state;
+  std::list<Shape> least_shapes;
+  std::vector<size_t> computed_outputs;
+  mutable std::vector<Number> numbers;  // here, so that a run allocates nothing
 };
 
 namespace {
@@ -138,14 +150,35 @@ weft_status create(T** result, const char* name, const Make& make) {
   });
 }
 
+std::span<const Number> scalars_of(const weft_model& model, const weft_arguments& arguments) {
+  check_count(model.executable.plan(), "scalar", model.scalars.size(), arguments.scalar_count);
+  return model.read_scalars(array(arguments.scalars, arguments.scalar_count, "scalars").data());
+}
+
 weft_status call(weft_model* model, const weft_arguments* arguments, void (Executable::*how)(const Arguments&)) {
   return guarded([&] {
     Executable& executable = non_null(model, "model")->executable;
-    check_count(executable.plan(), "scalar", model->scalars.size(), non_null(arguments, "arguments")->scalar_count);
+    const std::span<const Number> scalars = scalars_of(*model, *non_null(arguments, "arguments"));
     (executable.*how)({array(arguments->inputs, arguments->input_count, "inputs"),
-                       array(arguments->outputs, arguments->output_count, "outputs"),
-                       model->read_scalars(array(arguments->scalars, arguments->scalar_count, "scalars").data())});
+                       array(arguments->outputs, arguments->output_count, "outputs"), scalars});
   });
+}
+
+void write_shape(const Shape& shape, int64_t* place) {
+  if (!shape.empty()) std::ranges::copy(shape, non_null(place, "shape"));
+}
+
+void write_shapes(const std::vector<Shape>& shapes, int64_t* const* places) {
+  for (size_t i = 0; i < shapes.size(); ++i) write_shape(shapes[i], non_null(places, "shapes")[i]);
+}
+
+const TensorInfo& tensor_at(const std::vector<TensorInfo>& tensors, size_t index, const std::string& role) {
+  if (index < tensors.size()) return tensors[index];
+  throw Error(WEFT_INVALID_ARGUMENT, "the model has no " + role + " " + std::to_string(index));
+}
+
+void write_result_shape(const Executable& executable, size_t index, int64_t* place) {
+  write_shape(executable.lengths().shape(tensor_at(executable.plan().outputs, index, "output")), place);
 }
 
 const weft_parameter* element(const std::vector<weft_parameter>& parameters, size_t index) {
@@ -177,6 +210,13 @@ weft_status with_stub(weft_context* context, const void* plans, size_t size, con
     stub.tensors.resize(stub.model->inputs.size() + stub.model->outputs.size());
     use(*stub.model, std::span(stub.tensors));
   });
+}
+
+void copy_tensors(const Plan& plan, const DLTensor* const* tensors, std::span<DLTensor> copies) {
+  for (size_t i = 0; i < copies.size(); ++i) {
+    if (!tensors[i]) port_of(plan, i).reject("is null");
+    copies[i] = *tensors[i];
+  }
 }
 
 }  // namespace
@@ -261,6 +301,14 @@ const weft_parameter* weft_model_scalar(const weft_model* model, size_t index) {
   return model ? element(model->scalars, index) : nullptr;
 }
 
+weft_status weft_model_output_shapes(const weft_model* model, const weft_arguments* arguments, int64_t* const* shapes) {
+  return guarded([&] {
+    const std::span<const Number> scalars = scalars_of(*non_null(model, "model"), *non_null(arguments, "arguments"));
+    write_shapes(model->executable.output_shapes(array(arguments->inputs, arguments->input_count, "inputs"), scalars),
+                 shapes);
+  });
+}
+
 weft_status weft_model_run(weft_model* model, const weft_arguments* arguments) {
   return call(model, arguments, &Executable::run);
 }
@@ -271,6 +319,35 @@ weft_status weft_model_enqueue(weft_model* model, const weft_arguments* argument
 
 weft_status weft_model_status(weft_model* model) {
   return guarded([&] { non_null(model, "model")->executable.report_queued_runs(); });
+}
+
+weft_status weft_model_result_shape(const weft_model* model, size_t index, int64_t* shape) {
+  return guarded([&] { write_result_shape(non_null(model, "model")->executable, index, shape); });
+}
+
+size_t weft_model_state_count(const weft_model* model) { return model ? model->state.size() : 0; }
+
+const weft_parameter* weft_model_state(const weft_model* model, size_t index) {
+  return model ? element(model->state, index) : nullptr;
+}
+
+weft_status weft_model_state_shape(const weft_model* model, size_t index, int64_t* shape) {
+  return guarded([&] {
+    const Executable& executable = non_null(model, "model")->executable;
+    write_shape(executable.kept_lengths().shape(tensor_at(executable.plan().state, index, "state")), shape);
+  });
+}
+
+weft_status weft_model_reset_state(weft_model* model) {
+  return guarded([&] { non_null(model, "model")->executable.reset_state(); });
+}
+
+weft_status weft_model_read_state(weft_model* model, const DLTensor* tensors, size_t count) {
+  return guarded([&] { non_null(model, "model")->executable.read_state(array(tensors, count, "tensors")); });
+}
+
+weft_status weft_model_write_state(weft_model* model, const DLTensor* tensors, size_t count) {
+  return guarded([&] { non_null(model, "model")->executable.write_state(array(tensors, count, "tensors")); });
 }
 
 weft_status weft_stub_load(weft_context* context, const void* plans, size_t size, const void* code) {
@@ -286,16 +363,48 @@ const char* weft_stub_target(weft_context* context, const void* plans, size_t si
 
 weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code,
                            const DLTensor* const* tensors, const weft_scalar* scalars) {
+  return weft_stub_call_and_report(context, plans, size, code, tensors, scalars, nullptr);
+}
+
+weft_status weft_stub_call_and_report(weft_context* context, const void* plans, size_t size, const void* code,
+                                      const DLTensor* const* tensors, const weft_scalar* scalars,
+                                      int64_t* const* shapes) {
   return with_stub(context, plans, size, code, [&](weft_model& model, std::span<DLTensor> copies) {
     const Plan& loaded = model.executable.plan();
     const size_t inputs = loaded.inputs.size();
-    bool on_host = false;
-    for (size_t i = 0; i < copies.size(); ++i) {
-      if (!tensors[i]) port_of(loaded, i).reject("is null");
-      copies[i] = *tensors[i];
-      on_host |= copies[i].device.device_type != kDLOpenCL;
+    copy_tensors(loaded, tensors, copies);
+    for (size_t i = 0; i < model.computed_outputs.size(); ++i) {
+      if (!shapes || !shapes[i])
+        port_of(loaded, inputs + model.computed_outputs[i]).reject("has no place for its shape");
     }
+    const bool on_host =
+        std::ranges::any_of(copies, [](const DLTensor& tensor) { return tensor.device.device_type != kDLOpenCL; });
     const Arguments arguments{copies.first(inputs), copies.subspan(inputs), model.read_scalars(scalars)};
     on_host ? model.executable.run(arguments) : model.executable.enqueue(arguments);
+    for (size_t i = 0; i < model.computed_outputs.size(); ++i)
+      write_result_shape(model.executable, model.computed_outputs[i], shapes[i]);
+  });
+}
+
+weft_status weft_stub_output_shapes(weft_context* context, const void* plans, size_t size, const void* code,
+                                    const DLTensor* const* inputs, const weft_scalar* scalars, int64_t* const* shapes) {
+  return with_stub(context, plans, size, code, [&](weft_model& model, std::span<DLTensor> copies) {
+    copies = copies.first(model.inputs.size());
+    copy_tensors(model.executable.plan(), inputs, copies);
+    write_shapes(model.executable.output_shapes(copies, model.read_scalars(scalars)), shapes);
+  });
+}
+
+weft_model* weft_stub_model(weft_context* context, const void* plans, size_t size, const void* code) {
+  weft_model* found = nullptr;
+  with_stub(context, plans, size, code, [&](weft_model& model, std::span<DLTensor>) { found = &model; });
+  return found;
+}
+
+weft_status weft_stub_create(weft_context* context, const void* plans, size_t size, const void* code,
+                             weft_model** model) {
+  return create(model, "model", [&] {
+    return new weft_model(load_bundle(non_null(context, "context")->context, plan_bytes(plans, size),
+                                      static_cast<const std::byte*>(code)));
   });
 }

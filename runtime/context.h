@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "runtime/device.h"
+#include "runtime/shared_weights.h"
 #include "weft/runtime.h"
 
 namespace weft::runtime {
@@ -49,6 +50,8 @@ class Context {
   /// Started on first use.
   std::shared_ptr<ThreadPool> thread_pool();
 
+  SharedWeights& weights() { return weights_; }
+
   bool has_opencl() const { return driver_ != nullptr; }
   /// Throws if the context has no OpenCL device. `user` says what needs one.
   void require_opencl(const std::string& user) const;
@@ -66,6 +69,7 @@ class Context {
   uint32_t threads_ = 0;
   std::mutex pool_mutex_;
   std::shared_ptr<ThreadPool> pool_;
+  SharedWeights weights_;
 };
 
 }  // namespace weft::runtime

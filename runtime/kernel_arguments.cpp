@@ -26,6 +26,8 @@ std::vector<KernelArgument> arguments_of(const Plan& plan, const Launch& launch,
       case From::first_check:
         list.push_back({.kind = To::literal, .literal = {first_check, sizeof first_check}});
         break;
+      case From::state: list.push_back({To::state, argument.index}); break;
+      case From::formula: list.push_back({To::value, formula_value(plan, argument.index)}); break;
       case From::counters: list.push_back({To::counters}); break;
       case From::image: list.push_back({To::image, argument.index}); break;
     }

@@ -18,6 +18,7 @@ struct KernelArgument {
     arena,      // the arena's buffer `index`; on a CPU, the address `offset` bytes into it
     image,      // the plan's image `index`
     counters,   // the buffer of a chain's counters
+    state,      // the instance's state `index`
     literal,    // the bits of `literal`
   };
 

@@ -8,6 +8,7 @@
 #include "runtime/cpu/abi.h"
 #include "runtime/error.h"
 #include "runtime/files.h"
+#include "runtime/lengths.h"
 #include "runtime/plan_version_1.h"
 
 namespace weft::runtime {
@@ -19,8 +20,9 @@ void fields(auto& archive, Requirements& needs) {
 void fields(auto& archive, Pitch& pitch) { archive(pitch.axis, pitch.max); }
 void fields(auto& archive, Quantization& quantization) { archive(quantization.scale, quantization.zero_point); }
 void fields(auto& archive, TensorInfo& tensor) {
-  archive(tensor.name, tensor.type, tensor.shape, tensor.pitch, tensor.quantization);
+  archive(tensor.name, tensor.type, tensor.shape, tensor.pitch, tensor.quantization, tensor.extents);
 }
+void fields(auto& archive, Term& term) { archive(term.operation, term.value, term.a, term.b); }
 void fields(auto& archive, ScalarInfo& scalar) { archive(scalar.name, scalar.type, scalar.min, scalar.max); }
 void fields(auto& archive, Kernel& kernel) {
   archive(kernel.name, kernel.source, kernel.groups, kernel.threads, kernel.local_bytes, kernel.entry);
@@ -29,13 +31,17 @@ void fields(auto& archive, Image& image) { archive(image.width, image.height, im
 void fields(auto& archive, Argument& argument) {
   archive(argument.kind, argument.index, argument.offset, argument.size);
 }
+void fields(auto& archive, Length& length) {
+  archive(length.name, length.min, length.max, length.source, length.index, length.axis, length.next, length.place);
+}
 void fields(auto& archive, Launch& launch) {
-  archive(launch.kernel, launch.label, launch.flops, launch.bytes_moved, launch.arguments, launch.checks);
+  archive(launch.kernel, launch.label, launch.flops, launch.bytes_moved, launch.arguments, launch.checks, launch.groups,
+          launch.flops_formula, launch.bytes_formula);
 }
 void fields(auto& archive, Plan& plan) {
   archive(plan.name, plan.target, plan.requirements, plan.inputs, plan.outputs, plan.scalars, plan.arena_bytes,
           plan.kernels, plan.launches, plan.images, plan.may_replay, plan.launches_per_flush, plan.code,
-          plan.offset_bits, plan.constants);
+          plan.offset_bits, plan.state, plan.lengths, plan.terms, plan.constants);
 }
 
 namespace {
@@ -96,12 +102,83 @@ bool is_valid(const Argument& argument, const Launch& launch, const Plan& plan) 
     case Argument::Kind::scalar: return argument.index < plan.scalars.size();
     case Argument::Kind::pitch: return argument.index < plan.inputs.size() && plan.inputs[argument.index].pitch;
     case Argument::Kind::counters: return !plan.is_for_cpu();
+    case Argument::Kind::state: return argument.index < plan.state.size();
+    case Argument::Kind::formula: return argument.index < plan.terms.size();
     case Argument::Kind::image: return argument.index < plan.images.size();
     case Argument::Kind::arena:
       return argument.offset % buffer_alignment == 0 && argument.size <= plan.arena_bytes &&
              argument.offset <= plan.arena_bytes - argument.size;
   }
   return false;
+}
+
+bool is_length(const Plan& plan, Formula formula, size_t length) {
+  const Term& term = plan.terms[formula];
+  return term.operation == Term::Operation::length && static_cast<size_t>(term.value) == length;
+}
+
+bool has_source(const Plan& plan, size_t number) {
+  const Length& length = plan.lengths[number];
+  const auto is_extent_of = [&](const std::vector<TensorInfo>& tensors) {
+    return length.index < tensors.size() && length.axis < tensors[length.index].extents.size() &&
+           is_length(plan, tensors[length.index].extents[length.axis], number);
+  };
+  const Argument& place = length.place;
+  switch (length.source) {
+    case Length::Source::scalar:
+      return length.index < plan.scalars.size() && plan.scalars[length.index].min == Number{int64_t{length.min}} &&
+             plan.scalars[length.index].max == Number{int64_t{length.max}};
+    case Length::Source::input: return is_extent_of(plan.inputs);
+    case Length::Source::state: return is_extent_of(plan.state) && length.next < plan.terms.size();
+    case Length::Source::computed:
+      if (place.kind == Argument::Kind::output) {
+        return place.index < plan.outputs.size() && plan.outputs[place.index].shape.empty() &&
+               plan.outputs[place.index].type.bits == 32;
+      }
+      return place.kind == Argument::Kind::arena && is_valid(place, {}, plan) && place.size >= sizeof(int32_t) &&
+             place.offset >= status_bytes(plan);
+  }
+  return false;
+}
+
+void validate_formulas(const Plan& plan) {
+  for (const Length& length : plan.lengths) require(length.min <= length.max, "length", length.name, "has no range");
+  const std::vector<Bounds> bounds = bounds_of(plan);
+  require(bounds.size() == plan.terms.size(), "pipeline", plan.name,
+          "has a formula that lacks an operand, or could overflow or divide by zero");
+  const auto is_known_within = [&](std::optional<Formula> formula, int64_t low, uint64_t high) {
+    return !formula || (*formula < bounds.size() && !bounds[*formula].is_computed &&
+                        bounds[*formula].within(low, static_cast<int64_t>(std::min<uint64_t>(high, INT64_MAX))));
+  };
+  for (const auto& [tensors, kind] :
+       {std::pair(&plan.inputs, "input"), std::pair(&plan.outputs, "output"), std::pair(&plan.state, "state")}) {
+    for (const TensorInfo& tensor : *tensors) {
+      require(tensor.extents.empty() || tensor.extents.size() == tensor.shape.size(), kind, tensor.name,
+              "lacks a formula for each axis");
+      for (size_t axis = 0; axis < tensor.extents.size(); ++axis) {
+        const Formula extent = tensor.extents[axis];
+        require(extent < bounds.size() && bounds[extent].within(0, tensor.shape[axis]), kind, tensor.name,
+                "has an extent that could be negative or pass its maximum");
+        const Term& term = plan.terms[extent];
+        const bool is_kept =
+            term.operation == Term::Operation::number ||
+            (term.operation == Term::Operation::length && plan.lengths[term.value].source == Length::Source::state);
+        require(tensors == &plan.state ? is_kept : tensors == &plan.outputs || !bounds[extent].is_computed, kind,
+                tensor.name, "has an extent that is not known before a call");
+      }
+    }
+  }
+  for (size_t i = 0; i < plan.lengths.size(); ++i)
+    require(has_source(plan, i), "length", plan.lengths[i].name, "has no source");
+  for (const Launch& launch : plan.launches) {
+    const auto fits = [&](const Argument& argument) {
+      return argument.kind != Argument::Kind::formula || is_known_within(argument.index, INT32_MIN, INT32_MAX);
+    };
+    require(is_known_within(launch.groups, 0, plan.kernels[launch.kernel].groups) &&
+                is_known_within(launch.flops_formula, 0, INT64_MAX) &&
+                is_known_within(launch.bytes_formula, 0, INT64_MAX) && std::ranges::all_of(launch.arguments, fits),
+            "launch", launch.label, "has a formula that could leave its range");
+  }
 }
 
 }  // namespace
@@ -129,6 +206,10 @@ void validate(const Plan& plan) {
     validate_tensor(output, "output");
     require(!output.pitch, "output", output.name, "has a pitch");
   }
+  for (const TensorInfo& state : plan.state) {
+    validate_tensor(state, "state");
+    require(!state.pitch, "state", state.name, "has a pitch");
+  }
   for (const ScalarInfo& scalar : plan.scalars) {
     require(is_known(scalar.type), "scalar", scalar.name, "has an unknown type");
     const bool real = scalar.type.code == kDLFloat;
@@ -153,6 +234,7 @@ void validate(const Plan& plan) {
               "has a tensor on the status word");
     }
   }
+  validate_formulas(plan);
 }
 
 Bytes serialize_plan(const Plan& plan) {
@@ -216,18 +298,18 @@ std::string number_text(const Number& number, DLDataType type) {
   return text;
 }
 
-uint64_t dense_bytes(const TensorInfo& tensor) {
-  uint64_t bytes = tensor.type.bits / 8;
-  for (const int64_t extent : tensor.shape) bytes *= extent;
+uint64_t dense_bytes(DLDataType type, std::span<const int64_t> shape) {
+  uint64_t bytes = type.bits / 8;
+  for (const int64_t extent : shape) bytes *= extent;
   return bytes;
 }
 
-DLTensor host_tensor(const TensorInfo& tensor, const void* data) {
+DLTensor host_tensor(DLDataType type, std::span<const int64_t> shape, const void* data) {
   return {.data = const_cast<void*>(data),
           .device = {kDLCPU, 0},
-          .ndim = static_cast<int>(tensor.shape.size()),
-          .dtype = tensor.type,
-          .shape = const_cast<int64_t*>(tensor.shape.data())};
+          .ndim = static_cast<int>(shape.size()),
+          .dtype = type,
+          .shape = const_cast<int64_t*>(shape.data())};
 }
 
 }  // namespace weft::runtime

@@ -16,6 +16,7 @@ namespace weft::runtime {
 
 using Bytes = std::vector<std::byte>;
 using Blob = std::shared_ptr<const Bytes>;
+using Shape = std::vector<int64_t>;
 
 /// Kernels may assume that every tensor starts at a multiple of this many bytes.
 inline constexpr uint64_t buffer_alignment = 128;
@@ -42,13 +43,28 @@ struct Quantization {
   int32_t zero_point = 0;
 };
 
-/// An input or an output, dense and row-major but for its pitch.
+/// A formula of a call's lengths: the number of its last term in the plan's list.
+using Formula = uint32_t;
+
+/// A step of a formula, in 64-bit integers. `a` and `b` are earlier terms, and a division rounds down.
+struct Term {
+  enum class Operation : uint8_t { number, length, add, subtract, multiply, divide, min, max };
+
+  Operation operation = Operation::number;
+  int64_t value = 0;  // the number, or the index of the length
+  Formula a = 0;
+  Formula b = 0;
+};
+
+/// An input or an output, which is dense and row-major at its actual shape, but for its pitch. Or state, which always
+/// has the strides of `shape`, so that it grows in place.
 struct TensorInfo {
   std::string name;
   DLDataType type{};
-  std::vector<int64_t> shape;
+  Shape shape;                 // the most that each extent can be
   std::optional<Pitch> pitch;  // inputs only
   std::optional<Quantization> quantization;
+  std::vector<Formula> extents;  // one for each axis, or none if the shape is static
 };
 
 /// A double for a float type, else an int64_t (for uint64, its bits).
@@ -64,9 +80,9 @@ struct ScalarInfo {
 
 /// On a CPU, `source` is LLVM IR for people to read, and is not stored.
 struct Kernel {
-  std::string name;    // of the __kernel function; unique in the plan
-  std::string source;  // builds alone, and also when joined with the plan's other sources in any order
-  uint64_t groups = 1;
+  std::string name;          // of the __kernel function; unique in the plan
+  std::string source;        // builds alone, and also when joined with the plan's other sources in any order
+  uint64_t groups = 1;       // in each launch, or at most if the launch has a formula
   uint32_t threads = 1;      // in each group
   uint32_t local_bytes = 0;  // on a CPU, the scratch memory of one thread
   uint64_t entry = 0;        // on a CPU, where its function starts in the plan's code
@@ -87,6 +103,7 @@ struct Argument {
   /// multiple of `buffer_alignment`. `zero` is an offset, for a kernel that takes an input or an output with one.
   /// `status` is the arena with no offset, and `first_check` is a uint: the code of the launch's first check.
   /// `counters` is a buffer of `counter_bytes` that starts as zeros, and that each launch leaves so.
+  /// `formula` is an int: the value of the formula `index`.
   enum class Kind : uint8_t {
     input,
     output,
@@ -99,7 +116,9 @@ struct Argument {
     zero,
     status,
     first_check,
-    counters
+    counters,
+    state,
+    formula
   };
   static constexpr uint64_t counter_bytes = 256;
 
@@ -115,6 +134,22 @@ struct Argument {
   static Argument scalar(uint32_t index) { return {Kind::scalar, index}; }
   static Argument pitch(uint32_t input) { return {Kind::pitch, input}; }
   static Argument image(uint32_t index) { return {Kind::image, index}; }
+  static Argument state(uint32_t index) { return {Kind::state, index}; }
+  static Argument formula(Formula formula) { return {Kind::formula, formula}; }
+};
+
+/// An integer that may differ from call to call, and of which extents are formulas.
+struct Length {
+  enum class Source : uint8_t { scalar, input, state, computed };
+
+  std::string name;
+  int32_t min = 0;
+  int32_t max = 0;
+  Source source = Source::input;
+  uint32_t index = 0;  // of that scalar, input or state
+  uint32_t axis = 0;   // of that input or state
+  Formula next = 0;    // state: its value in the next call. It starts at `min`
+  Argument place;      // computed: the int that holds it once the launches are done, in the arena or an output
 };
 
 struct Launch {
@@ -126,6 +161,12 @@ struct Launch {
   /// What the run says if each of the kernel's checks fails. The checks of a plan are numbered in the order of its
   /// launches, and one that fails lowers the status word to that code. The word is the arena's first uint.
   std::vector<std::string> checks;
+  /// The number of groups, where it depends on lengths. At 0 the launch is skipped, which is also how a launch comes to
+  /// serve only a band of lengths.
+  std::optional<Formula> groups;
+  /// Likewise `flops` and `bytes_moved`, which are then the most.
+  std::optional<Formula> flops_formula;
+  std::optional<Formula> bytes_formula;
 };
 
 struct Plan {
@@ -144,6 +185,9 @@ struct Plan {
   uint32_t launches_per_flush = 0;  // 0 flushes only at the end
   Bytes code;                       // for a CPU: the kernels' functions, as runtime/cpu/abi.h describes them
   uint8_t offset_bits = 64;         // or 32: an offset in the arena is a ulong or a uint
+  std::vector<TensorInfo> state;    // that each instance keeps from call to call
+  std::vector<Length> lengths;      // of those that are computed, only the ones that outputs or state depend on
+  std::vector<Term> terms;
 
   bool is_for_cpu() const { return !requirements.architecture.empty(); }
 };
@@ -153,7 +197,8 @@ std::vector<std::string> check_messages(const Plan& plan);
 /// The bytes at the start of the arena that hold no tensor: room for the status word, if the plan has checks.
 uint64_t status_bytes(const Plan& plan);
 
-/// Throws Error (WEFT_INVALID_PLAN) if an index, slice, type or shape in the plan makes no sense.
+/// Throws Error (WEFT_INVALID_PLAN) if an index, slice, type or shape in the plan makes no sense, or if a formula could
+/// overflow, divide by zero, or leave the range of what it stands for.
 void validate(const Plan& plan);
 
 /// The .weft form: versioned, checksummed, with fixed-width little-endian fields.
@@ -174,9 +219,13 @@ std::string type_name(DLDataType type);
 std::string shape_text(std::span<const int64_t> shape);
 /// The number as a value of that type.
 std::string number_text(const Number& number, DLDataType type);
-/// The size of the tensor without padding.
-uint64_t dense_bytes(const TensorInfo& tensor);
-/// Describes dense host memory as that tensor. The result points into `tensor`.
-DLTensor host_tensor(const TensorInfo& tensor, const void* data);
+/// The size of a tensor without padding.
+uint64_t dense_bytes(DLDataType type, std::span<const int64_t> shape);
+inline uint64_t dense_bytes(const TensorInfo& tensor) { return dense_bytes(tensor.type, tensor.shape); }
+/// Describes dense host memory as a tensor. The result points into `shape`.
+DLTensor host_tensor(DLDataType type, std::span<const int64_t> shape, const void* data);
+inline DLTensor host_tensor(const TensorInfo& tensor, const void* data) {
+  return host_tensor(tensor.type, tensor.shape, data);
+}
 
 }  // namespace weft::runtime

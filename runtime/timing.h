@@ -24,8 +24,8 @@ struct LaunchTiming {
   double budget_us = 3000;  // for each launch; a slow kernel gets fewer repeats and samples, down to one of each
 };
 
-/// The device's time for each launch of the plan, with its own cost of launching.
-/// The plan runs once first, and its outputs are those of a plain run afterwards.
+/// The device's time for each launch of the plan, with its own cost of launching, or 0 if it is skipped.
+/// The plan runs once first, and its outputs are those of a plain run afterwards, unless they depend on state.
 std::vector<double> time_launches(Executable& executable, const LaunchTiming& options = {});
 
 using Clock = std::chrono::steady_clock;

@@ -119,6 +119,21 @@ struct Client::State {
     }
   }
 
+  std::vector<InputSource> sources_of(const std::vector<Input>& inputs) {
+    std::vector<InputSource> sources;
+    for (const Input& input : inputs) {
+      sources.push_back(input.data ? InputSource{.blob = blobs.require(input.data), .shape = input.shape}
+                                   : InputSource{.seed = input.seed, .shape = input.shape});
+    }
+    return sources;
+  }
+
+  CallRequest request_for(const Job& job) {
+    CallRequest request{sources_of(job.inputs), job.scalars};
+    if (job.state) request.state = sources_of(*job.state);
+    return request;
+  }
+
   PlanId loaded(PlanId plan) const {
     if (!plans.contains(plan)) throw Error(WEFT_INVALID_ARGUMENT, "the plan was unloaded, or its worker was lost");
     return plan;
@@ -147,20 +162,22 @@ PlanId Client::load(const runtime::Plan& plan, const Job& job, double timeout_se
   validate(plan);
   device();
   State& state = *state_;
-  LoadRequest request{.id = state.next_id++, .scalars = job.scalars, .use_cache = job.use_cache};
+  LoadRequest request{.id = state.next_id++, .call = state.request_for(job), .use_cache = job.use_cache};
   runtime::Plan bare = plan;
   for (Blob& constant : bare.constants) {
     request.constants.push_back(state.blobs.require(constant));
     constant = std::make_shared<const Bytes>();
   }
   request.plan = serialize_plan(bare);
-  for (const Input& input : job.inputs) {
-    request.inputs.push_back(input.data ? InputSource{state.blobs.require(input.data)}
-                                        : InputSource{.seed = input.seed});
-  }
   state.call(Command::load, timeout_seconds, request);
   state.plans.insert(request.id);
   return request.id;
+}
+
+void Client::next_call(PlanId plan, const Job& job, double timeout_seconds) {
+  state_->loaded(plan);
+  const CallRequest request = state_->request_for(job);
+  state_->call(Command::next_call, timeout_seconds, plan, request);
 }
 
 void Client::unload(PlanId plan) noexcept {
@@ -185,6 +202,23 @@ std::vector<double> Client::time_launches(PlanId plan, const runtime::LaunchTimi
 
 void Client::check_status(PlanId plan, double timeout_seconds) {
   state_->call(Command::status, timeout_seconds, state_->loaded(plan));
+}
+
+runtime::Lengths Client::lengths(PlanId plan, const runtime::Plan& definition, double timeout_seconds) {
+  runtime::Lengths lengths(definition);
+  if (definition.lengths.empty()) return lengths;
+  const auto values = state_->call<std::vector<int64_t>>(Command::lengths, timeout_seconds, state_->loaded(plan));
+  for (size_t i = 0; i < definition.lengths.size(); ++i) {
+    if (i >= values.size() || !lengths.set(i, values[i]))
+      throw Error(WEFT_DRIVER_ERROR,
+                  "the worker gave no valid value for the length '" + definition.lengths[i].name + "'");
+  }
+  lengths.evaluate();
+  return lengths;
+}
+
+std::vector<StoredTensor> Client::state(PlanId plan, double timeout_seconds) {
+  return state_->call<std::vector<StoredTensor>>(Command::state, timeout_seconds, state_->loaded(plan));
 }
 
 std::vector<Blob> Client::outputs(PlanId plan, double timeout_seconds) {

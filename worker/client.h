@@ -6,10 +6,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/device.h"
+#include "runtime/lengths.h"
 #include "runtime/plan.h"
 #include "runtime/timing.h"
 #include "worker/carrier.h"
@@ -21,6 +23,7 @@ namespace weft::worker {
 struct Input {
   runtime::Blob data;
   uint64_t seed = 0;
+  std::optional<runtime::Shape> shape;  // by default the longest that the scalars and the state allow
 };
 
 /// What a plan runs on, in the plan's order.
@@ -28,6 +31,8 @@ struct Job {
   std::vector<Input> inputs;
   std::vector<runtime::Number> scalars;
   bool use_cache = false;  // the binary cache: tuning candidates would only fill it
+  /// If given, the state is first written, or for an empty list reset.
+  std::optional<std::vector<Input>> state;
 };
 
 /// A plan loaded in a worker. It is void once that worker is lost.
@@ -56,10 +61,13 @@ class Client {
 
   /// Builds the kernels, puts the job's data on the device, and poisons the outputs and the arena. Launches nothing.
   PlanId load(const runtime::Plan& plan, const Job& job, double timeout_seconds);
+  /// Moves on to another call, with the state that the last run left.
+  void next_call(PlanId plan, const Job& job, double timeout_seconds);
   /// Does nothing for a void id, and never throws.
   void unload(PlanId plan) noexcept;
 
-  /// Runs once, and returns the latency in microseconds.
+  /// Runs once, and returns the latency in microseconds. Another run is the same call again: the state keeps its
+  /// lengths.
   double run(PlanId plan, double timeout_seconds);
   /// See runtime/timing.h. Both leave the outputs of a plain run.
   std::vector<double> time_runs(PlanId plan, const runtime::RunTiming& options, double timeout_seconds);
@@ -69,7 +77,11 @@ class Client {
   /// timing run on random data.
   void check_status(PlanId plan, double timeout_seconds);
 
-  /// The outputs as they now are on the device.
+  /// Those of the call, once it has run. `definition` is the plan that was loaded, and must outlive the result.
+  runtime::Lengths lengths(PlanId plan, const runtime::Plan& definition, double timeout_seconds);
+  /// What the next call would start from.
+  std::vector<StoredTensor> state(PlanId plan, double timeout_seconds);
+  /// The outputs as they now are on the device, at their actual shapes.
   std::vector<runtime::Blob> outputs(PlanId plan, double timeout_seconds);
   /// Compares each with `expected`, such as another plan's outputs(), in the worker.
   std::vector<Difference> compare(PlanId plan, const std::vector<runtime::Blob>& expected, double timeout_seconds);

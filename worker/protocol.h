@@ -43,6 +43,9 @@ enum class Command : uint8_t {
   outputs,        // plan id -> blobs
   compare,        // plan id, blob keys -> differences
   status,         // plan id -> nothing, or the failure of a check
+  next_call,      // plan id, CallRequest -> nothing
+  lengths,        // plan id -> the value of each length
+  state,          // plan id -> StoredTensors
 };
 
 /// The checksum of a blob's contents.
@@ -57,14 +60,21 @@ struct BlobUpdate {
 struct InputSource {
   std::optional<BlobKey> blob;
   uint64_t seed = 0;
+  std::optional<runtime::Shape> shape;
+};
+
+/// As `Job` in worker/client.h.
+struct CallRequest {
+  std::vector<InputSource> inputs;
+  std::vector<runtime::Number> scalars;
+  std::optional<std::vector<InputSource>> state;
 };
 
 struct LoadRequest {
   uint64_t id = 0;
   runtime::Bytes plan;  // with empty constants
   std::vector<BlobKey> constants;
-  std::vector<InputSource> inputs;
-  std::vector<runtime::Number> scalars;
+  CallRequest call;
   bool use_cache = false;
 };
 
@@ -78,9 +88,11 @@ struct Failure {
 };
 
 void fields(auto& archive, BlobUpdate& update) { archive(update.forget, update.add); }
-void fields(auto& archive, InputSource& input) { archive(input.blob, input.seed); }
+void fields(auto& archive, InputSource& input) { archive(input.blob, input.seed, input.shape); }
+void fields(auto& archive, CallRequest& call) { archive(call.inputs, call.scalars, call.state); }
+void fields(auto& archive, StoredTensor& tensor) { archive(tensor.shape, tensor.data); }
 void fields(auto& archive, LoadRequest& load) {
-  archive(load.id, load.plan, load.constants, load.inputs, load.scalars, load.use_cache);
+  archive(load.id, load.plan, load.constants, load.call, load.use_cache);
 }
 void fields(auto& archive, Failure& failure) {
   archive(failure.status, failure.message, failure.kernel, failure.threads, failure.limit);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 #include <map>
+#include <utility>
 
 #include "runtime/argument_checks.h"
 #include "runtime/executable.h"
@@ -27,12 +28,76 @@ struct DeviceInput {
 struct LoadedPlan {
   runtime::Executable executable;
   std::vector<std::shared_ptr<const void>> inputs;  // each a cl_mem, or the bytes themselves for a CPU
-  std::vector<std::shared_ptr<Bytes>> outputs;
+  std::vector<Bytes> outputs;
+  bool has_run = false;  // since the state last took its next lengths
+
+  runtime::Executable& about_to_run() {
+    has_run = true;
+    return executable;
+  }
+
+  void advance_state() {
+    if (std::exchange(has_run, false) && !executable.plan().state.empty()) executable.advance_state();
+  }
 
   void fetch_outputs() {
     executable.fetch_outputs();
     executable.context().finish();
   }
+
+  /// Once it is fetched, at its actual shape.
+  std::span<const std::byte> output(size_t index) const {
+    const runtime::TensorInfo& info = executable.plan().outputs[index];
+    return std::span(outputs[index]).first(runtime::dense_bytes(info.type, executable.lengths().shape(info)));
+  }
+
+  std::vector<Blob> copy_outputs() {
+    fetch_outputs();
+    std::vector<Blob> blobs(outputs.size());
+    for (size_t i = 0; i < blobs.size(); ++i) {
+      const std::span<const std::byte> bytes = output(i);
+      blobs[i] = std::make_shared<const Bytes>(bytes.begin(), bytes.end());
+    }
+    return blobs;
+  }
+
+  std::vector<int64_t> lengths() {
+    const std::vector<runtime::Length>& all = executable.plan().lengths;
+    if (std::ranges::count(all, runtime::Length::Source::computed, &runtime::Length::source) > 0) fetch_outputs();
+    std::vector<int64_t> values(all.size());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = executable.lengths().get(i);
+    return values;
+  }
+
+  std::vector<StoredTensor> state() {
+    advance_state();
+    const std::vector<runtime::TensorInfo>& all = executable.plan().state;
+    std::vector<StoredTensor> stored(all.size());
+    std::vector<DLTensor> tensors(all.size());
+    for (size_t i = 0; i < all.size(); ++i) {
+      stored[i].shape = executable.kept_lengths().shape(all[i]);
+      const auto data = std::make_shared<Bytes>(runtime::dense_bytes(all[i].type, stored[i].shape));
+      tensors[i] = runtime::host_tensor(all[i].type, stored[i].shape, data->data());
+      stored[i].data = data;
+    }
+    executable.read_state(tensors);
+    return stored;
+  }
+};
+
+/// Describes tensors that have no data yet. A source with no shape takes that of `lengths`.
+struct Described {
+  Described(const std::vector<runtime::TensorInfo>& infos, const std::vector<InputSource>& sources,
+            const runtime::Lengths& lengths)
+      : shapes(infos.size()), tensors(infos.size()) {
+    for (size_t i = 0; i < infos.size(); ++i) {
+      shapes[i] = sources[i].shape.value_or(lengths.shape(infos[i]));
+      tensors[i] = runtime::host_tensor(infos[i].type, shapes[i], nullptr);
+    }
+  }
+
+  std::vector<runtime::Shape> shapes;
+  std::vector<DLTensor> tensors;
 };
 
 Bytes success(const auto&... result) { return make_message(std::optional<Failure>(), result...); }
@@ -70,18 +135,21 @@ struct Session::State {
       case Command::load: load(request.read<LoadRequest>()); return success();
       case Command::unload: plans.erase(request.read<uint64_t>()); return success();
       case Command::time_runs: {
-        runtime::Executable& executable = plan().executable;
+        runtime::Executable& executable = plan().about_to_run();
         return success(time_runs(executable, request.read<runtime::RunTiming>()));
       }
       case Command::time_launches: {
-        runtime::Executable& executable = plan().executable;
+        runtime::Executable& executable = plan().about_to_run();
         return success(time_launches(executable, request.read<runtime::LaunchTiming>()));
       }
-      case Command::outputs: {
+      case Command::next_call: {
         LoadedPlan& loaded = plan();
-        loaded.fetch_outputs();
-        return success(std::vector<Blob>(loaded.outputs.begin(), loaded.outputs.end()));
+        bind(loaded, request.read<CallRequest>());
+        return success();
       }
+      case Command::outputs: return success(plan().copy_outputs());
+      case Command::lengths: return success(plan().lengths());
+      case Command::state: return success(plan().state());
       case Command::status: plan().executable.report_failed_check(); return success();
       case Command::compare: {
         LoadedPlan& loaded = plan();
@@ -95,17 +163,18 @@ struct Session::State {
     if (!context) context = runtime::Context::create(device.empty() ? default_device : device);
   }
 
-  Blob host_input(const runtime::Port& port, const InputSource& source) {
-    const Blob data = source.blob ? find(blobs, *source.blob, "blob")
-                                  : std::make_shared<const Bytes>(seeded_data(port.info, source.seed));
-    if (const uint64_t bytes = dense_bytes(port.info); data->size() != bytes) {
+  Blob host_input(const runtime::Port& port, const InputSource& source, const runtime::Shape& shape) {
+    const Blob data =
+        source.blob ? find(blobs, *source.blob, "blob")
+                    : std::make_shared<const Bytes>(seeded_data({.type = port.info.type, .shape = shape}, source.seed));
+    if (const uint64_t bytes = runtime::dense_bytes(port.info.type, shape); data->size() != bytes)
       port.reject("takes " + std::to_string(bytes) + " bytes, but was given " + std::to_string(data->size()));
-    }
     return data;
   }
 
-  std::shared_ptr<_cl_mem> device_input(const runtime::Port& port, const InputSource& source) {
-    const uint64_t bytes = dense_bytes(port.info);
+  std::shared_ptr<_cl_mem> device_input(const runtime::Port& port, const InputSource& source,
+                                        const runtime::Shape& shape) {
+    const uint64_t bytes = runtime::dense_bytes(port.info.type, shape);
     const uint64_t key = runtime::checksum(make_message(source, port.info.type.code, port.info.type.bits, bytes));
     const auto kept = std::find_if(device_inputs.begin(), device_inputs.end(),
                                    [&](const DeviceInput& input) { return input.key == key; });
@@ -113,7 +182,7 @@ struct Session::State {
       device_inputs.splice(device_inputs.begin(), device_inputs, kept);
       return kept->buffer;
     }
-    const Blob data = host_input(port, source);
+    const Blob data = host_input(port, source, shape);
     // Written and not created as a copy, which a driver may put off until the first launch, when time is dear.
     std::shared_ptr<_cl_mem> buffer = create_buffer(context->driver(), bytes, port.name());
     if (bytes > 0) {
@@ -130,32 +199,67 @@ struct Session::State {
   void load(const LoadRequest& request) {
     open({});
     runtime::Plan whole = runtime::parse_plan(request.plan);
-    runtime::check_count(whole, "input", whole.inputs.size(), request.inputs.size());
     whole.constants.clear();
     for (const BlobKey key : request.constants) whole.constants.push_back(find(blobs, key, "blob"));
 
     LoadedPlan loaded{{context, std::move(whole), {.use_cache = request.use_cache}}};
-    const runtime::Plan& plan = loaded.executable.plan();
-    std::vector<DLTensor> inputs;
-    std::vector<DLTensor> outputs;
+    bind(loaded, request.call);
+    loaded.executable.poison();
+    plans.insert_or_assign(request.id, std::move(loaded));
+  }
+
+  void write_state(runtime::Executable& executable, const std::vector<InputSource>& sources) {
+    if (sources.empty()) return executable.reset_state();
+    const runtime::Plan& plan = executable.plan();
+    runtime::check_count(plan, "state tensor", plan.state.size(), sources.size());
+    Described state(plan.state, sources, runtime::Lengths(plan));
+    std::vector<Blob> data(sources.size());
+    for (size_t i = 0; i < data.size(); ++i) {
+      const runtime::Port port{plan, "state", plan.state[i]};
+      // One that is too large is refused by its shape, before its data is looked at.
+      if (runtime::dense_bytes(port.info.type, state.shapes[i]) > dense_bytes(port.info)) continue;
+      data[i] = host_input(port, sources[i], state.shapes[i]);
+      state.tensors[i].data = const_cast<std::byte*>(data[i]->data());
+    }
+    executable.write_state(state.tensors);
+  }
+
+  void bind(LoadedPlan& loaded, const CallRequest& call) {
+    runtime::Executable& executable = loaded.executable;
+    const runtime::Plan& plan = executable.plan();
+    runtime::check_count(plan, "input", plan.inputs.size(), call.inputs.size());
+    if (call.state) {
+      write_state(executable, *call.state);
+      loaded.has_run = false;
+    }
+    loaded.advance_state();
+
+    runtime::Lengths longest = executable.kept_lengths();
+    longest.set_scalars(call.scalars);
+    longest.evaluate();
+    Described inputs(plan.inputs, call.inputs, longest);
+    const std::vector<runtime::Shape> shapes = executable.output_shapes(inputs.tensors, call.scalars);
+    std::vector<std::shared_ptr<const void>> held;
     for (size_t i = 0; i < plan.inputs.size(); ++i) {
       const runtime::Port port{plan, "input", plan.inputs[i]};
       if (plan.is_for_cpu()) {
-        const Blob data = host_input(port, request.inputs[i]);
-        loaded.inputs.emplace_back(data, data->data());
+        const Blob data = host_input(port, call.inputs[i], inputs.shapes[i]);
+        held.emplace_back(data, data->data());
       } else {
-        loaded.inputs.push_back(device_input(port, request.inputs[i]));
+        held.push_back(device_input(port, call.inputs[i], inputs.shapes[i]));
       }
-      inputs.push_back(host_tensor(plan.inputs[i], loaded.inputs.back().get()));
-      inputs.back().device.device_type = plan.is_for_cpu() ? kDLCPU : kDLOpenCL;
+      inputs.tensors[i].data = const_cast<void*>(held.back().get());
+      inputs.tensors[i].device.device_type = plan.is_for_cpu() ? kDLCPU : kDLOpenCL;
     }
-    for (const runtime::TensorInfo& output : plan.outputs) {
-      loaded.outputs.push_back(std::make_shared<Bytes>(dense_bytes(output)));
-      outputs.push_back(host_tensor(output, loaded.outputs.back()->data()));
+    std::vector<Bytes> room(shapes.size());
+    std::vector<DLTensor> outputs(shapes.size());
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      room[i].resize(runtime::dense_bytes(plan.outputs[i].type, shapes[i]));
+      outputs[i] = runtime::host_tensor(plan.outputs[i].type, shapes[i], room[i].data());
     }
-    loaded.executable.bind({inputs, outputs, request.scalars});
-    loaded.executable.poison();
-    plans.insert_or_assign(request.id, std::move(loaded));
+    executable.bind({inputs.tensors, outputs, call.scalars});
+    loaded.inputs = std::move(held);
+    loaded.outputs = std::move(room);
   }
 
   std::vector<Difference> compare(LoadedPlan& loaded, const std::vector<BlobKey>& expected) {
@@ -164,7 +268,7 @@ struct Session::State {
     loaded.fetch_outputs();
     std::vector<Difference> differences(expected.size());
     for (size_t i = 0; i < expected.size(); ++i) {
-      differences[i] = compare_data(plan.outputs[i].type, *loaded.outputs[i], *find(blobs, expected[i], "blob"));
+      differences[i] = compare_data(plan.outputs[i].type, loaded.output(i), *find(blobs, expected[i], "blob"));
     }
     return differences;
   }

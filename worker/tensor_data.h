@@ -9,6 +9,11 @@
 
 namespace weft::worker {
 
+struct StoredTensor {
+  runtime::Shape shape;
+  runtime::Blob data;
+};
+
 /// Uniform values: floats in [-1, 1), 8-bit integers and bools over their whole range, wider integers in [-128, 128)
 /// or, if unsigned, [0, 256).
 runtime::Bytes seeded_data(const runtime::TensorInfo& tensor, uint64_t seed);

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "runtime/error.h"
+#include "runtime/lengths.h"
 
 namespace weft::codegen {
 namespace {
@@ -52,14 +53,23 @@ class Scope {
       "or_eq",  "reinterpret_cast", "static_cast", "static_assert", "thread_local", "typeof_unqual", "xor_eq"};
 };
 
-/// The name in quotes, with nothing left in it that could end, nest or continue a comment.
-std::string in_comment(const std::string& name) {
+/// With nothing left in it that could end, nest or continue a comment.
+std::string escaped(const std::string& name) {
   std::string text;
   for (const char c : name) {
     const bool plain = c >= ' ' && c <= '~' && c != '*' && c != '?' && c != '\\';
     text += plain ? std::string(1, c) : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
   }
-  return '"' + text + '"';
+  return text;
+}
+
+std::string in_comment(const std::string& name) { return '"' + escaped(name) + '"'; }
+
+/// The plan's lengths and formulas, under names that may stand in a comment beside the signs of arithmetic.
+Plan formulas_for_comments(const Plan& plan) {
+  Plan formulas{.lengths = plan.lengths, .terms = plan.terms};
+  for (runtime::Length& length : formulas.lengths) length.name = escaped(length.name);
+  return formulas;
 }
 
 std::string c_type(DLDataType type) {
@@ -72,15 +82,41 @@ std::string type_code(DLDataType type) {
   return type.code == kDLInt ? "kDLInt" : type.code == kDLUInt ? "kDLUInt" : "6 /* kDLBool */";
 }
 
-std::string tensor_summary(const TensorInfo& tensor) {
-  std::string text = fmt::format("{}: {} {}", in_comment(tensor.name), runtime::shape_text(tensor.shape),
-                                 runtime::type_name(tensor.type));
+std::string tensor_summary(const Plan& plan, const TensorInfo& tensor) {
+  std::string text = fmt::format("{}: {} {}", in_comment(tensor.name),
+                                 extents_text(formulas_for_comments(plan), tensor), runtime::type_name(tensor.type));
   if (const auto& quantization = tensor.quantization) {
     text += fmt::format(", scale {}, zero point {}", quantization->scale, quantization->zero_point);
   }
   if (tensor.pitch)
     text += fmt::format(", with a stride of up to {} on axis {}", tensor.pitch->max, tensor.pitch->axis);
   return text;
+}
+
+std::string lengths_summary(const Plan& plan) {
+  std::string text;
+  for (const TensorInfo& state : plan.state)
+    text += fmt::format(" * It keeps the state {}\n", tensor_summary(plan, state));
+  for (const runtime::Length& length : plan.lengths) {
+    if (length.source == runtime::Length::Source::scalar) continue;
+    text += fmt::format(" * The length {} is {}from {} to {}.\n", escaped(length.name),
+                        length.source == runtime::Length::Source::computed ? "computed by the run, " : "", length.min,
+                        length.max);
+  }
+  return text;
+}
+
+std::string state_declarations(const CFunction& function) {
+  if (function.model_function.empty()) return {};
+  return fmt::format(
+      R"(/* The model that {} runs, whose state you may reset, read and write while no call is under way. The
+ * context owns it. NULL after a failure. */
+weft_model* {}(weft_context* context);
+/* A model of your own, for weft_model_run, with its own state and the same weights. */
+weft_status {}(weft_context* context, weft_model** model);
+
+)",
+      function.name, function.model_function, function.create_function);
 }
 
 std::string declaration(const CFunction& function) {
@@ -98,18 +134,48 @@ std::string declaration(const CFunction& function) {
     comment += fmt::format(" *   {}  {}\n", identifier, summary);
     parameters += fmt::format(",\n    {} {}", type, identifier);
   };
-  for (const TensorInfo& input : plan.inputs) add("const DLTensor*", "in", input.name, tensor_summary(input));
+  for (const TensorInfo& input : plan.inputs) add("const DLTensor*", "in", input.name, tensor_summary(plan, input));
   for (const runtime::ScalarInfo& scalar : plan.scalars) {
     add(c_type(scalar.type), "with", scalar.name,
         fmt::format("{}: from {} to {}", in_comment(scalar.name), runtime::number_text(scalar.min, scalar.type),
                     runtime::number_text(scalar.max, scalar.type)));
   }
-  for (const TensorInfo& output : plan.outputs) add("const DLTensor*", "out", output.name, tensor_summary(output));
-  return fmt::format("{} */\nweft_status {}(\n    {});\nconst char* {}(weft_context* context);\n\n", comment,
-                     function.name, parameters, function.target_function);
+  std::string query = parameters;
+  std::vector<std::string> shapes;
+  for (const TensorInfo& output : plan.outputs) {
+    add("const DLTensor*", "out", output.name, tensor_summary(plan, output));
+    query += fmt::format(",\n    int64_t* {}", shapes.emplace_back(scope.claim("shape", output.name)));
+  }
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (!has_computed_shape(plan, plan.outputs[i])) continue;
+    comment +=
+        fmt::format(" *   {}  receives its shape. Give each computed extent of the tensor as its maximum: at most {}\n",
+                    shapes[i], runtime::shape_text(plan.outputs[i].shape));
+    parameters += fmt::format(",\n    int64_t* {}", shapes[i]);
+  }
+  std::string text = fmt::format("{}{} */\nweft_status {}(\n    {});\nconst char* {}(weft_context* context);\n\n",
+                                 comment, lengths_summary(plan), function.name, parameters, function.target_function);
+  if (!function.shapes_function.empty()) {
+    text += fmt::format(
+        "/* Writes the shape that each output must have in such a call. It looks at no data. */\n"
+        "weft_status {}(\n    {});\n\n",
+        function.shapes_function, query);
+  }
+  return text + state_declarations(function);
 }
 
-std::string describer(const std::string& name, const TensorInfo& tensor) {
+std::string describer(const std::string& name, const Plan& plan, const TensorInfo& tensor) {
+  if (!tensor.extents.empty()) {
+    return fmt::format(R"(/* {}. The result points to `shape`. */
+static inline DLTensor {}(DLDeviceType device, void* data, int64_t shape[{}]) {{
+  DLTensor tensor = {{data, {{device, 0}}, {}, {{{}, {}, 1}}, shape, NULL, 0}};
+  return tensor;
+}}
+
+)",
+                       tensor_summary(plan, tensor), name, tensor.shape.size(), tensor.shape.size(),
+                       type_code(tensor.type), tensor.type.bits);
+  }
   return fmt::format(R"(/* {} */
 static inline DLTensor {}(DLDeviceType device, void* data) {{
   static int64_t shape[] = {{{}}};
@@ -118,7 +184,7 @@ static inline DLTensor {}(DLDeviceType device, void* data) {{
 }}
 
 )",
-                     tensor_summary(tensor), name,
+                     tensor_summary(plan, tensor), name,
                      tensor.shape.empty() ? "1" : fmt::format("{}", fmt::join(tensor.shape, ", ")), tensor.shape.size(),
                      type_code(tensor.type), tensor.type.bits);
 }
@@ -140,6 +206,12 @@ std::span<const Plan> leading_variants(std::span<const Plan> plans) {
 }
 
 }  // namespace
+
+std::vector<std::string> CFunction::symbols() const {
+  std::vector<std::string> all{name, target_function, shapes_function, model_function, create_function};
+  std::erase(all, "");
+  return all;
+}
 
 CInterface name_functions(const std::string& library, std::span<const Plan> plans) {
   CInterface interface{.prefix = words_of(library)};
@@ -165,6 +237,10 @@ CInterface name_functions(const std::string& library, std::span<const Plan> plan
     for (size_t i = 0; i < function.plans[0].outputs.size(); ++i) {
       function.describers.push_back(scope.claim(function.name, fmt::format("output_{}", i)));
     }
+    if (!function.plans[0].lengths.empty()) function.shapes_function = scope.claim(function.name, "shapes");
+    if (function.plans[0].state.empty()) continue;
+    function.model_function = scope.claim(function.name, "model");
+    function.create_function = scope.claim(function.name, "create");
   }
   return interface;
 }
@@ -174,8 +250,8 @@ std::string header_text(const CInterface& interface) {
   for (const CFunction& function : interface.functions) {
     body += declaration(function);
     auto name = function.describers.begin();
-    for (const TensorInfo& input : function.plans[0].inputs) body += describer(*name++, input);
-    for (const TensorInfo& output : function.plans[0].outputs) body += describer(*name++, output);
+    for (const TensorInfo& input : function.plans[0].inputs) body += describer(*name++, function.plans[0], input);
+    for (const TensorInfo& output : function.plans[0].outputs) body += describer(*name++, function.plans[0], output);
   }
   return fmt::format(R"(/* The kernel library {0}, generated by Weft. Valid as C99 and as C++.
  *

@@ -9,12 +9,18 @@
 
 namespace weft::codegen {
 
-/// weft_status name(weft_context*, inputs..., scalars..., outputs...)
+/// weft_status name(weft_context*, inputs..., scalars..., outputs..., the shapes of those with a computed extent...)
 struct CFunction {
   std::span<const runtime::Plan> plans;  // one for each target, all with the same arguments
   std::string name;
   std::string target_function;
   std::vector<std::string> describers;  // the header's inline functions, for the inputs and then the outputs
+  std::string shapes_function;          // if the plans have lengths
+  std::string model_function;           // these two, if they have state
+  std::string create_function;
+
+  /// Those that the object file defines.
+  std::vector<std::string> symbols() const;
 };
 
 struct CInterface {

@@ -1,10 +1,14 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <map>
+
 #include "codegen/llvm/api.h"
 #include "codegen/llvm/c_interface.h"
 #include "runtime/bundle.h"
 #include "runtime/cpu/abi.h"
 #include "runtime/error.h"
+#include "runtime/lengths.h"
 
 namespace weft::codegen {
 namespace {
@@ -36,39 +40,34 @@ Owned<LLVMTargetMachineRef> machine_for(const std::string& host, const CInterfac
   return make_machine(triple, is_arm32 && triple.ends_with("hf") ? "+v7,+vfp3d16,-neon,-d32" : "");
 }
 
-/// A module of stubs. Each packs its arguments into two arrays, and hands them to the runtime with its plans.
+/// A module of stubs. Each packs its arguments into arrays, and hands them to the runtime with its plans.
 class StubModule {
  public:
   StubModule(const std::string& name, Owned<LLVMTargetMachineRef> machine)
       : b_(name, std::move(machine)),
-        size_type_(LLVMIntPtrTypeInContext(b_.context(), LLVMGetModuleDataLayout(b_.module()))),
-        call_(declare("weft_stub_call", status_, {pointer_, pointer_, size_type_, pointer_, pointer_, pointer_})),
-        load_(declare("weft_stub_load", status_, {pointer_, pointer_, size_type_, pointer_})),
-        target_(declare("weft_stub_target", pointer_, {pointer_, pointer_, size_type_, pointer_})) {}
+        size_type_(LLVMIntPtrTypeInContext(b_.context(), LLVMGetModuleDataLayout(b_.module()))) {}
 
   void add_stub(const CFunction& function) {
     const runtime::Plan& plan = function.plans[0];
     const Embedded embedded = bundles_.emplace_back(embed(function));
-    std::vector<LLVMTypeRef> types(1 + plan.inputs.size(), pointer_);
-    for (const runtime::ScalarInfo& scalar : plan.scalars) types.push_back(scalar_type(scalar.type));
-    types.resize(types.size() + plan.outputs.size(), pointer_);
-    Value stub = define(function.name, status_, types);
+    const size_t reported = std::ranges::count_if(
+        plan.outputs, [&](const runtime::TensorInfo& output) { return has_computed_shape(plan, output); });
+    Packed call = define_packing(function.name, plan, plan.outputs.size(), reported);
+    if (reported == 0) call.arrays.pop_back();
+    LLVMBuildRet(b_, call_runtime(reported == 0 ? "weft_stub_call" : "weft_stub_call_and_report", status_,
+                                  call.function, embedded, call.arrays));
 
-    std::vector<Value> tensors;
-    std::vector<Value> scalars;
-    for (unsigned i = 1; i < types.size(); ++i) {
-      Value parameter = LLVMGetParam(stub, i);
-      if (types[i] == pointer_) {
-        tensors.push_back(parameter);
-      } else {
-        scalars.push_back(widen(parameter, plan.scalars[scalars.size()].type));
-      }
+    Value target = define(function.target_function, pointer_, {pointer_});
+    LLVMBuildRet(b_, call_runtime("weft_stub_target", pointer_, target, embedded));
+    if (!function.shapes_function.empty()) {
+      const Packed query = define_packing(function.shapes_function, plan, 0, plan.outputs.size());
+      LLVMBuildRet(b_, call_runtime("weft_stub_output_shapes", status_, query.function, embedded, query.arrays));
     }
-    LLVMBuildRet(b_, b_.call(call_, {LLVMGetParam(stub, 0), embedded.plans, embedded.size, embedded.code,
-                                     stack_array(pointer_, tensors), stack_array(b_.integer(64), scalars)}));
-
-    Value query = define(function.target_function, pointer_, {pointer_});
-    LLVMBuildRet(b_, b_.call(target_, {LLVMGetParam(query, 0), embedded.plans, embedded.size, embedded.code}));
+    if (function.model_function.empty()) return;
+    Value model = define(function.model_function, pointer_, {pointer_});
+    LLVMBuildRet(b_, call_runtime("weft_stub_model", pointer_, model, embedded));
+    Value create = define(function.create_function, status_, {pointer_, pointer_});
+    LLVMBuildRet(b_, call_runtime("weft_stub_create", status_, create, embedded, {LLVMGetParam(create, 1)}));
   }
 
   /// Loads each function added so far, and returns the first failure.
@@ -76,7 +75,7 @@ class StubModule {
     Value function = define(name, status_, {pointer_});
     Value ok = LLVMConstInt(status_, WEFT_OK, false);
     for (const Embedded& bundle : bundles_) {
-      Value status = b_.call(load_, {LLVMGetParam(function, 0), bundle.plans, bundle.size, bundle.code});
+      Value status = call_runtime("weft_stub_load", status_, function, bundle);
       LLVMBasicBlockRef failed = b_.add_block("failed");
       LLVMBasicBlockRef next = b_.add_block("next");
       LLVMBuildCondBr(b_, LLVMBuildICmp(b_, LLVMIntEQ, status, ok, ""), next, failed);
@@ -98,6 +97,45 @@ class StubModule {
     Value size;
     Value code;
   };
+
+  struct Packed {
+    Value function;
+    std::vector<Value> arrays;  // of its tensors, its scalars and its shapes
+  };
+
+  /// Starts a function of a context, the plan's inputs and scalars, and then that many outputs and shapes.
+  Packed define_packing(const std::string& name, const runtime::Plan& plan, size_t outputs, size_t shape_count) const {
+    std::vector<LLVMTypeRef> types(1 + plan.inputs.size(), pointer_);
+    for (const runtime::ScalarInfo& scalar : plan.scalars) types.push_back(scalar_type(scalar.type));
+    types.resize(types.size() + outputs + shape_count, pointer_);
+    Value function = define(name, status_, types);
+
+    std::vector<Value> tensors;
+    std::vector<Value> scalars;
+    std::vector<Value> shapes;
+    for (unsigned i = 1; i < types.size(); ++i) {
+      Value parameter = LLVMGetParam(function, i);
+      if (types[i] == pointer_) {
+        (i + shape_count < types.size() ? tensors : shapes).push_back(parameter);
+      } else {
+        scalars.push_back(widen(parameter, plan.scalars[scalars.size()].type));
+      }
+    }
+    return {function,
+            {stack_array(pointer_, tensors), stack_array(b_.integer(64), scalars), stack_array(pointer_, shapes)}};
+  }
+
+  /// Calls a function of the runtime with the context of `caller`, the plans, and then `pointers`.
+  Value call_runtime(const std::string& name, LLVMTypeRef result, Value caller, const Embedded& embedded,
+                     const std::vector<Value>& pointers = {}) {
+    std::vector<Value> arguments{LLVMGetParam(caller, 0), embedded.plans, embedded.size, embedded.code};
+    arguments.insert(arguments.end(), pointers.begin(), pointers.end());
+    std::vector<LLVMTypeRef> types(arguments.size());
+    std::ranges::transform(arguments, types.begin(), LLVMTypeOf);
+    Value& function = declared_[name];
+    if (!function) function = declare(name, result, std::move(types));
+    return b_.call(function, arguments);
+  }
 
   LLVMTypeRef scalar_type(DLDataType type) const {
     if (type.code == kDLFloat) return b_.real();
@@ -169,9 +207,7 @@ class StubModule {
   LLVMTypeRef pointer_ = b_.pointer();
   LLVMTypeRef status_ = b_.integer(32);
   LLVMTypeRef size_type_;
-  Value call_;
-  Value load_;
-  Value target_;
+  std::map<std::string, Value> declared_;
   std::vector<Embedded> bundles_;
 };
 

@@ -27,13 +27,16 @@ std::string member(std::string_view name, std::string_view contents) {
 /// the other machine is needed.
 std::string archive_of(const runtime::Bytes& object, const CInterface& interface) {
   const std::string magic = "!<arch>\n";
-  const size_t count = 2 * interface.functions.size() + 1;
+  std::vector<std::string> symbols;
+  for (const CFunction& function : interface.functions) {
+    for (const std::string& symbol : function.symbols()) symbols.push_back(symbol);
+  }
+  symbols.push_back(interface.load_function);
   const auto index = [&](size_t object_offset) {
-    std::string table = big_endian(count);
-    for (size_t i = 0; i < count; ++i) table += big_endian(object_offset);
-    for (const CFunction& function : interface.functions)
-      table += function.name + '\0' + function.target_function + '\0';
-    return member("/", table + interface.load_function + '\0');
+    std::string table = big_endian(symbols.size());
+    for (size_t i = 0; i < symbols.size(); ++i) table += big_endian(object_offset);
+    for (const std::string& symbol : symbols) table += symbol + '\0';
+    return member("/", table);
   };
   return magic + index(magic.size() + index(0).size()) +
          member("stubs.o/", {reinterpret_cast<const char*>(object.data()), object.size()});

@@ -51,9 +51,17 @@ void weft_warm(__global const uchar* weights, uint bytes, uint share, uint index
 #endif
 )";
 
-bool is_callers(const Argument& argument) {
-  return argument.kind == Kind::input || argument.kind == Kind::output || argument.kind == Kind::scalar ||
-         argument.kind == Kind::pitch;
+// Null for an argument that the chain does not just pass on.
+const char* callers_role(Kind kind) {
+  switch (kind) {
+    case Kind::input: return "input";
+    case Kind::output: return "output";
+    case Kind::state: return "state";
+    case Kind::scalar: return "scalar";
+    case Kind::pitch: return "pitch";
+    case Kind::formula: return "length";
+    default: return nullptr;
+  }
 }
 
 // How one phase's groups are shared out.
@@ -76,8 +84,8 @@ struct Teams {
 class ChainWriter {
  public:
   ChainWriter(const runtime::Plan& plan, std::span<const Launch> links, const std::map<uint32_t, Phase>& phases,
-              const Target& target)
-      : plan_(plan), links_(links), phases_(phases), target_(target) {
+              const Target& target, ir::Formulas& formulas)
+      : plan_(plan), links_(links), phases_(phases), target_(target), formulas_(formulas) {
     uint64_t weight_bytes = 0;
     for (const Launch& link : links) {
       weight_starts_.push_back(weight_bytes);
@@ -111,6 +119,8 @@ class ChainWriter {
       launch_.bytes_moved += links_[i].bytes_moved;
       launch_.checks.insert(launch_.checks.end(), links_[i].checks.begin(), links_[i].checks.end());
     }
+    launch_.flops_formula = total(&Launch::flops, &Launch::flops_formula);
+    launch_.bytes_formula = total(&Launch::bytes_moved, &Launch::bytes_formula);
     const std::string start = declare_own_arguments();
     const bool extends = local_bytes_ + ticket_bytes > target_.local_bytes || runtime::has_deferred_ptx(functions);
     const int64_t pieces = std::max<int64_t>(local_bytes_ / piece_bytes, 1);
@@ -129,12 +139,24 @@ void {}(
                                            functions, protocol, chain_threads, name, join(parameters_, ",\n    "),
                                            extends ? extended_local_memory("local_memory", pieces * piece_bytes)
                                                    : fmt::format("__local uint4 local_memory[{}];", pieces),
-                                           start, body, tickets_);
+                                           start, body, first_ticket_);
     const auto groups = static_cast<uint64_t>(std::min<int64_t>(tickets_, target_.compute_units));
     return {{name, source, groups, chain_threads, static_cast<uint32_t>(local_bytes_ + ticket_bytes)}, launch_};
   }
 
  private:
+  std::optional<runtime::Formula> total(uint64_t Launch::* most,
+                                        std::optional<runtime::Formula> Launch::* formula) const {
+    if (std::ranges::none_of(links_, [&](const Launch& link) { return (link.*formula).has_value(); })) return {};
+    runtime::Formula sum = formulas_.number(0);
+    for (const Launch& link : links_) {
+      const runtime::Formula own =
+          link.*formula ? *(link.*formula) : formulas_.number(static_cast<int64_t>(link.*most));
+      sum = formulas_.combine(runtime::Term::Operation::add, sum, own);
+    }
+    return sum;
+  }
+
   void declare(const std::string& parameter, const Argument& argument) {
     if (std::ranges::count(parameters_, parameter) > 0) return;
     parameters_.push_back(parameter);
@@ -156,16 +178,12 @@ void {}(
   }
 
   std::string callers(const Argument& argument) {
-    const char* role = argument.kind == Kind::input    ? "input"
-                       : argument.kind == Kind::output ? "output"
-                       : argument.kind == Kind::scalar ? "scalar"
-                                                       : "pitch";
-    std::string type = argument.kind == Kind::pitch ? "const int" : "__global void*";
+    std::string type = argument.kind == Kind::pitch || argument.kind == Kind::formula ? "const int" : "__global void*";
     if (argument.kind == Kind::scalar) {
       const Type scalar = *ir::from_dlpack(plan_.scalars[argument.index].type);
       type = "const " + stored_type(scalar == f16 ? f32 : scalar);
     }
-    const std::string name = role + std::to_string(argument.index);
+    const std::string name = callers_role(argument.kind) + std::to_string(argument.index);
     declare(type + " " + name, argument);
     return name;
   }
@@ -195,7 +213,7 @@ void {}(
     if (link + 1 >= links_.size() || weight_starts_[link + 2] <= weight_starts_[link + 1]) return {};
     const int64_t bytes = std::min<int64_t>(weight_starts_[link + 2] - weight_starts_[link + 1], 16 << 20);
     return fmt::format("    weft_warm(weights + {}, {}, {}, ticket - {});\n", weight_starts_[link + 1], bytes,
-                       round_up(ceil_div(bytes, tickets), runtime::buffer_alignment), tickets_);
+                       round_up(ceil_div(bytes, tickets), runtime::buffer_alignment), first_ticket_);
   }
 
   std::string phase_text(size_t link) {
@@ -210,14 +228,22 @@ void {}(
         {fmt::format("local_memory + team * {}", teams.local_bytes / piece_bytes), "team", "group",
          teams.threads == kernel.threads ? thread : fmt::format("min({}, {}u)", thread, kernel.threads - 1)});
 
-    std::string text = fmt::format("  for (; ticket < {}; ticket = weft_draw(counters, &drawn, {})) {{\n",
-                                   tickets_ + teams.tickets, link + 1 < links_.size());
+    const std::optional<runtime::Formula>& formula = links_[link].groups;
+    const std::string groups = formula ? callers(Argument::formula(*formula)) : std::to_string(kernel.groups);
+    const bool is_last = link + 1 == links_.size();
+    // The last phase keeps its tickets however little it has to do: they wait until the counters can be cleared.
+    const std::string tickets =
+        formula && !is_last ? fmt::format("min({}, {})", groups, teams.tickets) : std::to_string(teams.tickets);
+    is_static_ &= !formula || is_last;
+    const std::string end = is_static_ ? std::to_string(tickets_ + teams.tickets) : fmt::format("end{}", link);
+    std::string text = is_static_ ? "" : fmt::format("  const uint {} = {} + {};\n", end, first_ticket_, tickets);
+    text += fmt::format("  for (; ticket < {}; ticket = weft_draw(counters, &drawn, {})) {{\n", end, !is_last);
     text += warming(link, teams.tickets);
-    if (link > 0) text += fmt::format("    weft_await(counters, {});\n", tickets_);
+    if (link > 0) text += fmt::format("    weft_await(counters, {});\n", first_ticket_);
     const int64_t round = teams.count * teams.tickets;
     text += fmt::format("    const uint team = thread / {};\n    #pragma unroll 1\n", teams.threads);
     text += fmt::format("    for (uint group = team * {} + ticket - {}; team < {} && group < {}; group += {}) {{\n",
-                        teams.tickets, tickets_, teams.count, kernel.groups, round);
+                        teams.tickets, first_ticket_, teams.count, groups, round);
     text += fmt::format("      {}({});\n", kernel.name, join(arguments));
     if (static_cast<int64_t>(kernel.groups) <= round) {
       text += "      break;\n";
@@ -225,6 +251,7 @@ void {}(
       text += fmt::format("      {}\n", team_barrier("team", kernel.threads));
     }
     tickets_ += teams.tickets;
+    first_ticket_ = end;
     return text + "    }\n  }\n";
   }
 
@@ -232,6 +259,7 @@ void {}(
   std::span<const Launch> links_;
   const std::map<uint32_t, Phase>& phases_;
   const Target& target_;
+  ir::Formulas& formulas_;
   Launch launch_;
   std::vector<std::string> parameters_;
   std::vector<Argument> weights_;
@@ -239,7 +267,9 @@ void {}(
   uint64_t weight_end_ = 0;
   uint64_t arena_start_ = UINT64_MAX;
   uint64_t arena_end_ = 0;
-  int64_t tickets_ = 0;  // of the phases so far
+  int64_t tickets_ = 0;             // of the phases so far, at most
+  bool is_static_ = true;           // whether they always have that many
+  std::string first_ticket_ = "0";  // of the next phase
   int64_t local_bytes_ = 0;
 };
 
@@ -249,8 +279,9 @@ size_t chain_length(std::span<const Launch> launches, const std::map<uint32_t, P
   size_t length = 0;
   for (; length < launches.size() && phases.contains(launches[length].kernel); ++length) {
     for (const Argument& argument : launches[length].arguments) {
-      if (is_callers(argument)) arguments.emplace(argument.kind, argument.index);
+      if (callers_role(argument.kind)) arguments.emplace(argument.kind, argument.index);
     }
+    if (launches[length].groups) arguments.emplace(Kind::formula, *launches[length].groups);
     if (length > 0 && std::ssize(arguments) + own_arguments > target.max_arguments) break;
   }
   return length;
@@ -265,7 +296,8 @@ std::string team_barrier(const std::string& team, int64_t threads) {
   return fmt::format(R"(asm volatile("bar.sync %0, {};" : : "r"({} + 1) : "memory");)", round_up(threads, wave), team);
 }
 
-std::vector<size_t> join_chains(runtime::Plan& plan, const std::map<uint32_t, Phase>& phases, const Target& target) {
+std::vector<size_t> join_chains(runtime::Plan& plan, const std::map<uint32_t, Phase>& phases, const Target& target,
+                                ir::Formulas& formulas) {
   std::vector<runtime::Kernel> kernels;
   std::vector<Launch> launches;
   std::vector<size_t> lasts;
@@ -276,7 +308,7 @@ std::vector<size_t> join_chains(runtime::Plan& plan, const std::map<uint32_t, Ph
     lasts.push_back(first + std::max<size_t>(length, 1) - 1);
     const auto number = static_cast<uint32_t>(kernels.size());
     if (length > 0) {
-      auto [kernel, launch] = ChainWriter(plan, rest.first(length), phases, target).write(number);
+      auto [kernel, launch] = ChainWriter(plan, rest.first(length), phases, target, formulas).write(number);
       kernels.push_back(std::move(kernel));
       launches.push_back(std::move(launch));
       continue;

@@ -6,6 +6,7 @@
 
 #include <map>
 
+#include "codegen/formulas.h"
 #include "runtime/plan.h"
 #include "schedules/loop_ir.h"
 #include "weft/target.h"
@@ -26,6 +27,6 @@ std::string team_barrier(const std::string& team, std::int64_t threads);
 /// Replaces each run of launches of `phases`, which are by the numbers of their kernels, with one launch. Returns, for
 /// each launch that is left, the last of the old ones that it covers.
 std::vector<std::size_t> join_chains(runtime::Plan& plan, const std::map<std::uint32_t, Phase>& phases,
-                                     const Target& target);
+                                     const Target& target, ir::Formulas& formulas);
 
 }  // namespace weft::opencl

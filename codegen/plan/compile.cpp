@@ -10,6 +10,7 @@
 #include "codegen/opencl/emit.h"
 #include "codegen/plan/image_pool.h"
 #include "codegen/plan/module.h"
+#include "codegen/plan/work.h"
 #include "dsl/error.h"
 #include "dsl/evaluate.h"
 #include "dsl/print.h"
@@ -52,22 +53,6 @@ runtime::Blob pack(const ScheduleState& schedule, const KernelBuffer& storage) {
   return bytes;
 }
 
-// By the definitions of the stages that the kernel covers, so that recomputing and padding do not count as work.
-uint64_t useful_operations(const ScheduleState& schedule, const Tensor& root) {
-  double operations = 0;
-  const auto merged_producers = [&](const Tensor& stage) {
-    std::vector<Tensor> reads = tensors_read(schedule[stage].definition);
-    std::erase_if(reads, [&](const Tensor& read) {
-      return schedule[read].placement == Placement::root || schedule[read].placement == Placement::in_place;
-    });
-    return reads;
-  };
-  for (const Tensor& stage : stages_in_order({root}, merged_producers)) {
-    operations += operation_count(schedule[stage].definition) * static_cast<double>(element_count(stage->shape));
-  }
-  return static_cast<uint64_t>(std::min(operations, 0x1p63));
-}
-
 /// On every core, as LLVM takes longer than all the rest of compiling.
 void add_machine_code(runtime::Plan& plan, const std::vector<Kernel>& kernels, const Target& target) {
   std::vector<codegen::CpuKernel> compiled(kernels.size());
@@ -99,14 +84,12 @@ class PlanBuilder {
     plan_.offset_bits = offset_bits;
     plan_.may_replay = target.has_extension("cl_khr_command_buffer");
     plan_.launches_per_flush = static_cast<uint32_t>(target.launches_per_flush);
-    for (const Tensor& input : pipeline_.inputs()) {
-      runtime::TensorInfo& info =
-          plan_.inputs.emplace_back(runtime::TensorInfo{input.name(), to_dlpack(input.type()), input.shape()});
-      if (input->pitch)
-        info.pitch = {static_cast<uint32_t>(input->pitch->axis), static_cast<int32_t>(input->pitch->max)};
+    for (const Tensor& input : pipeline_.inputs()) plan_.inputs.push_back(describe(input));
+    for (const Tensor& output : pipeline_.outputs()) plan_.outputs.push_back(describe(output));
+    for (const State& each : pipeline_.state()) {
+      state_.push_back(each.tensor);
+      plan_.state.push_back(describe(each.tensor));
     }
-    for (const Tensor& output : pipeline_.outputs())
-      plan_.outputs.push_back({output.name(), to_dlpack(output.type()), output.shape()});
     for (const Param& param : pipeline_.params()) {
       params_.push_back(param.node());
       runtime::ScalarInfo& info = plan_.scalars.emplace_back(
@@ -117,39 +100,68 @@ class PlanBuilder {
     }
   }
 
-  void add_launch(const Tensor& root) {
-    const Kernel kernel = lower(schedule_, root, target_);
-    runtime::Launch launch{.kernel = kernel_number(kernel),
-                           .label = root.name(),
-                           .flops = useful_operations(schedule_.state(), root),
-                           .checks = kernel.checks()};
-    if (kernel.is_phase) phases_.emplace(launch.kernel, kernel);
-    roots_.push_back(root);
-    for (const Parameter& parameter : kernel.signature) add_arguments(kernel, parameter, launch.arguments);
-    for (const KernelBuffer& buffer : kernel.buffers) {
-      if (buffer.owner.defined())
-        launch.bytes_moved += element_count(buffer.tensor.shape()) * size_of(buffer.tensor.type());
+  void add_stage(const Tensor& root) {
+    count_operations(schedule_.state(), root, formulas_, add_launch(lower(schedule_, root, target_)));
+  }
+
+  /// It runs only for the lengths at which `applies`, which is 0 or 1, is 1.
+  runtime::Launch& add_launch(const Kernel& kernel, const Extent& applies = 1) {
+    runtime::Launch launch{.kernel = kernel_number(kernel), .label = kernel.root.name(), .checks = kernel.checks()};
+    const auto most_groups = static_cast<int64_t>(plan_.kernels[launch.kernel].groups);
+    if (const Extent groups = kernel.group_count(); !groups.is(most_groups) || !applies.is(1)) {
+      const runtime::Formula count = formulas_.of(groups, most_groups);
+      launch.groups = formulas_.combine(Formulas::Operation::multiply, count, formulas_.of(applies));
     }
-    plan_.launches.push_back(std::move(launch));
+    if (kernel.is_phase) phases_.emplace(launch.kernel, kernel);
+    roots_.push_back(kernel.root);
+    for (const Parameter& parameter : kernel.signature) add_arguments(kernel, parameter, launch.arguments);
+    count_bytes(kernel, formulas_, launch);
+    return plan_.launches.emplace_back(std::move(launch));
   }
 
   ModuleState finish() {
+    // The host reads these after the last launch.
+    for (const auto& [length, stage] : formulas_.computed()) plan_.lengths[length].place = buffer_argument(stage);
     plan_.arena_bytes = runtime::plan_arena(slots_, runtime::status_bytes(plan_));
     plan_.images = share_images(image_slots_);
     for (runtime::Launch& launch : plan_.launches) {
-      for (Argument& argument : launch.arguments) {
-        if (argument.kind == Argument::Kind::arena)
-          argument = Argument::arena(slots_[argument.index].offset, slots_[argument.index].bytes);
-        if (argument.kind == Argument::Kind::image) argument.index = image_slots_[argument.index].shared;
-      }
+      for (Argument& argument : launch.arguments) settle(argument);
     }
+    for (runtime::Length& length : plan_.lengths) settle(length.place);
     if (target_.is_cpu()) add_machine_code(plan_, cpu_kernels_, target_);
     std::vector<Tensor> roots;
-    for (const size_t last : opencl::join_chains(plan_, phases_, target_)) roots.push_back(roots_[last]);
+    for (const size_t last : opencl::join_chains(plan_, phases_, target_, formulas_)) roots.push_back(roots_[last]);
     return {std::move(plan_), std::move(roots)};
   }
 
  private:
+  runtime::TensorInfo describe(const Tensor& tensor) {
+    runtime::TensorInfo info{.name = tensor.name(),
+                             .type = to_dlpack(tensor.type()),
+                             .shape = tensor.shape(),
+                             .extents = formulas_.of(tensor.extents())};
+    if (tensor->pitch)
+      info.pitch = {static_cast<uint32_t>(tensor->pitch->axis), static_cast<int32_t>(tensor->pitch->max)};
+    return info;
+  }
+
+  void settle(Argument& argument) const {
+    if (argument.kind == Argument::Kind::arena)
+      argument = Argument::arena(slots_[argument.index].offset, slots_[argument.index].bytes);
+    if (argument.kind == Argument::Kind::image) argument.index = image_slots_[argument.index].shared;
+  }
+
+  // Weights that are packed alike are stored once.
+  uint32_t add_constant(runtime::Blob bytes) {
+    std::vector<uint32_t>& alike = constants_by_size_[bytes->size()];
+    for (const uint32_t index : alike) {
+      if (bytes->empty() || std::memcmp(plan_.constants[index]->data(), bytes->data(), bytes->size()) == 0)
+        return index;
+    }
+    plan_.constants.push_back(std::move(bytes));
+    return alike.emplace_back(plan_.constants.size() - 1);
+  }
+
   void add_arguments(const Kernel& kernel, const Parameter& parameter, std::vector<Argument>& arguments) {
     const Tensor& tensor = parameter.tensor;
     switch (parameter.kind) {
@@ -198,14 +210,14 @@ class PlanBuilder {
 
   // Until `finish`, an arena argument holds the number of its slot.
   Argument buffer_argument(const Tensor& tensor) {
+    if (is_state(tensor)) return Argument::state(place_in(state_, tensor));
     if (is_placeholder(tensor)) return Argument::input(place_in(pipeline_.inputs(), tensor));
     const ScheduleState& state = schedule_.state();
     if (state[tensor].is_output) return Argument::output(place_in(pipeline_.outputs(), tensor));
     const bool known = is_constant(tensor) || state[tensor].is_folded();
-    const auto [entry, fresh] =
-        numbers_.emplace(tensor.node(), static_cast<uint32_t>(known ? plan_.constants.size() : slots_.size()));
+    const auto [entry, fresh] = numbers_.emplace(tensor.node(), static_cast<uint32_t>(slots_.size()));
     if (known) {
-      if (fresh) plan_.constants.push_back(pack(state, global_storage(state, tensor)));
+      if (fresh) entry->second = add_constant(pack(state, global_storage(state, tensor)));
       return Argument::constant(entry->second);
     }
     const int launch = static_cast<int>(plan_.launches.size());
@@ -223,10 +235,7 @@ class PlanBuilder {
       runtime::Image image{static_cast<uint32_t>(buffer.row / texel_channels),
                            static_cast<uint32_t>(buffer.elements / buffer.row),
                            static_cast<uint8_t>(bits_of(buffer.owner.type()))};
-      if (schedule_.state()[buffer.owner].is_folded()) {
-        image.constant = static_cast<uint32_t>(plan_.constants.size());
-        plan_.constants.push_back(pack(schedule_.state(), buffer));
-      }
+      if (schedule_.state()[buffer.owner].is_folded()) image.constant = add_constant(pack(schedule_.state(), buffer));
       image_slots_.push_back({image, launch});
     }
     image_slots_[entry->second].last = launch;
@@ -237,11 +246,14 @@ class PlanBuilder {
   const Pipeline& pipeline_;
   const Target& target_;
   runtime::Plan plan_;
-  std::vector<Tensor> roots_;  // beside the launches
+  Formulas formulas_{plan_, pipeline_};
+  std::vector<Tensor> state_;
+  std::vector<Tensor> roots_;    // beside the launches
   std::map<uint32_t, opencl::Phase> phases_;
   std::vector<Var> params_;
   std::unordered_map<std::string, uint32_t> kernels_;
   std::unordered_map<const TensorNode*, uint32_t> numbers_;
+  std::map<size_t, std::vector<uint32_t>> constants_by_size_;
   std::vector<runtime::ArenaSlot> slots_;
   std::vector<ImageSlot> image_slots_;
   std::vector<Kernel> cpu_kernels_;  // beside the plan's, until `finish` compiles them
@@ -251,7 +263,7 @@ ModuleState build_module(const Schedule& schedule, const Target& target, uint8_t
   PlanBuilder builder(schedule, target, offset_bits);
   for (const Tensor& root : kernel_roots(schedule)) {
     try {
-      builder.add_launch(root);
+      builder.add_stage(root);
     } catch (const Error& error) {
       throw_with_fixes(error, schedule, root, target);
     }

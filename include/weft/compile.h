@@ -35,7 +35,8 @@ class Module {
 /// Lowers `schedule`, proves it safe, and generates its kernels. Needs no device.
 Module compile(const Schedule& schedule, const Target& target);
 
-/// A module loaded on a device, to call on host buffers. One thread at a time may use it.
+/// A module loaded on a device, to call on host buffers. One thread at a time may use it. Each has its own state, which
+/// its copies share.
 ///
 ///     Jit run{schedule};
 ///     std::vector<Buffer> inputs = random_inputs(pipeline);
@@ -51,10 +52,18 @@ class Jit {
   /// threads, `schedule_for` is called again with a lower `max_threads`.
   explicit Jit(std::function<Schedule(const Target&)> schedule_for, std::string_view device = {});
 
-  /// Runs once, and returns the outputs.
+  /// The shapes of the outputs for inputs of those shapes. An extent that the run computes is given as its maximum.
+  std::vector<Shape> output_shapes(const std::vector<Shape>& inputs, const std::vector<double>& params = {});
+  /// Runs once, and returns the outputs. A failed check loses the state, until it is reset or written.
   std::vector<Buffer> operator()(const std::vector<Buffer>& inputs, const std::vector<double>& params = {});
   /// The median time of a run, in microseconds from the first launch to the finish, with the data on the device.
+  /// The state is left as it was.
   double time(const std::vector<Buffer>& inputs, const std::vector<double>& params = {});
+
+  /// All the state, in the pipeline's order.
+  std::vector<Buffer> read_state();
+  void write_state(const std::vector<Buffer>& state);
+  void reset_state();
 
  private:
   std::shared_ptr<ir::JitState> state_;

@@ -7,6 +7,8 @@
  * Tensors    A DLTensor is in host memory (kDLCPU), or its `data` is a cl_mem of the context (kDLOpenCL). It is
  *            row-major and dense (`strides` may be NULL), unless its definition declares a run-time pitch. Its
  *            byte_offset is honoured. A bool is one byte, with type code 6 (kDLBool).
+ * Lengths    Where an extent has a range, each call reads it from the inputs' shapes. A tensor with no elements may
+ *            have NULL data.
  */
 #ifndef WEFT_RUNTIME_H
 #define WEFT_RUNTIME_H
@@ -32,7 +34,7 @@ typedef enum weft_status {
   WEFT_GROUP_TOO_LARGE = 5,    /* the device refused a kernel's threads: lower the target's limit and compile again */
   WEFT_OUT_OF_MEMORY = 6,      /* on the host or the device */
   WEFT_DRIVER_ERROR = 7,       /* any other failure of an OpenCL call */
-  WEFT_CHECK_FAILED = 8        /* a run overflowed a half or met a bad index: its outputs are wrong, the model is not */
+  WEFT_CHECK_FAILED = 8        /* a run overflowed a half or met a bad index: its outputs and state are wrong */
 } weft_status;
 
 /* The message of this thread's latest failure, or "". It is valid until the thread's next failure. */
@@ -82,7 +84,7 @@ weft_status weft_context_finish(weft_context* context);
  * failure is reported once, here or by a call on its model, and stands for all the model's runs queued until then. */
 weft_status weft_context_status(weft_context* context);
 
-/* ---- Models: a plan loaded in a context. ---- */
+/* ---- Models: an instance of a plan in a context. Models of one context share equal weights. ---- */
 
 typedef struct weft_model weft_model;
 
@@ -93,16 +95,17 @@ weft_status weft_model_load_memory(weft_context* context, const void* plan, size
 /* Accepts NULL. Runs that are still queued complete. */
 void weft_model_destroy(weft_model* model);
 
-/* An input, output or scalar parameter. Fields may be added at the end. */
+/* An input, output, state or scalar parameter. Fields may be added at the end. */
 typedef struct weft_parameter {
   const char* name;
   DLDataType dtype;
-  int32_t ndim; /* 0 for a scalar */
-  const int64_t* shape;
-  int32_t pitch_axis; /* the axis whose stride you may choose, or -1 */
-  int32_t max_pitch;  /* in elements */
-  float scale;        /* real = scale * (stored - zero_point); 0 if the tensor is not quantised */
+  int32_t ndim;         /* 0 for a scalar */
+  const int64_t* shape; /* the most that each extent can be */
+  int32_t pitch_axis;   /* the axis whose stride you may choose, or -1 */
+  int32_t max_pitch;    /* in elements */
+  float scale;          /* real = scale * (stored - zero_point); 0 if the tensor is not quantised */
   int32_t zero_point;
+  const int64_t* min_shape; /* no extent is less. It equals `shape` where that is static */
 } weft_parameter;
 
 size_t weft_model_input_count(const weft_model* model);
@@ -130,15 +133,42 @@ typedef struct weft_arguments {
   size_t scalar_count;
 } weft_arguments;
 
+/* Writes to shapes[i] the `ndim` extents that output i must have in a run with these arguments. It looks at no data and
+ * at none of `outputs`. An extent that the run computes is given as its maximum: the output needs that much room. */
+weft_status weft_model_output_shapes(const weft_model* model, const weft_arguments* arguments, int64_t* const* shapes);
+
 /* Checks the arguments, runs the model and waits for its outputs. */
 weft_status weft_model_run(weft_model* model, const weft_arguments* arguments);
 
 /* The same without waiting. Leave host memory that the tensors point to alone until the queue has finished. A CPU
- * plan has always finished by the time this returns. Both calls run nothing if weft_model_status would fail. */
+ * plan has always finished by the time this returns, as has one that reports a computed extent.
+ * Both calls run nothing if weft_model_status would fail. */
 weft_status weft_model_enqueue(weft_model* model, const weft_arguments* arguments);
 
 /* As weft_context_status, for the runs of one model. */
 weft_status weft_model_status(weft_model* model);
+
+/* Writes the `ndim` extents that an output had in the last run. Its elements are dense at that shape, from the start of
+ * its room. */
+weft_status weft_model_result_shape(const weft_model* model, size_t index, int64_t* shape);
+
+/* ---- State: tensors that a model keeps on the device from run to run. They start as zeros, at their `min_shape`.
+ *
+ * A run that returns WEFT_INVALID_ARGUMENT, as one that would pass a maximum does, changes nothing. A failed check or a
+ * failed launch loses the state: runs and reads are then refused until it is reset or written. ---- */
+
+size_t weft_model_state_count(const weft_model* model);
+const weft_parameter* weft_model_state(const weft_model* model, size_t index);
+
+/* Writes the `ndim` extents that it has now. */
+weft_status weft_model_state_shape(const weft_model* model, size_t index, int64_t* shape);
+
+weft_status weft_model_reset_state(weft_model* model);
+
+/* Each takes all the model's state in order, in host memory, and comes after any run that is queued. To read, give the
+ * present shapes. To write, give any that are in range. */
+weft_status weft_model_read_state(weft_model* model, const DLTensor* tensors, size_t count);
+weft_status weft_model_write_state(weft_model* model, const DLTensor* tensors, size_t count);
 
 /* ---- What generated host stubs call. Use the stubs, not these. ---- */
 
@@ -151,6 +181,22 @@ const char* weft_stub_target(weft_context* context, const void* plans, size_t si
 /* Loads it likewise and runs it on `tensors`: its inputs, then its outputs. Waits if any of them is in host memory. */
 weft_status weft_stub_call(weft_context* context, const void* plans, size_t size, const void* code,
                            const DLTensor* const* tensors, const weft_scalar* scalars);
+
+/* The same, and then writes to `shapes`, in order, the shape of each output that has a computed extent. */
+weft_status weft_stub_call_and_report(weft_context* context, const void* plans, size_t size, const void* code,
+                                      const DLTensor* const* tensors, const weft_scalar* scalars,
+                                      int64_t* const* shapes);
+
+/* Loads it likewise, and does as weft_model_output_shapes. */
+weft_status weft_stub_output_shapes(weft_context* context, const void* plans, size_t size, const void* code,
+                                    const DLTensor* const* inputs, const weft_scalar* scalars, int64_t* const* shapes);
+
+/* Loads it likewise, and gives the model, or NULL after a failure. */
+weft_model* weft_stub_model(weft_context* context, const void* plans, size_t size, const void* code);
+
+/* Loads another instance, which is the caller's. */
+weft_status weft_stub_create(weft_context* context, const void* plans, size_t size, const void* code,
+                             weft_model** model);
 
 #ifdef __cplusplus
 }

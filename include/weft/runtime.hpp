@@ -25,7 +25,9 @@ inline void check(weft_status status) {
   if (status != WEFT_OK) throw Error(status);
 }
 
-/// Describes dense host memory as that input or output of a model.
+using Shape = std::vector<int64_t>;
+
+/// Describes dense host memory as that input, output or state of a model, at its largest shape.
 inline DLTensor host_tensor(const weft_parameter& parameter, const void* data) {
   return {const_cast<void*>(data),
           {kDLCPU, 0},
@@ -39,6 +41,19 @@ inline DLTensor host_tensor(const weft_parameter& parameter, const void* data) {
 /// Describes a cl_mem likewise.
 inline DLTensor device_tensor(const weft_parameter& parameter, void* buffer) {
   DLTensor tensor = host_tensor(parameter, buffer);
+  tensor.device.device_type = kDLOpenCL;
+  return tensor;
+}
+
+/// The same two at another shape, which must outlive the result.
+inline DLTensor host_tensor(const weft_parameter& parameter, const void* data, const Shape& shape) {
+  DLTensor tensor = host_tensor(parameter, data);
+  tensor.ndim = static_cast<int>(shape.size());
+  tensor.shape = const_cast<int64_t*>(shape.data());
+  return tensor;
+}
+inline DLTensor device_tensor(const weft_parameter& parameter, void* buffer, const Shape& shape) {
+  DLTensor tensor = host_tensor(parameter, buffer, shape);
   tensor.device.device_type = kDLOpenCL;
   return tensor;
 }
@@ -89,6 +104,20 @@ class Model {
   std::vector<weft_parameter> inputs() const { return list(weft_model_input); }
   std::vector<weft_parameter> outputs() const { return list(weft_model_output); }
   std::vector<weft_parameter> scalars() const { return list(weft_model_scalar); }
+  std::vector<weft_parameter> state() const { return list(weft_model_state); }
+
+  std::vector<Shape> output_shapes(const std::vector<DLTensor>& inputs,
+                                   const std::vector<weft_scalar>& scalars = {}) const {
+    std::vector<Shape> shapes(weft_model_output_count(get()));
+    std::vector<int64_t*> places(shapes.size());
+    for (size_t i = 0; i < shapes.size(); ++i) {
+      shapes[i] = shape_for(weft_model_output(get(), i));
+      places[i] = shapes[i].data();
+    }
+    const weft_arguments arguments{inputs.data(), inputs.size(), nullptr, 0, scalars.data(), scalars.size()};
+    check(weft_model_output_shapes(get(), &arguments, places.data()));
+    return shapes;
+  }
 
   void run(const std::vector<DLTensor>& inputs, const std::vector<DLTensor>& outputs,
            const std::vector<weft_scalar>& scalars = {}) {
@@ -101,9 +130,32 @@ class Model {
 
   void check_status() { check(weft_model_status(get())); }
 
+  Shape result_shape(size_t index) const {
+    Shape shape = shape_for(weft_model_output(get(), index));
+    check(weft_model_result_shape(get(), index, shape.data()));
+    return shape;
+  }
+
+  Shape state_shape(size_t index) const {
+    Shape shape = shape_for(weft_model_state(get(), index));
+    check(weft_model_state_shape(get(), index, shape.data()));
+    return shape;
+  }
+  void reset_state() { check(weft_model_reset_state(get())); }
+  void read_state(const std::vector<DLTensor>& tensors) {
+    check(weft_model_read_state(get(), tensors.data(), tensors.size()));
+  }
+  void write_state(const std::vector<DLTensor>& tensors) {
+    check(weft_model_write_state(get(), tensors.data(), tensors.size()));
+  }
+
   weft_model* get() const { return handle_.get(); }
 
  private:
+  static Shape shape_for(const weft_parameter* parameter) {
+    return Shape(parameter ? static_cast<size_t>(parameter->ndim) : 0);
+  }
+
   std::vector<weft_parameter> list(const weft_parameter* (*at)(const weft_model*, size_t)) const {
     std::vector<weft_parameter> parameters;
     while (const weft_parameter* next = at(get(), parameters.size())) parameters.push_back(*next);

@@ -31,7 +31,7 @@ constexpr MathFunction math_functions[] = {WEFT_MATH_FUNCTIONS(WEFT_UNARY, WEFT_
 #undef WEFT_UNARY
 #undef WEFT_BINARY
 
-uint64_t bits_of(const std::byte* address) { return reinterpret_cast<uintptr_t>(address); }
+uint64_t bits_of(const void* address) { return reinterpret_cast<uintptr_t>(address); }
 
 void check_processor(const Plan& plan) {
   const DeviceInfo processor = host_cpu();
@@ -56,7 +56,7 @@ class CpuBackend final : public Backend {
     if (!options.linked_code) code_ = map_code(plan_);
     plan_.code = {};
     const std::byte* code = options.linked_code ? options.linked_code : code_.get();
-    const std::vector<const std::byte*> constants = allocate();
+    allocate();
     clear_status();
     const auto arguments = kernel_arguments(plan_);
     for (size_t launch = 0; launch < arguments.size(); ++launch) {
@@ -64,7 +64,7 @@ class CpuBackend final : public Backend {
       launches_.push_back({reinterpret_cast<CpuKernel>(const_cast<std::byte*>(code + kernel.entry)), kernel.groups,
                            std::vector<uint64_t>(arguments[launch].size())});
       for (size_t i = 0; i < arguments[launch].size(); ++i)
-        prepare(launches_.back().arguments[i], arguments[launch][i], constants);
+        prepare(launches_.back().arguments[i], arguments[launch][i]);
     }
   }
 
@@ -79,6 +79,7 @@ class CpuBackend final : public Backend {
     separate_outputs();
     for (const Use& use : tensor_uses_) *use.argument = bits_of(tensors_[use.index].used);
     for (const Use& use : value_uses_) *use.argument = arguments.values[use.index].bits;
+    for (size_t i = 0; i < launches_.size(); ++i) launches_[i].groups = arguments.lengths.groups(plan_.launches[i]);
   }
 
   void run() override {
@@ -103,6 +104,7 @@ class CpuBackend final : public Backend {
     uint32_t code = no_failed_check;
     if (has_checks_) std::memcpy(&code, memory_.get(), sizeof code);
     if (code == no_failed_check) return;
+    ++reported_failures_;
     clear_status();
     throw_failed_check(check_messages(plan_), code);
   }
@@ -119,9 +121,27 @@ class CpuBackend final : public Backend {
 
   std::vector<double> time_each_launch(const LaunchTiming& options) override {
     std::vector<double> times(launches_.size());
-    for (size_t i = 0; i < times.size(); ++i) times[i] = time(launches_[i], options);
+    for (size_t i = 0; i < times.size(); ++i) times[i] = launches_[i].groups == 0 ? 0 : time(launches_[i], options);
     return times;
   }
+
+  int32_t read_length(const Argument& place) override {
+    int32_t length = 0;
+    std::memcpy(&length,
+                place.kind == Argument::Kind::arena ? memory_.get() + place.offset : outputs()[place.index].used,
+                sizeof length);
+    return length;
+  }
+
+  void shorten_output(size_t output, uint64_t bytes) override { outputs()[output].bytes = bytes; }
+
+  void read_state(size_t index, std::span<std::byte> bytes) override {
+    std::copy_n(state_[index].get(), bytes.size(), bytes.begin());
+  }
+  void write_state(size_t index, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, state_[index].get());
+  }
+  uint64_t reported_failures() const override { return reported_failures_; }
 
  private:
   /// An input or an output. Kernels use the caller's memory, unless it is an output that overlaps another tensor.
@@ -144,35 +164,25 @@ class CpuBackend final : public Backend {
 
   std::span<Slot> outputs() { return std::span(tensors_).last(plan_.outputs.size()); }
 
-  /// Returns the address of each constant.
-  std::vector<const std::byte*> allocate() {
+  void allocate() {
     for (const Kernel& kernel : plan_.kernels)
       scratch_bytes_ = std::max(scratch_bytes_, cpu_aligned(kernel.local_bytes));
-    // No machine has this much, and it keeps the sums below from overflowing.
+    // No machine has this much, and it keeps the sum below from overflowing.
     const uint64_t arena_bytes = cpu_aligned(std::min(plan_.arena_bytes, uint64_t{1} << 62));
-    uint64_t total = arena_bytes + scratch_bytes_ * pool_->size();
-    uint64_t next = total;
-    for (const Blob& constant : plan_.constants) total += cpu_aligned(constant->size());
-    memory_ = map_data(total, "the arena and the constants");
+    memory_ = map_data(arena_bytes + scratch_bytes_ * pool_->size(), "the arena");
     scratch_ = memory_.get() + arena_bytes;
-    std::vector<const std::byte*> constants;
-    for (Blob& constant : plan_.constants) {
-      std::ranges::copy(*constant, memory_.get() + next);
-      constants.push_back(memory_.get() + next);
-      next += cpu_aligned(constant->size());
-      constant.reset();
-    }
-    plan_.constants.clear();
-    return constants;
+    constants_ = map_constants(plan_, context_->weights());
+    for (const TensorInfo& state : plan_.state) state_.push_back(map_data(dense_bytes(state), "the state"));
   }
 
   /// Sets an argument that no run changes, and notes where the others go.
-  void prepare(uint64_t& bits, const KernelArgument& argument, std::span<const std::byte* const> constants) {
+  void prepare(uint64_t& bits, const KernelArgument& argument) {
     using Kind = KernelArgument::Kind;
     switch (argument.kind) {
       case Kind::tensor: tensor_uses_.push_back({&bits, argument.index}); break;
       case Kind::value: value_uses_.push_back({&bits, argument.index}); break;
-      case Kind::constants: bits = bits_of(constants[argument.constants[0]]); break;
+      case Kind::constants: bits = bits_of(constants_[argument.constants[0]].get()); break;
+      case Kind::state: bits = bits_of(state_[argument.index].get()); break;
       case Kind::arena: bits = bits_of(memory_.get() + argument.offset); break;
       case Kind::literal: bits = argument.literal.bits; break;
       case Kind::image:
@@ -199,6 +209,7 @@ class CpuBackend final : public Backend {
       std::byte* scratch;
       uint64_t scratch_bytes;
     };
+    if (ready.groups == 0) return;
     const Call whole{ready, scratch_, scratch_bytes_};
     const auto run_part = [](const void* data, uint32_t thread, uint64_t first, uint64_t end) WEFT_CALLS_KERNEL {
       const Call& call = *static_cast<const Call*>(data);
@@ -227,13 +238,16 @@ class CpuBackend final : public Backend {
 
   std::shared_ptr<ThreadPool> pool_ = context_->thread_pool();
   Pages code_;
-  Pages memory_;  // the arena, each thread's scratch, and the constants
+  Pages memory_;  // the arena, and each thread's scratch
+  std::vector<std::shared_ptr<void>> constants_;
+  std::vector<Pages> state_;
   std::byte* scratch_ = nullptr;
   uint64_t scratch_bytes_ = 0;  // of one thread
   std::vector<Slot> tensors_ = std::vector<Slot>(tensor_count(plan_));
   std::vector<ReadyLaunch> launches_;
   std::vector<Use> tensor_uses_;
   std::vector<Use> value_uses_;
+  uint64_t reported_failures_ = 0;
   bool has_checks_ = status_bytes(plan_) > 0;
 };
 

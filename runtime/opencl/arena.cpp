@@ -59,26 +59,30 @@ struct ArenaUses {
 ArenaUses find_slots(Plan& plan) {
   ArenaUses uses;
   std::vector<size_t> intact;
-  for (size_t i = 0; i < plan.launches.size(); ++i) {
-    const auto launch = static_cast<int>(i);
-    for (Argument& argument : plan.launches[i].arguments) {
-      if (argument.kind != Argument::Kind::arena) continue;
-      const auto same = std::ranges::find_if(intact, [&](size_t slot) {
-        return uses.slots[slot].offset == argument.offset && uses.slots[slot].bytes == argument.size;
+  const auto note = [&](Argument& argument, int launch) {
+    if (argument.kind != Argument::Kind::arena) return;
+    const auto same = std::ranges::find_if(intact, [&](size_t slot) {
+      return uses.slots[slot].offset == argument.offset && uses.slots[slot].bytes == argument.size;
+    });
+    const size_t number = same == intact.end() ? uses.slots.size() : *same;
+    if (same == intact.end()) {
+      std::erase_if(intact, [&](size_t slot) {
+        const ArenaSlot& old = uses.slots[slot];
+        return std::max(old.offset, argument.offset) <
+               std::min(old.offset + old.bytes, argument.offset + argument.size);
       });
-      const size_t number = same == intact.end() ? uses.slots.size() : *same;
-      if (same == intact.end()) {
-        std::erase_if(intact, [&](size_t slot) {
-          const ArenaSlot& old = uses.slots[slot];
-          return std::max(old.offset, argument.offset) <
-                 std::min(old.offset + old.bytes, argument.offset + argument.size);
-        });
-        intact.push_back(number);
-        uses.slots.push_back({.bytes = argument.size, .first = launch, .offset = argument.offset});
-      }
-      uses.slots[number].last = launch;
-      uses.arguments.emplace_back(&argument, number);
+      intact.push_back(number);
+      uses.slots.push_back({.bytes = argument.size, .first = launch, .offset = argument.offset});
     }
+    uses.slots[number].last = launch;
+    uses.arguments.emplace_back(&argument, number);
+  };
+  const auto launches = static_cast<int>(plan.launches.size());
+  for (int launch = 0; launch < launches; ++launch) {
+    for (Argument& argument : plan.launches[launch].arguments) note(argument, launch);
+  }
+  for (Length& length : plan.lengths) {
+    if (length.source == Length::Source::computed) note(length.place, launches);
   }
   return uses;
 }

@@ -21,6 +21,8 @@ class OpenClBackend final : public Backend {
       : Backend(std::move(context), std::move(plan)), launches_(*context_, plan_, options.use_cache) {
     for (size_t i = 0; i < tensor_count(plan_); ++i)
       tensors_.emplace_back(driver_, port_of(plan_, i), i >= plan_.inputs.size());
+    for (const TensorInfo& state : plan_.state)
+      state_.push_back(create_buffer(driver_, dense_bytes(state), Port{plan_, "state", state}.name()));
     const auto arguments = kernel_arguments(plan_);
     for (size_t launch = 0; launch < arguments.size(); ++launch) {
       for (cl_uint i = 0; i < arguments[launch].size(); ++i) prepare({launch, i}, arguments[launch][i]);
@@ -68,12 +70,16 @@ class OpenClBackend final : public Backend {
 
   void launch_all() override {
     const auto lock = lock_status();
-    launches_.enqueue_all();
-    if (status_word_) status_word_->fetch();
+    queue_or_drain([&] {
+      launches_.enqueue_all();
+      if (status_word_) status_word_->fetch();
+    });
   }
 
   void fetch_outputs() override {
-    for (const TensorSlot& output : outputs()) output.copy_out();
+    queue_or_drain([&] {
+      for (const TensorSlot& output : outputs()) output.copy_out();
+    });
   }
 
   void report_failed_check() override {
@@ -97,6 +103,29 @@ class OpenClBackend final : public Backend {
     return time_on_device(*context_, launches_, options);
   }
 
+  int32_t read_length(const Argument& place) override {
+    const bool in_arena = place.kind == Argument::Kind::arena;
+    int32_t length = 0;
+    read(in_arena ? workspace_.arena()[place.index].get() : outputs()[place.index].buffer(),
+         in_arena ? place.offset : 0, std::as_writable_bytes(std::span(&length, 1)));
+    return length;
+  }
+
+  void shorten_output(size_t output, uint64_t bytes) override { outputs()[output].shorten(bytes); }
+
+  void read_state(size_t index, std::span<std::byte> bytes) override { read(state_[index].get(), 0, bytes); }
+
+  void write_state(size_t index, std::span<const std::byte> bytes) override {
+    check(opencl().clEnqueueWriteBuffer(driver_.queue.get(), state_[index].get(), CL_TRUE, 0, bytes.size(),
+                                        bytes.data(), 0, nullptr, nullptr),
+          "clEnqueueWriteBuffer", Port{plan_, "state", plan_.state[index]}.name());
+  }
+
+  uint64_t reported_failures() const override {
+    const auto lock = lock_status();
+    return status_word_ ? status_word_->reported() : 0;
+  }
+
  private:
   struct ValueSlot {
     std::vector<Launches::Use> uses;
@@ -108,6 +137,14 @@ class OpenClBackend final : public Backend {
 
   std::unique_lock<std::mutex> lock_status() const {
     return status_word_ ? std::unique_lock(status_word_->mutex) : std::unique_lock<std::mutex>();
+  }
+
+  void read(cl_mem buffer, uint64_t offset, std::span<std::byte> bytes) {
+    queue_or_drain([&] {
+      const cl_int status = opencl().clEnqueueReadBuffer(driver_.queue.get(), buffer, CL_TRUE, offset, bytes.size(),
+                                                         bytes.data(), 0, nullptr, nullptr);
+      if (status != CL_SUCCESS) throw_driver_error(status, "clEnqueueReadBuffer", "'" + plan_.name + "'");
+    });
   }
 
   /// Sets an argument that no run changes, and notes where the others go.
@@ -124,6 +161,7 @@ class OpenClBackend final : public Backend {
         return launches_.set_buffer(
             here, plan_.images[index].constant ? weights_.image(plan_, index) : workspace_.image(index));
       case Kind::counters: return launches_.set_buffer(here, workspace_.counters());
+      case Kind::state: return launches_.set_buffer(here, state_[index].get());
       case Kind::literal: return launches_.set_value(here, argument.literal.size, &argument.literal.bits);
     }
   }
@@ -143,20 +181,29 @@ class OpenClBackend final : public Backend {
       launches_.set_value(slot.uses, value.size, &value.bits);
       slot.set = value;
     }
+    launches_.set_groups(arguments.lengths);
   }
 
   /// The kernels run on whatever our own buffers hold, so the results mean nothing.
   void try_doubtful_launches() {
-    const std::vector<size_t> doubtful = launches_.doubtful();
-    if (doubtful.empty()) return;
-    // Nothing is copied, so any address will do.
-    std::vector<DLTensor> dense(tensors_.size());
-    for (size_t i = 0; i < dense.size(); ++i) dense[i] = host_tensor(port_of(plan_, i).info, this);
     std::vector<Number> least(plan_.scalars.size());
     for (size_t i = 0; i < least.size(); ++i) least[i] = plan_.scalars[i].min;
     CheckedArguments arguments(plan_);
-    arguments.read(plan_,
-                   {std::span(dense).first(plan_.inputs.size()), std::span(dense).last(plan_.outputs.size()), least});
+    arguments.lengths.set_scalars(least);
+    arguments.lengths.evaluate();
+    launches_.set_groups(arguments.lengths);
+    const std::vector<size_t> doubtful = launches_.doubtful();
+    if (doubtful.empty()) return;
+    std::vector<Shape> shapes(tensors_.size());
+    std::vector<DLTensor> dense(tensors_.size());
+    for (size_t i = 0; i < dense.size(); ++i) {
+      const TensorInfo& info = port_of(plan_, i).info;
+      shapes[i] = arguments.lengths.room(info);
+      // Nothing is copied, so any address will do.
+      dense[i] = host_tensor(info.type, shapes[i], this);
+    }
+    arguments.read_data(
+        plan_, {std::span(dense).first(plan_.inputs.size()), std::span(dense).last(plan_.outputs.size()), least});
     set_arguments(arguments);
     launches_.try_out(doubtful);
   }
@@ -182,9 +229,10 @@ class OpenClBackend final : public Backend {
   }
 
   const Driver& driver_ = context_->driver();
-  Weights weights_{driver_};
+  Weights weights_{driver_, context_->weights()};
   Workspace workspace_{driver_, plan_, context_->device().max_buffer_bytes};
   std::vector<TensorSlot> tensors_;
+  std::vector<Handle<cl_mem>> state_;
   std::vector<ValueSlot> values_ = std::vector<ValueSlot>(value_count(plan_));
   Launches launches_;
   std::shared_ptr<StatusWord> status_word_;  // if the plan has checks

@@ -1,5 +1,6 @@
 #include "runtime/opencl/launches.h"
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <utility>
@@ -30,13 +31,25 @@ void Launches::set_value(std::span<const Use> uses, size_t size, const void* val
   }
 }
 
+void Launches::set_groups(const Lengths& lengths) {
+  if (plan_.terms.empty()) return;
+  for (size_t i = 0; i < ready_.size(); ++i) {
+    const auto size = static_cast<size_t>(lengths.groups(plan_.launches[i]) * ready_[i].local_size);
+    if (std::exchange(ready_[i].global_size, size) == size) continue;
+    has_new_arguments_ = true;
+    replay_.reset();
+  }
+}
+
 void Launches::enqueue_all() {
   if (try_replay()) return;
   cl_command_queue queue = context_.driver().queue.get();
   const uint32_t batch = plan_.launches_per_flush;
-  for (size_t i = 0; i < ready_.size(); ++i) {
-    if (batch > 0 && i > 0 && i % batch == 0) check(cl_.clFlush(queue), "clFlush");
+  for (size_t i = 0, queued = 0; i < ready_.size(); ++i) {
+    if (is_skipped(i)) continue;
+    if (batch > 0 && queued > 0 && queued % batch == 0) check(cl_.clFlush(queue), "clFlush");
     enqueue(i, queue, nullptr);
+    ++queued;
   }
 }
 
@@ -52,6 +65,7 @@ bool Launches::try_replay() {
   if (std::exchange(has_new_arguments_, false) || !may_replay_) return false;
   try {
     if (!replay_) {
+      if (std::ranges::all_of(ready_, [](const ReadyLaunch& ready) { return ready.global_size == 0; })) return false;
       replay_.emplace(context_.driver(), ready_);
       context_.log(WEFT_LOG_INFO, "recorded the launches of '" + plan_.name + "' in a command buffer");
     }
@@ -76,7 +90,7 @@ std::vector<size_t> Launches::doubtful() const {
   std::set<uint32_t> kernels;
   std::vector<size_t> indices;
   for (size_t i = 0; i < ready_.size(); ++i) {
-    if (kernels.insert(plan_.launches[i].kernel).second && reported_threads(i) < kernel_of(i).threads)
+    if (!is_skipped(i) && kernels.insert(plan_.launches[i].kernel).second && reported_threads(i) < kernel_of(i).threads)
       indices.push_back(i);
   }
   return indices;

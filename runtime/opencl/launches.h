@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/context.h"
+#include "runtime/lengths.h"
 #include "runtime/opencl/replay.h"
 #include "runtime/plan.h"
 
@@ -26,13 +27,15 @@ class Launches {
 
   void set_value(std::span<const Use> uses, size_t size, const void* value);
   void set_buffer(std::span<const Use> uses, cl_mem buffer) { set_value(uses, sizeof(cl_mem), &buffer); }
+  void set_groups(const Lengths& lengths);
+  bool is_skipped(size_t index) const { return ready_[index].global_size == 0; }
 
   /// On the context's queue.
   void enqueue_all();
-  /// On any queue of the same context. `event`, if not null, receives the launch's event.
+  /// One that is not skipped, on any queue of the same context. `event`, if not null, receives the launch's event.
   void enqueue(size_t index, cl_command_queue queue, cl_event* event) const;
 
-  /// A launch of each kernel whose groups are larger than the driver reports that it can run.
+  /// A launch, not skipped, of each kernel whose groups are larger than the driver reports that it can run.
   std::vector<size_t> doubtful() const;
   /// Runs one group of each, and waits.
   void try_out(std::span<const size_t> indices) const;

@@ -9,30 +9,42 @@
 
 namespace weft::runtime {
 
+std::shared_ptr<void> Weights::share(const SharedWeights::Key& key, const std::function<Handle<cl_mem>()>& upload) {
+  std::shared_ptr<void> memory = shared_.find(key);
+  if (!memory) shared_.add(key, memory = upload());
+  return memory;
+}
+
 cl_mem Weights::buffer(const Plan& plan, const std::vector<uint32_t>& constants) {
-  Handle<cl_mem>& handle = buffers_[constants];
-  if (handle) return handle.get();
-  Bytes joined;
-  for (size_t i = 0; constants.size() > 1 && i < constants.size(); ++i) {
-    const Bytes& part = *plan.constants[constants[i]];
-    joined.resize((joined.size() + buffer_alignment - 1) / buffer_alignment * buffer_alignment);
-    joined.insert(joined.end(), part.begin(), part.end());
-  }
-  const Bytes& bytes = constants.size() > 1 ? joined : *plan.constants[constants[0]];
-  handle = create_buffer(driver_, bytes.size(), "a constant", bytes.data());
-  return handle.get();
+  std::shared_ptr<void>& memory = buffers_[constants];
+  if (memory) return static_cast<cl_mem>(memory.get());
+  SharedWeights::Key key{SharedWeights::buffer};
+  for (const uint32_t constant : constants) SharedWeights::add_contents(key, *plan.constants[constant]);
+  memory = share(key, [&] {
+    Bytes joined;
+    for (size_t i = 0; constants.size() > 1 && i < constants.size(); ++i) {
+      const Bytes& part = *plan.constants[constants[i]];
+      joined.resize((joined.size() + buffer_alignment - 1) / buffer_alignment * buffer_alignment);
+      joined.insert(joined.end(), part.begin(), part.end());
+    }
+    const Bytes& bytes = constants.size() > 1 ? joined : *plan.constants[constants[0]];
+    return create_buffer(driver_, bytes.size(), "a constant", bytes.data());
+  });
+  return static_cast<cl_mem>(memory.get());
 }
 
 cl_mem Weights::image(const Plan& plan, size_t index) {
-  Handle<cl_mem>& handle = images_[index];
-  if (handle) return handle.get();
+  std::shared_ptr<void>& memory = images_[index];
+  if (memory) return static_cast<cl_mem>(memory.get());
   const Image& image = plan.images[index];
   const Bytes& contents = *plan.constants[image.constant.value()];
   if (contents.size() != image.bytes()) {
     throw Error(WEFT_INVALID_PLAN, "the plan is invalid: a constant of '" + plan.name + "' does not fit its image");
   }
-  handle = create_image(driver_, image, contents.data());
-  return handle.get();
+  SharedWeights::Key key{SharedWeights::image, image.width, image.channel_bits};
+  SharedWeights::add_contents(key, contents);
+  memory = share(key, [&] { return create_image(driver_, image, contents.data()); });
+  return static_cast<cl_mem>(memory.get());
 }
 
 Workspace::Workspace(const Driver& driver, Plan& plan, uint64_t max_buffer_bytes)

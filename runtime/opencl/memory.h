@@ -2,18 +2,22 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "runtime/opencl/driver.h"
 #include "runtime/plan.h"
+#include "runtime/shared_weights.h"
 
 namespace weft::runtime {
 
-/// What kernels only read. Each part is uploaded from the plan's constants when it is first asked for.
+/// What kernels only read. Each part is uploaded from the plan's constants when it is first asked for, unless another
+/// plan of the context has it.
 class Weights {
  public:
-  explicit Weights(const Driver& driver) : driver_(driver) {}
+  Weights(const Driver& driver, SharedWeights& shared) : driver_(driver), shared_(shared) {}
 
   /// Those constants, each at the next multiple of `buffer_alignment`.
   cl_mem buffer(const Plan& plan, const std::vector<uint32_t>& constants);
@@ -21,9 +25,12 @@ class Weights {
   cl_mem image(const Plan& plan, size_t index);
 
  private:
+  std::shared_ptr<void> share(const SharedWeights::Key& key, const std::function<Handle<cl_mem>()>& upload);
+
   const Driver& driver_;
-  std::map<std::vector<uint32_t>, Handle<cl_mem>> buffers_;
-  std::map<size_t, Handle<cl_mem>> images_;
+  SharedWeights& shared_;
+  std::map<std::vector<uint32_t>, std::shared_ptr<void>> buffers_;
+  std::map<size_t, std::shared_ptr<void>> images_;
 };
 
 /// What kernels write for each other: the arena, and the images that hold no constant.

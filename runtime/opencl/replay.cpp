@@ -1,6 +1,7 @@
 #include "runtime/opencl/replay.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "runtime/error.h"
 
@@ -65,12 +66,14 @@ Replay::Replay(const Driver& driver, std::span<const ReadyLaunch> launches)
     if (!is_process_exiting()) release(object);
   });
   // Each waits for the one before, as the early versions do not promise the order of an in-order queue.
-  std::vector<cl_uint> points(launches.size());
-  for (size_t i = 0; i < launches.size(); ++i) {
-    const ReadyLaunch& launch = launches[i];
+  std::optional<cl_uint> before;
+  for (const ReadyLaunch& launch : launches) {
+    if (launch.global_size == 0) continue;
+    cl_uint point = 0;
     check(record(buffer, nullptr, nullptr, launch.kernel.get(), 1, nullptr, &launch.global_size, &launch.local_size,
-                 i > 0 ? 1 : 0, i > 0 ? &points[i - 1] : nullptr, &points[i], nullptr),
+                 before ? 1 : 0, before ? &*before : nullptr, &point, nullptr),
           "clCommandNDRangeKernelKHR");
+    before = point;
   }
   check(finalize(buffer), "clFinalizeCommandBufferKHR");
 }

@@ -11,7 +11,7 @@ namespace weft::runtime {
 /// A launch with a kernel object of its own, so that its arguments are set once.
 struct ReadyLaunch {
   Handle<cl_kernel> kernel;
-  size_t global_size;
+  size_t global_size;  // 0 if it is skipped
   size_t local_size;
 };
 

@@ -87,6 +87,7 @@ bool StatusWord::is_watching() { return watched_code() != no_failed_check || arr
 
 void StatusWord::report(uint32_t code) {
   if (code == no_failed_check) return;
+  ++reported_;
   clear();
   throw_failed_check(messages_, code);
 }

@@ -35,6 +35,9 @@ class StatusWord {
   /// Whether a report may yet throw.
   bool is_watching();
 
+  /// How many reports have thrown.
+  uint64_t reported() const { return reported_; }
+
   /// Forgets the failures of all the runs that were queued, and waits for them.
   void clear();
   /// Call this when the arena is released. Copies that were queued are still reported.
@@ -55,6 +58,7 @@ class StatusWord {
   cl_command_queue queue_;
   std::vector<std::string> messages_;
   std::vector<cl_mem> arena_;
+  uint64_t reported_ = 0;
   size_t words_;  // in each copy
   Handle<cl_mem> host_buffer_;
   uint32_t* copies_ = nullptr;  // mapped from it, as a driver may make a copy to other memory wait

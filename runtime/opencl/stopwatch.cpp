@@ -112,7 +112,7 @@ __kernel void weft_spin(__global uint* sink, uint count) {
 std::vector<double> time_on_device(const Context& context, const Launches& launches, const LaunchTiming& options) {
   LaunchTimer timer(context, launches);
   std::vector<double> times(launches.size());
-  for (size_t i = 0; i < times.size(); ++i) times[i] = timer.time(i, options);
+  for (size_t i = 0; i < times.size(); ++i) times[i] = launches.is_skipped(i) ? 0 : timer.time(i, options);
   return times;
 }
 

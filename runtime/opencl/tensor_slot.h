@@ -21,6 +21,7 @@ class TensorSlot {
   /// Gives up working in place if the two share memory.
   void keep_apart_from(const TensorSlot& other);
   void point_kernels_here(Launches& launches);
+  void shorten(uint64_t bytes) { tensor_.bytes = bytes; }
 
   /// Both only queue, and do nothing for a tensor that is used in place.
   void copy_in() const;

@@ -9,6 +9,7 @@
 #include "models/graph.h"
 #include "models/tflite/load.h"
 #include "runtime/error.h"
+#include "runtime/lengths.h"
 #include "tests/support/system.h"
 #include "tools/labels.h"
 #include "tools/npy.h"
@@ -65,6 +66,27 @@ void read_pipelines(std::string_view data) {
 
 void read_records(std::string_view data) { compile_completed(small_product(), Target{}, {.records = as_file(data)}); }
 
+/// What the reader accepts must be safe to work with at any lengths.
+void read_plan(std::string_view data) {
+  const runtime::Plan plan = runtime::parse_plan(resealed(data));
+  runtime::serialize_plan(plan);
+  runtime::Lengths lengths(plan);
+  for (const std::size_t corner : {std::size_t{0}, SIZE_MAX, std::hash<std::string_view>{}(data)}) {
+    for (std::size_t i = 0; i < plan.lengths.size(); ++i)
+      lengths.set(i, (corner >> i % 64) % 2 ? plan.lengths[i].max : plan.lengths[i].min);
+    lengths.evaluate();
+    for (const runtime::Launch& launch : plan.launches) {
+      if (lengths.groups(launch) > plan.kernels[launch.kernel].groups) std::abort();
+    }
+    for (const auto* tensors : {&plan.inputs, &plan.outputs, &plan.state}) {
+      for (const runtime::TensorInfo& tensor : *tensors) {
+        runtime::extents_text(plan, tensor);
+        if (runtime::dense_bytes(tensor.type, lengths.shape(tensor)) > dense_bytes(tensor)) std::abort();
+      }
+    }
+  }
+}
+
 void read_photo(std::string_view data) {
   if (tools::is_photo(data)) tools::read_photo(data, "photo", {"image", {kDLUInt, 8, 1}, {1, 5, 7, 3}}, {});
 }
@@ -87,7 +109,7 @@ Parser chosen_parser() {
       {"npy", [](std::string_view data) { tools::parse_npy(data, "array"); }},
       {"photo", read_photo},
       {"labels", [](std::string_view data) { tools::fit_labels(tools::parse_labels(data, "labels"), 3, "labels"); }},
-      {"plan", [](std::string_view data) { runtime::serialize_plan(runtime::parse_plan(resealed(data))); }},
+      {"plan", read_plan},
       {"records", read_records},
       {"pipelines", read_pipelines},
       {"target", [](std::string_view data) { compile_completed(small_product(), Target::from_json(data)); }},

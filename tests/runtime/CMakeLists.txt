@@ -15,7 +15,8 @@ foreach(probe runtime_probe runtime_tsan_probe)
   set_target_properties(${probe} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 endforeach()
 
-weft_add_test(runtime SOURCES deployment_test.cpp device_limits_test.cpp executable_test.cpp plan_test.cpp
+weft_add_test(runtime SOURCES deployment_test.cpp device_limits_test.cpp executable_test.cpp lengths_test.cpp
+              plan_test.cpp
               LIBRARIES weft_runtime weft_opencl_shim weft_test_system)
 add_dependencies(runtime_test runtime_probe runtime_tsan_probe)
 target_compile_definitions(runtime_test PRIVATE WEFT_PROBE="$<TARGET_FILE:runtime_probe>"

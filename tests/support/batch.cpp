@@ -1,5 +1,6 @@
 #include "tests/support/batch.h"
 
+#include <algorithm>
 #include <string>
 
 #include "codegen/plan/module.h"
@@ -34,25 +35,57 @@ std::string with_prefixes(std::string source, const std::string& prefix) {
   return source;
 }
 
-void append(Plan& all, const Plan& plan, const std::string& prefix) {
-  for (runtime::Launch launch : plan.launches) {
-    launch.kernel += all.kernels.size();
-    for (Argument& argument : launch.arguments) {
-      switch (argument.kind) {
-        case Argument::Kind::input:
-        case Argument::Kind::pitch: argument.index += all.inputs.size(); break;
-        case Argument::Kind::output: argument.index += all.outputs.size(); break;
-        case Argument::Kind::joined:
-        case Argument::Kind::constant: argument.index += all.constants.size(); break;
-        case Argument::Kind::scalar: argument.index += all.scalars.size(); break;
-        case Argument::Kind::arena: argument.offset += all.arena_bytes; break;
-        case Argument::Kind::image: argument.index += all.images.size(); break;
-        case Argument::Kind::counters:
-        case Argument::Kind::zero:
-        case Argument::Kind::status:
-        case Argument::Kind::first_check: break;
-      }
+/// From its own plan's numbers to those that it will have after everything in `all`.
+void renumber(Argument& argument, const Plan& all) {
+  switch (argument.kind) {
+    case Argument::Kind::input:
+    case Argument::Kind::pitch: argument.index += all.inputs.size(); break;
+    case Argument::Kind::output: argument.index += all.outputs.size(); break;
+    case Argument::Kind::state: argument.index += all.state.size(); break;
+    case Argument::Kind::joined:
+    case Argument::Kind::constant: argument.index += all.constants.size(); break;
+    case Argument::Kind::scalar: argument.index += all.scalars.size(); break;
+    case Argument::Kind::formula: argument.index += all.terms.size(); break;
+    case Argument::Kind::arena: argument.offset += all.arena_bytes; break;
+    case Argument::Kind::image: argument.index += all.images.size(); break;
+    case Argument::Kind::counters:
+    case Argument::Kind::zero:
+    case Argument::Kind::status:
+    case Argument::Kind::first_check: break;
+  }
+}
+
+void renumber_formulas(Plan& plan, const Plan& all) {
+  using Source = runtime::Length::Source;
+  const auto first = static_cast<runtime::Formula>(all.terms.size());
+  for (runtime::Term& term : plan.terms) {
+    if (term.operation == runtime::Term::Operation::length) term.value += std::ssize(all.lengths);
+    term.a += first;
+    term.b += first;
+  }
+  for (runtime::Length& length : plan.lengths) {
+    length.index += length.source == Source::scalar  ? all.scalars.size()
+                    : length.source == Source::input ? all.inputs.size()
+                                                     : all.state.size();
+    length.next += first;
+    renumber(length.place, all);
+  }
+  for (auto* tensors : {&plan.inputs, &plan.outputs, &plan.state}) {
+    for (runtime::TensorInfo& tensor : *tensors) {
+      for (runtime::Formula& extent : tensor.extents) extent += first;
     }
+  }
+  for (runtime::Launch& launch : plan.launches) {
+    if (launch.groups) *launch.groups += first;
+    launch.flops_formula = launch.bytes_formula = std::nullopt;
+  }
+}
+
+void append(Plan& all, Plan plan, const std::string& prefix) {
+  renumber_formulas(plan, all);
+  for (runtime::Launch& launch : plan.launches) {
+    launch.kernel += all.kernels.size();
+    for (Argument& argument : launch.arguments) renumber(argument, all);
     all.launches.push_back(std::move(launch));
   }
   all.offset_bits = plan.offset_bits;
@@ -67,6 +100,9 @@ void append(Plan& all, const Plan& plan, const std::string& prefix) {
   }
   append_renamed(all.inputs, plan.inputs, prefix);
   append_renamed(all.outputs, plan.outputs, prefix);
+  append_renamed(all.state, plan.state, prefix);
+  append_renamed(all.lengths, plan.lengths, prefix);
+  all.terms.insert(all.terms.end(), plan.terms.begin(), plan.terms.end());
   append_renamed(all.scalars, plan.scalars, prefix);
   for (runtime::Image image : plan.images) {
     if (image.constant) *image.constant += all.constants.size();
@@ -83,31 +119,39 @@ std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Con
   Plan all{.name = "batch", .arena_bytes = runtime::buffer_alignment};  // for the status word that they share
   std::vector<std::vector<Buffer>> results(calls.size());
   std::vector<DLTensor> inputs;
-  std::vector<DLTensor> outputs;
   std::vector<runtime::Number> scalars;
   for (std::size_t i = 0; i < calls.size(); ++i) {
     const Call& call = calls[i];
     const Plan& plan = call.module.state().plan;
     append(all, plan, "call" + std::to_string(i) + "_");
-    for (std::size_t j = 0; j < plan.inputs.size(); ++j) {
-      inputs.push_back(runtime::host_tensor(plan.inputs[j], call.inputs[j].bytes().data()));
-    }
-    results[i].reserve(plan.outputs.size());
-    for (const runtime::TensorInfo& output : plan.outputs) {
-      Buffer& result = results[i].emplace_back(*ir::from_dlpack(output.type), output.shape);
-      outputs.push_back(runtime::host_tensor(output, result.bytes().data()));
-    }
+    for (const Buffer& input : call.inputs)
+      inputs.push_back(runtime::host_tensor(ir::to_dlpack(input.type()), input.shape(), input.bytes().data()));
     for (std::size_t j = 0; j < plan.scalars.size(); ++j) {
       scalars.push_back(ir::to_number(*ir::from_dlpack(plan.scalars[j].type), call.params[j]));
     }
   }
   runtime::Executable executable{context, std::move(all), {.use_cache = false}};
+  const std::vector<runtime::TensorInfo>& infos = executable.plan().outputs;
+  const std::vector<Shape> shapes = executable.output_shapes(inputs, scalars);
+  std::vector<runtime::Bytes> room(shapes.size());
+  std::vector<DLTensor> outputs(shapes.size());
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    room[i].resize(runtime::dense_bytes(infos[i].type, shapes[i]));
+    outputs[i] = runtime::host_tensor(infos[i].type, shapes[i], room[i].data());
+  }
   executable.bind({inputs, outputs, scalars});
   executable.poison();
   executable.launch_all();
   executable.fetch_outputs();
   context->finish();
   executable.report_failed_check();
+  for (std::size_t i = 0, next = 0; i < calls.size(); ++i) {
+    for (; results[i].size() < calls[i].module.state().plan.outputs.size(); ++next) {
+      Buffer& result =
+          results[i].emplace_back(*ir::from_dlpack(infos[next].type), executable.lengths().shape(infos[next]));
+      std::copy_n(room[next].begin(), result.bytes().size(), result.bytes().begin());
+    }
+  }
   return results;
 }
 
