@@ -106,9 +106,11 @@ class PlanBuilder {
 
   /// It runs only for the lengths at which `applies`, which is 0 or 1, is 1.
   runtime::Launch& add_launch(const Kernel& kernel, const Extent& applies = 1) {
+    verify_state_reads(kernel, updates_);
+    if (kernel.update) updates_.push_back(*kernel.update);
     runtime::Launch launch{.kernel = kernel_number(kernel), .label = kernel.root.name(), .checks = kernel.checks()};
     const auto most_groups = static_cast<int64_t>(plan_.kernels[launch.kernel].groups);
-    if (const Extent groups = kernel.group_count(); !groups.is(most_groups) || !applies.is(1)) {
+    if (const Extent groups = kernel.launched_groups(); !groups.is(most_groups) || !applies.is(1)) {
       const runtime::Formula count = formulas_.of(groups, most_groups);
       launch.groups = formulas_.combine(Formulas::Operation::multiply, count, formulas_.of(applies));
     }
@@ -177,7 +179,7 @@ class PlanBuilder {
         break;
       case Parameter::Kind::image: arguments.push_back(image_argument(kernel.buffer_in(tensor))); break;
       case Parameter::Kind::scalar: arguments.push_back(Argument::scalar(place_in(params_, parameter.var))); break;
-      case Parameter::Kind::length: fail("unsupported", {}, "plans do not take run-time extents yet");
+      case Parameter::Kind::length: arguments.push_back(Argument::formula(formulas_.of(parameter.var))); break;
       case Parameter::Kind::pitch: arguments.push_back(Argument::pitch(place_in(pipeline_.inputs(), tensor))); break;
       case Parameter::Kind::status: arguments.push_back({Argument::Kind::status}); break;
       case Parameter::Kind::status_in_arena: break;
@@ -248,6 +250,7 @@ class PlanBuilder {
   runtime::Plan plan_;
   Formulas formulas_{plan_, pipeline_};
   std::vector<Tensor> state_;
+  std::vector<Update> updates_;  // of the launches so far
   std::vector<Tensor> roots_;    // beside the launches
   std::map<uint32_t, opencl::Phase> phases_;
   std::vector<Var> params_;
@@ -268,6 +271,7 @@ ModuleState build_module(const Schedule& schedule, const Target& target, uint8_t
       throw_with_fixes(error, schedule, root, target);
     }
   }
+  for (const Kernel& copy : lower_state_copies(schedule, target)) builder.add_launch(copy);
   return builder.finish();
 }
 

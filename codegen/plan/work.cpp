@@ -81,7 +81,9 @@ void count_bytes(const Kernel& kernel, Formulas& formulas, runtime::Launch& laun
   Total total;
   for (const KernelBuffer& buffer : kernel.buffers) {
     if (!buffer.owner.defined()) continue;
-    total.add(static_cast<double>(size_of(buffer.tensor.type())), buffer.tensor.extents());
+    const bool is_window = kernel.update && buffer.tensor == kernel.root;
+    total.add(static_cast<double>(size_of(buffer.tensor.type())),
+              is_window ? kernel.update->extents : buffer.tensor.extents());
   }
   total.store(formulas, launch.bytes_moved, launch.bytes_formula);
 }
