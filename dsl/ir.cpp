@@ -56,10 +56,11 @@ std::optional<WideRange> exact_range(const ExprNode& node) {
     case Op::min: return WideRange{std::min(a.min, b.min), std::min(a.max, b.max)};
     case Op::max: return WideRange{std::max(a.min, b.min), std::max(a.max, b.max)};
     case Op::div:
-      if (b.min <= 0) return hull({a0, a1, -a0, -a1});
+      if (b.min == 0) return hull({0, a0, a1});
+      if (b.min < 0) return hull({a0, a1, -a0, -a1});
       return hull({floor_div(a.min, b.min), floor_div(a.min, b.max), floor_div(a.max, b.min), floor_div(a.max, b.max)});
     case Op::mod:
-      if (b.min <= 0) return hull({0, b.min, b.max});
+      if (b.min < 0 || b.max == 0) return hull({0, b.min, b.max});
       return WideRange{0, a.min >= 0 ? std::min(a.max, b.max - 1) : b.max - 1};
     case Op::bit_and:
       if (a.min < 0 && b.min < 0) return std::nullopt;

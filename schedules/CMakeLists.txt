@@ -1,7 +1,7 @@
 weft_sources_in(sources . lower primitives rewrites targets verify)
 weft_add_library(schedules ${sources})
 target_link_libraries(weft_schedules PUBLIC weft_dsl PRIVATE nlohmann_json::nlohmann_json PkgConfig::WeftIsl)
-weft_optimize_sources(hot verify/formula.cpp verify/instance.cpp verify/solver.cpp)
+weft_optimize_sources(hot verify/formula.cpp verify/instance.cpp verify/products.cpp verify/solver.cpp)
 
 # targets/costs/NAME.json holds the fitted constants of the built-in profile NAME.
 file(GLOB cost_files CONFIGURE_DEPENDS targets/costs/*.json)

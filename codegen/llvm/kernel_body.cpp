@@ -9,6 +9,7 @@
 
 #include "codegen/llvm/operations.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 #include "schedules/targets/cpu_target.h"
 
 namespace weft::codegen {
@@ -24,6 +25,11 @@ class BodyBuilder {
 
   void run() {
     for (const auto& [scalar, bits] : frame_.scalars) variables_[scalar] = {bits};
+    for (const Var& length : flat_.kernel.params()) {
+      if (!is_computed(length)) continue;
+      Value stored = read(b_.integer(32), frame_.buffers.at(length->source.node()));
+      variables_[length.get()] = {LLVMBuildSExt(b_, stored, b_.integer(64), "")};
+    }
     variables_[flat_.thread.node().get()] = {b_.int64(0)};
     if (!frame_.checks.empty()) {
       failed_ = LLVMBuildAlloca(b_, b_.integer(64), "failed");
@@ -64,7 +70,11 @@ class BodyBuilder {
 
   void loop(const StmtNode& stmt) {
     const Axis& var = stmt.vars[0];
-    if (stmt.loop_kind == LoopKind::serial && var.extent() > 1) {
+    if (!is_static(var)) {
+      Value end = value(as_operand(var.length(), i64));
+      where(LLVMBuildICmp(b_, LLVMIntSGT, end, b_.int64(0), ""),
+            [&] { return serial_loop(var, b_.int64(0), end, stmt.body), Value{}; });
+    } else if (stmt.loop_kind == LoopKind::serial && var.extent() > 1) {
       serial_loop(var, b_.int64(0), b_.int64(var.extent()), stmt.body);
     } else if (stmt.loop_kind == LoopKind::vectorized && var.extent() > 1 && lane_ == nullptr) {
       in_lanes(var, [&] { emit(stmt.body); });
@@ -234,7 +244,12 @@ class BodyBuilder {
 
   /// Whether an access is inside its buffer even where it is not meant to happen.
   bool is_inside(const Tensor& tensor, const Expr& position) const {
-    return !tensor->pitch && position->range.within(0, flat_.kernel.buffer(tensor).elements - 1);
+    const KernelBuffer& buffer = flat_.kernel.buffer(tensor);
+    const Tensor& owner = buffer.owner;
+    const bool is_callers =
+        owner.defined() && !is_state(owner) && (is_placeholder(owner) || buffer.home == Home::elsewhere);
+    if (tensor->pitch || (is_callers && !owner->extents.is_static())) return false;
+    return position->range.within(0, buffer.elements - 1);
   }
 
   // Memory.

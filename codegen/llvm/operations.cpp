@@ -296,8 +296,8 @@ Value Operations::apply_to_integers(const Expr& e, Value a, Value b) const {
 
 Value Operations::divide(const Expr& e, Value a, Value b) const {
   const bool quotient = e->op == Op::div;
-  const bool sign = is_signed(e.type());
   const ir::Range divisor = e->args[1]->range;
+  const bool sign = is_signed(e.type()) && (divisor.min != 0 || e->args[0]->range.min < 0);
   Value zero = integer(a, 0);
   if (sign && divisor.min > 0) {
     if (e->args[0]->range.min >= 0) return (quotient ? LLVMBuildUDiv : LLVMBuildURem)(b_, a, b, "");

@@ -8,6 +8,7 @@
 #include "dsl/error.h"
 #include "dsl/simplify.h"
 #include "runtime/plan.h"
+#include "schedules/lengths.h"
 
 namespace weft::opencl {
 
@@ -26,6 +27,11 @@ class Declarer {
       out_.first_check = names_.fresh("first_check");
     }
     for (const Parameter& parameter : kernel_.signature) declare_parameter(parameter);
+    for (const Var& length : kernel_.params()) {
+      if (!is_computed(length)) continue;
+      const std::string& name = out_.scalars[length.get()] = names_.fresh(length->name);
+      line(fmt::format("const int {} = {}[0];", name, out_.arrays.at(length->source.node()).name));
+    }
     if (reads_images_) line(sampler_declaration);
     declare_memory();
     return std::move(out_);

@@ -15,6 +15,7 @@
 #include "codegen/opencl/words.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 
 namespace weft::opencl {
 
@@ -54,13 +55,15 @@ class Emitter {
     for (const std::string& text : checks_.declarations()) line(text);
     emit(kernel_.body);
     for (const std::string& text : checks_.reports(declared_.status, declared_.first_check)) line(text);
+    if (tells_end()) line("return true;");
     const std::string attributes =
         kernel_.is_phase
             ? "static __attribute__((always_inline))"
             : fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", flat_.thread.extent());
-    return {fmt::format("{}{}{}\nvoid {}(\n    {}) {{\n{}}}\n",
+    return {fmt::format("{}{}{}\n{} {}(\n    {}) {{\n{}}}\n",
                         has_barrier(kernel_.body) && !kernel_.is_phase ? end_of_phase : "", operations_.helpers(),
-                        attributes, name, join(declared_.parameters, ",\n    "), scopes_[0].text),
+                        attributes, tells_end() ? "bool" : "void", name, join(declared_.parameters, ",\n    "),
+                        scopes_[0].text),
             operations_.extensions()};
   }
 
@@ -90,6 +93,15 @@ class Emitter {
     declared_.parameters.push_back(fmt::format("const int {}, const int {}", group, thread));
     line(fmt::format("__builtin_assume((uint){} < {} && (uint){} < {});", group, flat_.group.extent(), thread,
                      flat_.thread.extent()));
+    if (tells_end()) line(fmt::format("if ({} >= {}) return false;", group, count(flat_.group.length())));
+  }
+
+  // A chain counts a phase's groups at the largest lengths, and the phase returns whether it has the one that it is
+  // given.
+  bool tells_end() const { return kernel_.is_phase && !is_static(flat_.group); }
+
+  std::string count(const Extent& length) {
+    return length.is_static() ? std::to_string(length.max()) : hoisted(simplify(length), "count").within(11);
   }
 
   std::string enter(const Var& var) {
@@ -125,6 +137,7 @@ class Emitter {
         line("barrier(CLK_LOCAL_MEM_FENCE);");
       } else if (stmt->kind == StmtKind::loop) {
         const Axis& var = stmt->vars[0];
+        const std::string end = count(var.length());
         scopes_.push_back({.unrolled = stmt->loop_kind == LoopKind::unrolled});
         const std::string name = enter(var.node());
         emit(stmt->body);
@@ -132,8 +145,7 @@ class Emitter {
         if (!kernel_.is_phase && has_barrier(stmt->body) && ends_in_guard(stmt->body)) emit({make_barrier()});
         const std::string body = close_scope();
         if (stmt->loop_kind == LoopKind::unrolled) line("#pragma unroll");
-        emit_braces(fmt::format("for ({1} {0} = 0; {0} < {2}; ++{0})", name, held_type(var.node()->type), var.extent()),
-                    body);
+        emit_braces(fmt::format("for ({1} {0} = 0; {0} < {2}; ++{0})", name, held_type(var.node()->type), end), body);
       } else if (stmt->kind == StmtKind::guard) {
         begin_statement(*stmt);
         const Code condition = value(stmt->value);

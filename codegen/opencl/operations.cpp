@@ -241,6 +241,10 @@ Code Operations::divide(const Expr& e, const Code& a, const Code& b) {
     return call_helper(fmt::format("weft_u{}_{}", name_of(e->op), name), name, parameters,
                        fmt::format("return (u{0})a {1} (u{0})b;", name, quotient ? '/' : '%'), {a, b});
   }
+  if (divisor.min == 0 && e->args[0]->range.min >= 0) {
+    return call_helper(fmt::format("weft_natural_{}_{}", name_of(e->op), name), name, parameters,
+                       fmt::format("return b == 0 ? 0 : (u{0})a {1} (u{0})b;", name, quotient ? '/' : '%'), {a, b});
+  }
   const std::string body = quotient ? fmt::format(
                                           "if (b == 0 || b == -1) return b == 0 ? 0 : as_{0}(0 - as_u{0}(a));\n  "
                                           "return a / b - (a % b != 0 && (a < 0) != (b < 0));",

@@ -1,5 +1,8 @@
+#include <algorithm>
+
 #include "codegen/passes/passes.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/tile_product.h"
 
 namespace weft::ir {
@@ -8,13 +11,42 @@ namespace {
 // A cooperative fill is unrolled up to this many rounds, so that its loads are all in flight together.
 constexpr int64_t max_unrolled_rounds = 16;
 
+// A quotient by a length has the range of its numerator, which would call for 64-bit positions. But an index is within
+// its dimension wherever the access happens, which bounds each such quotient in it.
+void add_limits(const Expr& index, int64_t extent, ExprMap<Expr>& limited) {
+  const auto is_param = [](const Var& var) { return var->kind == VarNode::Kind::param; };
+  if (std::ranges::none_of(free_vars(index), is_param)) return;
+  const Linear sum = Linear::of(simplify(index));
+  for (const auto& [atom, coefficient] : sum.terms) {
+    if (atom->op != Op::div || coefficient < 0 || std::ranges::none_of(free_vars(atom), is_param)) continue;
+    Linear rest = sum;
+    rest.add(atom, -coefficient);
+    if (!rest.range().within(INT32_MIN, INT32_MAX)) continue;
+    const int64_t most = floor_div(extent - 1 - rest.range().min, coefficient);
+    if (most >= 0 && most < atom->range.max / 2)
+      limited.emplace(atom, make(Op::min, {atom, make_int(atom.type(), most)}));
+  }
+}
+
 class Flattener {
  public:
   explicit Flattener(FlatKernel& flat) : flat_(flat) {
-    define_digits(flat.kernel.groups, flat.group);
-    define_digits(flat.kernel.threads, flat.thread);
+    Extents launched;
+    for (const Axis& loop : flat.kernel.groups)
+      launched.push_back(is_known_to_host(loop.length()) ? loop.length() : loop.extent());
+    define_digits(flat.kernel.groups, launched, flat.group);
+    define_digits(flat.kernel.threads, lengths_of(flat.kernel.threads), flat.thread);
   }
 
+  Block run() {
+    std::vector<Expr> has_work;
+    for (const Axis& loop : flat_.kernel.groups) {
+      if (!is_known_to_host(loop.length())) has_work.push_back(expand(is_below(loop, loop.length())));
+    }
+    return guarded(all_of(has_work), run(flat_.kernel.body));
+  }
+
+ private:
   Block run(const Block& block) {
     Block result;
     for (const Stmt& stmt : block) {
@@ -36,26 +68,36 @@ class Flattener {
         case StmtKind::instruction:
           append(result, rewrite_exprs({stmt}, [&](const Expr& e) { return expand(e); }));
           break;
-        default: result.push_back(with_body(stmt, run(stmt->body)));
+        default: append(result, with_loop_body(stmt, run(stmt->body)));
       }
     }
     return result;
   }
 
- private:
+  // Later passes take a loop of one iteration for its body.
+  static Block with_loop_body(const Stmt& stmt, Block body) {
+    if (!may_not_run(*stmt) || stmt->vars[0].extent() > 1) return {with_body(stmt, std::move(body))};
+    const Axis& var = stmt->vars[0];
+    return guarded(is_below(make_int(i32, 0), var.length()),
+                   {make_loop(make_axis(var.name(), 1), stmt->loop_kind, std::move(body))});
+  }
+
   void settle(const Axis& var) {
     Expr& value = definitions_.at(var.node().get());
     value = simplify(value);
     flat_.names.emplace(value, var.name());
   }
 
-  void define_digits(const std::vector<Axis>& vars, const Expr& number) {
+  void define_digits(const std::vector<Axis>& vars, const Extents& lengths, const Expr& number) {
     std::vector<Axis> varying;
-    for (const Axis& var : vars) {
-      definitions_[var.node().get()] = make_int(i32, 0);
-      if (var.extent() > 1) varying.push_back(var);
+    Extents radices;
+    for (size_t i = 0; i < vars.size(); ++i) {
+      definitions_[vars[i].node().get()] = make_int(i32, 0);
+      if (vars[i].extent() <= 1) continue;
+      varying.push_back(vars[i]);
+      radices.push_back(lengths[i]);
     }
-    const std::vector<Expr> digits = unflatten(number, extents_of(varying));
+    const std::vector<Expr> digits = digits_of(number, radices);
     for (size_t i = 0; i < varying.size(); ++i) {
       definitions_[varying[i].node().get()] = digits[i];
       settle(varying[i]);
@@ -63,23 +105,34 @@ class Flattener {
   }
 
   Block share_out(const StmtNode& spread) {
-    const int64_t points = element_count(extents_of(spread.vars));
-    const Axis round = make_axis("round", ceil_div(points, flat_.thread.extent()));
+    const Extent points = product_of(lengths_of(spread.vars));
+    const Extent rounds = split_length(points, flat_.thread.extent());
+    const LoopKind kind = rounds.max() <= max_unrolled_rounds ? LoopKind::unrolled : LoopKind::serial;
+    const Axis round = make_loop_axis("round", kind == LoopKind::serial ? rounds : rounds.max());
     const Expr point = flat_index({round, flat_.thread}, {round.extent(), flat_.thread.extent()});
-    define_digits(spread.vars, point);
-    const LoopKind kind = round.extent() <= max_unrolled_rounds ? LoopKind::unrolled : LoopKind::serial;
-    return {make_loop(round, kind, guarded(simplify(point < points), run(spread.body)))};
+    define_digits(spread.vars, lengths_of(spread.vars), point);
+    return {make_loop(round, kind, guarded(simplify(is_below(point, points)), run(spread.body)))};
   }
 
   std::vector<Expr> position(const Tensor& tensor, const std::vector<Expr>& indices) const {
     const KernelBuffer& buffer = flat_.kernel.buffer(tensor);
     Substitution values;
-    for (size_t d = 0; d < indices.size(); ++d) values[buffer.dims[d].node().get()] = indices[d];
-    if (buffer.swizzle > 0) return {substitute(swizzled(buffer, buffer.position), values)};
-    if (buffer.memory != Memory::image) return {substitute(buffer.position, values)};
+    ExprMap<Expr> limited;
+    for (size_t d = 0; d < indices.size(); ++d) {
+      values[buffer.dims[d].node().get()] = indices[d];
+      add_limits(indices[d], tensor->shape[d], limited);
+    }
+    const auto at_indices = [&](const Expr& formula) {
+      Expr place = substitute(formula, values);
+      if (tensor->extents.is_static() && limited.empty()) return place;
+      place = join_at_lengths(place, tensor->extents);
+      place = replace(place, [&](const Expr& e) { return limited.contains(e) ? limited.at(e) : Expr(); });
+      return join_at_lengths(place, tensor->extents);
+    };
+    if (buffer.swizzle > 0) return {at_indices(swizzled(buffer, buffer.position))};
+    if (buffer.memory != Memory::image) return {at_indices(buffer.position)};
     // Divided first, as the indices are within their dimensions but do not always show it.
-    return {substitute(simplify(buffer.position % buffer.row), values),
-            substitute(simplify(buffer.position / buffer.row), values)};
+    return {at_indices(simplify(buffer.position % buffer.row)), at_indices(simplify(buffer.position / buffer.row))};
   }
 
   Expr expand(const Expr& e) const {
@@ -115,8 +168,9 @@ Block tidy(const Block& body) {
 }  // namespace
 
 FlatKernel flatten(const Kernel& kernel) {
-  FlatKernel flat{kernel, make_axis("group", kernel.group_count()), make_axis("thread", kernel.thread_count())};
-  flat.kernel.body = Flattener(flat).run(kernel.body);
+  FlatKernel flat{kernel, make_loop_axis("group", kernel.launched_groups()),
+                  make_axis("thread", kernel.thread_count())};
+  flat.kernel.body = Flattener(flat).run();
   return flat;
 }
 

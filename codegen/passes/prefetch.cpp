@@ -2,6 +2,7 @@
 
 #include "codegen/passes/passes.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/storage.h"
 
 namespace weft::ir {
@@ -45,7 +46,8 @@ class Prefetch {
       cut(kernel, stmt->body, loops, inner_compute, inner_commit);
       if (is_loop) loops.pop_back();
       // Registers can be indexed only by the loops that are unrolled.
-      const bool unrolls = is_loop && stmt->loop_kind == LoopKind::serial && !inner_commit.empty();
+      const bool unrolls =
+          is_loop && stmt->loop_kind == LoopKind::serial && is_static(stmt->vars[0]) && !inner_commit.empty();
       const Stmt shell = unrolls ? make_loop(stmt->vars[0], LoopKind::unrolled, {}) : stmt;
       compute.push_back(with_body(shell, std::move(inner_compute)));
       if (!inner_commit.empty()) commit.push_back(with_body(shell, std::move(inner_commit)));
@@ -66,7 +68,7 @@ Block pipeline_loop(Kernel& kernel, const Stmt& loop) {
   depth = std::min(depth, var.extent());
 
   // The loop is unrolled by the depth, so that each slot is a fixed set of registers.
-  const Axis outer = depth == 1 ? var : make_axis(var.name(), ceil_div(var.extent(), depth));
+  const Axis outer = depth == 1 ? var : make_loop_axis(var.name(), split_length(var.length(), depth));
   const Axis slot = make_axis("slot", depth);
   const Expr iteration = simplify(flat_index({outer, slot}, {outer.extent(), depth}));
   const Expr ahead = simplify(make_cast(i64, iteration) + depth);
@@ -74,7 +76,7 @@ Block pipeline_loop(Kernel& kernel, const Stmt& loop) {
   Block body;
   Block refills;
   const auto refill = [&] {
-    const Expr more = simplify(ahead < var.extent());
+    const Expr more = simplify(is_below(ahead, var.length()));
     if (!refills.empty() && as_int(more) != 0) append(body, guarded(more, refills));
     refills.clear();
   };
@@ -91,7 +93,8 @@ Block pipeline_loop(Kernel& kernel, const Stmt& loop) {
     append(body, depth == 1 ? Block{stmt} : substitute_and_simplify({stmt}, {{var.node().get(), iteration}}));
   }
   refill();
-  body = {make_loop(slot, LoopKind::unrolled, guarded(simplify(iteration < var.extent()), std::move(body)))};
+  body = {make_loop(slot, LoopKind::unrolled, guarded(simplify(is_below(iteration, var.length())), std::move(body)))};
+  prologue = guarded(simplify(is_below(slot, var.length())), std::move(prologue));
   return {make_loop(slot, LoopKind::unrolled, std::move(prologue)), make_loop(outer, loop->loop_kind, std::move(body))};
 }
 

@@ -6,6 +6,7 @@
 
 #include "codegen/passes/passes.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 
 namespace weft::ir {
 namespace {
@@ -24,7 +25,7 @@ Block pipeline_loop(const Stmt& loop, bool in_background) {
   };
   // Every iteration commits a batch, if only an empty one, so that the count of those to leave pending is a constant.
   const auto fill = [&](const Expr& iteration) {
-    const Expr exists = simplify(iteration < var.extent());
+    const Expr exists = simplify(is_below(iteration, var.length()));
     Block block;
     if (as_int(exists) != 0)
       block =

@@ -16,10 +16,7 @@ class Vectorizer {
     Block result;
     for (const Stmt& stmt : block) {
       if (stmt->kind == StmtKind::store && (is_dense(stmt->indices) || is_texel(stmt->indices))) {
-        evaluated_.clear();
-        note_evaluated(stmt->value, evaluated_);
-        done_.clear();
-        result.push_back(make_store(stmt->buffer, first_of(stmt->indices), widen(vector(stmt->value)), stmt->stage));
+        append(result, whole_or_tail(*stmt));
       } else if (stmt->kind == StmtKind::loop || (stmt->kind == StmtKind::guard && !uses(stmt->value, lane_))) {
         result.push_back(with_body(stmt, run(stmt->body)));
       } else if (stmt->kind == StmtKind::guard && is_interval(stmt->value)) {
@@ -34,6 +31,35 @@ class Vectorizer {
   }
 
  private:
+  Stmt store(const StmtNode& stmt, const Expr& value) {
+    evaluated_.clear();
+    note_evaluated(value, evaluated_);
+    done_.clear();
+    return make_store(stmt.buffer, first_of(stmt.indices), widen(vector(value)), stmt.stage);
+  }
+
+  // Any vector may be cut by a run-time length, but few are, and the rest keep their wide loads.
+  Block whole_or_tail(const StmtNode& stmt) {
+    const auto is_param = [](const Var& var) { return var->kind == VarNode::Kind::param; };
+    ExprMap<bool> tails;
+    std::vector<Expr> terms;
+    visit(stmt.value, [&](const Expr& e) {
+      if (e->op != Op::select || !e->args[1]->has_load || e->args[2]->has_load) return e->has_load;
+      for (const Expr& term : conjuncts(e->args[0])) {
+        const bool is_tail = uses(term, lane_) && is_interval(term) && std::ranges::any_of(free_vars(term), is_param);
+        if (is_tail && tails.emplace(term, true).second) terms.push_back(term);
+      }
+      return true;
+    });
+    if (terms.empty()) return {store(stmt, stmt.value)};
+    const Expr whole = in_every_lane(all_of(terms));
+    const auto holds = [&](const Expr& e) { return tails.contains(e) ? make_int(boolean, 1) : Expr(); };
+    Block block;
+    if (as_int(whole) != 0) append(block, guarded(whole, {store(stmt, simplify(replace(stmt.value, holds)))}));
+    if (as_int(whole) != 1) append(block, guarded(simplify(!whole), {store(stmt, stmt.value)}));
+    return block;
+  }
+
   Stmt lane_by_lane(const Stmt& stmt) const { return make_loop(lane_, LoopKind::unrolled, {stmt}); }
   Expr at(const Expr& e, int lane) const {
     return simplify(substitute(e, {{lane_.node().get(), make_int(i32, lane)}}));

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/storage.h"
 
 namespace weft::ir {
@@ -87,7 +88,7 @@ class TexelStoreFinder {
       indices[image_.dims[d].node().get()] = simplify(substitute(store.indices[d], definitions_));
     const Expr position = simplify(substitute(image_.position, indices));
     if (Linear::of(position).divisor() % texel_channels == 0) return TexelStore{.is_partial = true};
-    if (!loop || !runs_along_texels(position, loop->vars[0])) return std::nullopt;
+    if (!loop || !is_static(loop->vars[0]) || !runs_along_texels(position, loop->vars[0])) return std::nullopt;
     const Axis& lane = loop->vars[0];
     TexelStore found{loop, lane.extent() % texel_channels != 0};
     for (const Expr& guard : guards) {

@@ -4,6 +4,7 @@
 
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 #include "schedules/rewrites/rewrite.h"
 #include "schedules/rewrites/weighted_sum.h"
 
@@ -25,6 +26,7 @@ int channel_dimension(const WeightedSum& sum) {
   int64_t longest = 2;
   for (int d = 0; d < std::ssize(sum.data->args); ++d) {
     const Expr index = simplify(sum.data->args[d]);
+    if (!sum.data->tensor.extents()[d].is_static()) continue;
     if (index->op != Op::var || !contains(sum.terms, Axis(index->var)) || Axis(index->var).extent() < longest) continue;
     if (std::ranges::count_if(sum.data->args, [&](const Expr& other) { return uses(other, index->var.get()); }) > 1)
       continue;
@@ -51,7 +53,8 @@ std::optional<Replacement> channels_last(const ScheduleState& schedule, const Te
 
   const Tensor& source = sum->data->tensor;
   std::vector<Axis> axes;
-  for (const int64_t extent : source.shape()) axes.push_back(make_axis("i" + std::to_string(axes.size()), extent));
+  for (const Extent& extent : source.extents())
+    axes.push_back(make_loop_axis("i" + std::to_string(axes.size()), extent));
   const Axis c = axes[dimension] = whole_vectors();
   const Tensor copy =
       define(".channels_last", moved_last(axes, dimension, c),

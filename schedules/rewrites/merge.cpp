@@ -1,6 +1,7 @@
 // Sums over the same data as one sum with the filters of all. A smaller window is filled out with weights of zero.
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "dsl/simplify.h"
@@ -33,7 +34,7 @@ struct Sibling {
 
 bool is_own_element(const Tensor& stage, const Expr& load) {
   const auto is_axis = [](const Expr& index, const Axis& axis) { return equal(simplify(index), simplify(axis)); };
-  return load->tensor.shape() == stage.shape() && std::ranges::equal(load->args, stage->axes, is_axis);
+  return load->tensor.extents() == stage.extents() && std::ranges::equal(load->args, stage->axes, is_axis);
 }
 
 std::vector<Expr> loads_of_data(const ScheduleState& schedule, const Expr& e) {
@@ -74,9 +75,10 @@ bool weigh_alike(const WeightedSum& a, const WeightedSum& b) {
 
 // Where the terms of `inner` lie among those of `outer`, if they read the very same elements there.
 std::optional<Shape> offset_in(const WeightedSum& inner, const WeightedSum& outer) {
-  const Shape &shape = inner.stage.shape(), &outer_shape = outer.stage.shape();
+  const Extents &shape = inner.stage.extents(), &outer_shape = outer.stage.extents();
   if (inner.terms.size() != outer.terms.size() ||
-      !std::equal(shape.begin(), shape.end() - 1, outer_shape.begin(), outer_shape.end() - 1) ||
+      !std::equal(shape.begin(), shape.end() - 1, outer_shape.begin(), outer_shape.end() - 1,
+                  std::mem_fn(&Extent::is)) ||
       inner.data.type() != outer.data.type() ||
       !equal(replaced(inner.data_factor, inner.data, outer.data), outer.data_factor))
     return std::nullopt;

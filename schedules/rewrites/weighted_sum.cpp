@@ -4,6 +4,7 @@
 
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/reductions.h"
 
 namespace weft::ir {
@@ -47,6 +48,8 @@ std::optional<WeightedSum> WeightedSum::of(const ScheduleState& schedule, const 
     std::erase_if(others, [&](const Var& var) { return contains(terms, Axis(var)); });
     const int filter = others.size() == 1 ? index_of(stage->axes, Axis(others[0])) : -1;
     if (filter < 0 || uses(data, stage->axes[filter])) continue;
+    // New weights are computed when compiling.
+    if (!is_static(stage->axes[filter]) || !lengths_of(terms).is_static()) continue;
     return WeightedSum{stage, terms, data, weight, factor, centered, zero, filter};
   }
   return std::nullopt;
@@ -78,7 +81,7 @@ std::vector<Expr> loads_in(const Expr& e) {
 
 std::vector<Axis> copies_of(const std::vector<Axis>& axes) {
   std::vector<Axis> copies;
-  for (const Axis& axis : axes) copies.push_back(make_axis(axis.name(), axis.extent()));
+  for (const Axis& axis : axes) copies.push_back(make_loop_axis(axis.name(), axis.length()));
   return copies;
 }
 

@@ -7,6 +7,7 @@
 
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 #include "schedules/rewrites/rewrite.h"
 #include "schedules/rewrites/weighted_sum.h"
 
@@ -156,7 +157,8 @@ class Builder {
   Tensor tiled(const char* name, const Axis& channel, const std::function<Expr(const Point&)>& element,
                int rows = 0) const {
     std::vector<Axis> tile = copies_of(conv_.batch);
-    for (const Axis& axis : conv_.sliding) tile.push_back(make_axis("t" + axis.name(), ceil_div(axis.extent(), tile_)));
+    for (const Axis& axis : conv_.sliding)
+      tile.push_back(make_loop_axis("t" + axis.name(), split_length(axis.length(), tile_)));
     std::vector<Axis> axes{make_axis("i", rows > 0 ? rows : side_), make_axis("j", side_)};
     axes.insert(axes.end(), tile.begin(), tile.end());
     axes.push_back(copies_of({channel})[0]);
@@ -171,7 +173,8 @@ class Builder {
   // Past the edge, zeros reach only the outputs that the last tiles do not store.
   Expr read_window(const Point& p) const {
     const Expr y = p.tile.end()[-2] * tile_ + p.i, x = p.tile.back() * tile_ + p.j;
-    const Expr inside = y < conv_.sliding[0].extent() + taps - 1 && x < conv_.sliding[1].extent() + taps - 1;
+    const Expr inside =
+        is_below(y, conv_.sliding[0].length() + (taps - 1)) && is_below(x, conv_.sliding[1].length() + (taps - 1));
     const Expr value =
         at_point(at_point(at_tap(sum_.data_factor, 0, 0, p.channel), conv_.sliding, {y, x}), conv_.batch, p.tile);
     return select(simplify(inside), value, 0);

@@ -7,6 +7,7 @@
 
 #include "dsl/error.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 
 namespace weft::ir::proof {
 namespace {
@@ -16,6 +17,7 @@ class Collector {
   explicit Collector(Accesses& result) : result_(result), kernel_(result.kernel), stage_(kernel_.root) {
     for (const Axis& group : kernel_.groups) thread_behind_[group.node().get()] = nullptr;
     for (const Axis& thread : kernel_.threads) {
+      if (!is_static(thread)) malformed("has a number of threads that is known only at run time");
       thread_behind_[thread.node().get()] = thread.extent() > 1 ? thread.node().get() : nullptr;
     }
   }
@@ -45,7 +47,11 @@ class Collector {
       case StmtKind::spread:
         if (here_.spread()) malformed("shares work among its threads twice over");
         [[fallthrough]];
-      case StmtKind::loop: enter(stmt, nullptr); break;
+      case StmtKind::loop:
+        if (stmt.loop_kind != LoopKind::serial && !is_static(stmt.vars[0]))
+          malformed("has a number of copies or lanes that is known only at run time");
+        enter(stmt, nullptr);
+        break;
       case StmtKind::bind: enter(stmt, thread_behind(as_exprs(stmt.from))); return;
       case StmtKind::let:
       case StmtKind::guard:
@@ -118,19 +124,27 @@ class Collector {
     const auto has_it = [&](const auto& nodes) { return nodes.contains(e.node()); };
     if (!e->has_load || std::ranges::any_of(seen_, has_it)) return;
     seen_.back().insert(e.node());
+    if (e->op == Op::reduce && !lengths_of(e->reduction->axes).is_static()) {
+      std::vector<Expr> inside;
+      for (const Axis& axis : e->reduction->axes) inside.push_back(is_below(axis, axis.length()));
+      for (const Expr& arg : e->args) collect_loads_if(arg, {all_of(inside), true});
+      return;
+    }
     if (e->op != Op::select) {
       for (const Expr& arg : e->args) collect_loads_in(arg);
       if (e->op == Op::load) add(e->tensor, e->args, false, e->where);
       return;
     }
     collect_loads_in(e->args[0]);
-    for (const bool holds : {true, false}) {
-      choices_.push_back({e->args[0], holds});
-      seen_.emplace_back();
-      collect_loads_in(e->args[holds ? 1 : 2]);
-      seen_.pop_back();
-      choices_.pop_back();
-    }
+    for (const bool holds : {true, false}) collect_loads_if(e->args[holds ? 1 : 2], {e->args[0], holds});
+  }
+
+  void collect_loads_if(const Expr& e, const Access::Choice& choice) {
+    choices_.push_back(choice);
+    seen_.emplace_back();
+    collect_loads_in(e);
+    seen_.pop_back();
+    choices_.pop_back();
   }
 
   void add(const Tensor& tensor, const std::vector<Expr>& indices, bool is_store, const Location& where) {

@@ -6,6 +6,7 @@
 
 #include "dsl/error.h"
 #include "dsl/traverse.h"
+#include "schedules/lengths.h"
 #include "schedules/verify/solver.h"
 
 namespace weft::ir::proof {
@@ -47,11 +48,6 @@ Interval truncated_range(const Expr& value, Type type) {
   };
   const auto [low, high] = float_bounds(value);
   return {saturate(low), saturate(high)};
-}
-
-Interval product_range(const Interval& a, const Interval& b) {
-  const auto [low, high] = std::minmax({a.min * b.min, a.min * b.max, a.max * b.min, a.max * b.max});
-  return {low, high};
 }
 
 Interval bitwise_range(Op op, const Interval& a, const Interval& b, Type type) {
@@ -101,6 +97,9 @@ std::vector<Affine> Problem::digits(const Affine& number, const std::vector<Wide
   }
   result[0] = fresh(rest, existential);
   definitions_[existential].push_back(equals(number, sum + result[0] * stride));
+  if (is_uniform(number)) {
+    for (const Affine& digit : result) mark_uniform(digit);
+  }
   return result;
 }
 
@@ -113,6 +112,7 @@ Affine Problem::choice(const Formula& condition, const Affine& a, const Affine& 
   if (!is_new) return entry->second;
   const bool existential = std::ranges::any_of(key, [&](const Affine& part) { return is_existential(part); });
   const Affine result = entry->second = fresh(range, existential);
+  if (std::ranges::all_of(key, [&](const Affine& part) { return is_uniform(part); })) mark_uniform(result);
   definitions_[existential].push_back(
       any({all({condition, equals(result, a)}), all({negate(condition), equals(result, b)})}));
   return result;
@@ -129,6 +129,7 @@ Affine Problem::opaque(const Application& application, const Interval& range) {
 
   // Lowering may spell a gather's position in one way in the index, and in another in the select that guards it.
   const auto& [op, type, tensor, operands, owner] = application;
+  if (op == Op::var && is_integer(type)) mark_uniform(entry->second);
   int linked = 0;
   for (const auto& [other, result] : opaque_) {
     const auto& [other_op, other_type, other_tensor, other_operands, other_owner] = other;
@@ -164,9 +165,16 @@ std::vector<Affine> Instance::values(const std::vector<Expr>& exprs) {
 
 Formula Instance::happens(const Site* reached) {
   std::vector<Formula> parts;
+  const auto add_lengths = [&](const std::vector<Axis>& loops) {
+    for (const Axis& loop : loops) {
+      if (!is_static(loop)) parts.push_back(at_most(value(loop) + 1, length(loop.length())));
+    }
+  };
+  if (!reached) add_lengths(kernel_.groups);
   for (const Scope* scope : access_.scopes) {
-    if (scope->stmt->kind != StmtKind::guard || (reached && scope->holds(reached->position))) continue;
-    parts.push_back(condition(scope->stmt->value));
+    if (reached && scope->holds(reached->position)) continue;
+    if (scope->repeats()) add_lengths(scope->stmt->vars);
+    if (scope->stmt->kind == StmtKind::guard) parts.push_back(condition(scope->stmt->value));
   }
   for (const auto& [chosen_by, holds] : access_.choices) {
     parts.push_back(holds ? condition(chosen_by) : negate(condition(chosen_by)));
@@ -194,9 +202,25 @@ Affine Instance::variable(const Var& var) {
   return values_[var.get()] = problem_.fresh(range, existential_);
 }
 
-void Instance::bind(const StmtNode& stmt) {
+Affine Instance::number_of(const StmtNode& bind) {
   Affine number;
-  for (const Axis& digit : stmt.from) number = number * digit.extent() + variable(digit.node());
+  for (const Axis& digit : bind.from) number = number * digit.extent() + variable(digit.node());
+  return number;
+}
+
+void Instance::bind(const StmtNode& stmt) {
+  const Affine number = number_of(stmt);
+  if (divides_by_lengths(stmt)) {
+    const Axis whole = make_axis("number", max_elements, true);
+    kept_.emplace_back(whole);
+    pin(whole, number);
+    const std::vector<Expr> digits = digits_of(whole, lengths_of(stmt.vars));
+    for (std::size_t i = 0; i < digits.size(); ++i) {
+      top_digit_ = i == 0 ? std::optional(stmt.vars[0].length()) : std::nullopt;
+      pin(stmt.vars[i], wrap(value(digits[i]), stmt.vars[i].node()->type));
+    }
+    return;
+  }
   std::vector<Wide> radices;
   for (std::size_t i = 1; i < stmt.vars.size(); ++i) radices.push_back(stmt.vars[i].extent());
   const std::vector<Affine> digits = problem_.digits(number, radices);
@@ -261,9 +285,7 @@ Affine Instance::compute(const Expr& e) {
     case Op::mul:
       if (b.is_constant() && q.within(small)) return wrap(a * b.constant, type);
       if (a.is_constant() && p.within(small)) return wrap(b * a.constant, type);
-      if (p.within(small) && q.within(small) && product_range(p, q).within(values_of(type))) {
-        return opaque(e, product_range(p, q));
-      }
+      if (p.within(small) && q.within(small) && product_range(p, q).within(values_of(type))) return multiply(e, a, b);
       break;
     case Op::shl:
       if (b.is_constant() && power <= max_factor) return wrap(a * power, type);
@@ -283,6 +305,40 @@ Affine Instance::compute(const Expr& e) {
   return opaque(e, values_of(type));
 }
 
+// The lengths that a part of `e` might be proved to be below, the likeliest first.
+std::vector<Affine> Instance::sizes_near(const Expr& e) {
+  Extents extents;
+  if (top_digit_) extents.push_back(*top_digit_);
+  for (const Var& var : free_vars(e)) {
+    if (var->kind == VarNode::Kind::axis && var->range.max < INT32_MAX) extents.push_back(Axis(var).length());
+  }
+  if (access_.buffer)
+    extents.insert(extents.end(), access_.buffer->tensor->extents.begin(), access_.buffer->tensor->extents.end());
+  for (const Scope* scope : access_.scopes) {
+    if (scope->repeats()) continue;
+    for (const Axis& var : scope->stmt->vars) extents.push_back(var.length());
+  }
+  for (const Axis& group : kernel_.groups) extents.push_back(group.length());
+  std::vector<Affine> sizes;
+  for (const Extent& extent : extents) {
+    if (const Affine size = length(extent); std::ranges::count(sizes, size) == 0) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+Affine Instance::multiply(const Expr& e, const Affine& a, const Affine& b) {
+  const bool was_approximated = approximated_;
+  const Affine product = opaque(e, product_range(problem_.range(a), problem_.range(b)));
+  if (problem_.is_uniform(a) && problem_.is_uniform(b)) {
+    approximated_ = was_approximated;
+    problem_.relate_product(product, a, b, {});
+  } else if (problem_.is_uniform(a) || problem_.is_uniform(b)) {
+    const bool length_last = problem_.is_uniform(b);
+    problem_.relate_product(product, length_last ? a : b, length_last ? b : a, sizes_near(e));
+  }
+  return product;
+}
+
 Affine Instance::divide(const Expr& e, const Affine& a, const Affine& b) {
   const bool is_quotient = e->op == Op::div;
   if (b.is_constant()) {
@@ -292,10 +348,14 @@ Affine Instance::divide(const Expr& e, const Affine& a, const Affine& b) {
     return is_quotient ? wrap(digits[0], e.type()) : digits[1] * sign;
   }
   const auto [p, q] = std::pair{problem_.range(a), problem_.range(b)};
-  if (!is_quotient) return opaque(e, {std::min<Wide>(q.min + 1, 0), std::max<Wide>(q.max - 1, 0)});
-  if (q.min < 0) return opaque(e, values_of(e.type()));
   const Wide least = std::max<Wide>(q.min, 1);
-  return opaque(e, {std::min<Wide>(divide_down(p.min, least), 0), std::max<Wide>(divide_down(p.max, least), 0)});
+  Interval range{std::min<Wide>(divide_down(p.min, least), 0), std::max<Wide>(divide_down(p.max, least), 0)};
+  if (q.min < 0) range = values_of(e.type());
+  if (!is_quotient) range = {std::min<Wide>(q.min + 1, 0), std::max<Wide>(q.max - 1, 0)};
+  Affine result = opaque(e, range);
+  if (problem_.is_uniform(b))
+    problem_.relate_division({is_quotient, result, a, b}, is_quotient ? sizes_near(e) : std::vector<Affine>{});
+  return result;
 }
 
 Affine Instance::extreme(Op op, const Affine& a, const Affine& b) {
@@ -345,6 +405,19 @@ std::vector<Expr> variables_in(const std::vector<Expr>& exprs) {
     }
   }
   return result;
+}
+
+Formula in_window(Instance& instance, const Update& update, const std::vector<Affine>& element) {
+  std::vector<Formula> parts;
+  for (std::size_t d = 0; d < element.size(); ++d) {
+    const Affine offset = element[d] - instance.value(update.origin[d]);
+    parts.push_back(all({at_most(0, offset), at_most(offset + 1, instance.length(update.extents[d]))}));
+  }
+  return all(std::move(parts));
+}
+
+bool divides_by_lengths(const StmtNode& stmt) {
+  return stmt.kind == StmtKind::bind && !std::all_of(stmt.vars.begin() + 1, stmt.vars.end(), is_static);
 }
 
 Formula within_shape(const std::vector<Affine>& indices, const Shape& shape) {

@@ -2,7 +2,10 @@
 
 // From the loop IR's expressions to linear formulas.
 
+#include <functional>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <tuple>
 #include <unordered_map>
@@ -33,15 +36,57 @@ class Problem {
   /// A value of which nothing is known but its range, and that equal applications are equal.
   Affine opaque(const Application& application, const Interval& range);
 
+  /// Whether `a` depends on params and lengths alone.
+  bool is_uniform(const Affine& a) const;
+  /// Says that `conclusion`, which bounds the unknown `subject`, holds wherever `premise` does.
+  void add_lemma(const Affine& subject, Formula premise, Formula conclusion);
+  /// Says that the unknown `product` is `a * length`, where `length` is uniform. `sizes` are what `a` may be below.
+  void relate_product(const Affine& product, const Affine& a, const Affine& length, const std::vector<Affine>& sizes);
+  struct Division {
+    bool is_quotient;
+    Affine result;
+    Affine number;
+    Affine length;
+  };
+  /// Likewise. `sizes` are what a quotient may be below.
+  void relate_division(const Division& division, const std::vector<Affine>& sizes);
+
+  /// As those of solver.h, given the definitions and the lemmas too.
+  std::optional<Point> find(const Formula& facts, const Formula& goal, long operations) const;
+  std::optional<Point> find_without_witness(const Formula& facts, const std::vector<Formula>& witnesses,
+                                            long operations) const;
+
  private:
+  struct Lemma {
+    int subject;
+    Formula premise;
+    Formula conclusion;
+  };
+  class Refiner;
+  using Search = std::function<std::optional<Point>(const Formula& facts)>;
+
   bool is_existential(const Affine& a) const;
+  void mark_uniform(const Affine& a);
+  /// With each product as a sum of monomials, so that equal products are equal sums.
+  Affine expanded(const Affine& a) const;
+  /// Nothing if the numbers are too large.
+  std::optional<Affine> monomial(std::vector<int> factors);
+  std::optional<Affine> polynomial(const Affine& first, const Affine& second);
 
   Unknowns unknowns_;
   std::vector<Formula> definitions_[2];  // of the universal and the existential unknowns
   std::map<std::pair<Affine, std::vector<Wide>>, std::vector<Affine>> digits_;
   std::map<std::vector<Affine>, Affine> choices_;
   std::map<Application, Affine> opaque_;
+  std::set<int> uniform_;
+  std::vector<Lemma> lemmas_;  // each may need those before it
+  std::map<std::vector<int>, Affine> monomials_;
+  std::map<int, std::vector<int>> factors_;  // of each monomial
+  std::map<int, Affine> polynomials_;        // of each product
+  std::vector<Division> divisions_;
 };
+
+Interval product_range(const Interval& a, const Interval& b);
 
 /// One visit to an access: by one thread of one group, in one iteration of each loop.
 class Instance {
@@ -56,9 +101,12 @@ class Instance {
 
   Affine value(const Expr& e);
   std::vector<Affine> values(const std::vector<Expr>& exprs);
+  Affine length(const Extent& extent) { return extent.is_static() ? extent.max() : value(extent.formula()); }
+  /// The number that a bind cuts into digits.
+  Affine number_of(const StmtNode& bind);
   std::vector<Affine> indices() { return values(access_.indices); }
-  /// Holds where the guards and selects around the access let it happen. The guards that are also around
-  /// `reached`, a site that the same thread is known to visit in the same iteration, are taken as met.
+  /// Holds where the lengths of loops, the guards and the selects around the access let it happen. The guards that are
+  /// also around `reached`, a site that the same thread is known to visit in the same iteration, are taken as met.
   Formula happens(const Site* reached = nullptr);
   /// Whether some value so far is known only by its range, for a reason other than that it was loaded.
   bool approximated() const { return approximated_; }
@@ -71,6 +119,8 @@ class Instance {
   void bind(const StmtNode& stmt);
   Formula condition(const Expr& e);
   Affine compute(const Expr& e);
+  Affine multiply(const Expr& e, const Affine& a, const Affine& b);
+  std::vector<Affine> sizes_near(const Expr& e);
   Affine divide(const Expr& e, const Affine& a, const Affine& b);
   Affine extreme(Op op, const Affine& a, const Affine& b);
   Affine wrap(const Affine& a, Type type);
@@ -81,6 +131,7 @@ class Instance {
   const Access& access_;
   bool existential_;
   bool approximated_ = false;
+  std::optional<Extent> top_digit_;  // the length of the first variable of the bind that is being evaluated
   std::unordered_map<const void*, Affine> values_;  // of variables and expression nodes
   std::vector<Expr> kept_;                          // so that no address in `values_` is used again
 };
@@ -89,6 +140,10 @@ class Instance {
 std::string element_text(const std::string& name, const std::vector<Affine>& indices, const Point& point);
 /// The variables that `exprs` use, each once.
 std::vector<Expr> variables_in(const std::vector<Expr>& exprs);
+/// Holds where `element` is in the window.
+Formula in_window(Instance& instance, const Update& update, const std::vector<Affine>& element);
+/// Whether a bind's radices are known only at run time.
+bool divides_by_lengths(const StmtNode& stmt);
 /// Holds where each index is within its extent.
 Formula within_shape(const std::vector<Affine>& indices, const Shape& shape);
 

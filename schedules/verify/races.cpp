@@ -20,19 +20,34 @@ struct Meeting {
 };
 
 /// Whether an element and the shared variables determine the visit to a store: its binds are undone one by one.
-bool is_injective(const Kernel& kernel, const Meeting& meeting) {
+bool is_injective(const Kernel& kernel, const Meeting& meeting, long operations) {
   Problem problem;
   Instance instance{problem, kernel, meeting.first};
   std::vector<Affine> given = instance.indices();
+  if (kernel.update && meeting.first.buffer->tensor == kernel.root) {
+    for (std::size_t d = 0; d < given.size(); ++d) given[d] = given[d] - instance.value(kernel.update->origin[d]);
+  }
   for (const Axis& var : meeting.shared) given.push_back(instance.value(var));
   const std::vector<Affine> wanted = instance.values(as_exprs(*meeting.differing));
   const Formula happens = instance.happens();
-  return determines(all({problem.definitions(), happens}), problem.unknowns(), given, wanted);
+  const auto are_determined = [&](const std::vector<Affine>& values) {
+    return determines(all({problem.definitions(), happens}), problem.unknowns(), given, values);
+  };
+  // Digits determine their number if no radix is zero.
+  for (auto scope = meeting.first.scopes.rbegin(); scope != meeting.first.scopes.rend(); ++scope) {
+    const StmtNode& stmt = *(*scope)->stmt;
+    if (!divides_by_lengths(stmt) || !are_determined(instance.values(as_exprs(stmt.vars)))) continue;
+    std::vector<Formula> empties;
+    for (const Axis& digit : stmt.vars) empties.push_back(at_most(instance.length(digit.length()), 0));
+    if (!problem.find(happens, any(empties), operations)) given.push_back(instance.number_of(stmt));
+  }
+  return are_determined(wanted);
 }
 
 /// Notes on two visits of `meeting` that touch the same element, if there are any.
 std::optional<std::vector<std::string>> find_conflict(const Kernel& kernel, const Meeting& meeting, long operations) {
-  if (&meeting.first == &meeting.second && meeting.differing && is_injective(kernel, meeting)) return std::nullopt;
+  if (&meeting.first == &meeting.second && meeting.differing && is_injective(kernel, meeting, operations))
+    return std::nullopt;
   Problem problem;
   Instance first{problem, kernel, meeting.first};
   Instance second{problem, kernel, meeting.second};
@@ -58,8 +73,8 @@ std::optional<std::vector<std::string>> find_conflict(const Kernel& kernel, cons
   for (const Axis& var : meeting.differing.value_or(std::vector<Axis>{})) {
     differences.push_back(negate(equals(first.value(var), second.value(var))));
   }
-  const std::optional<Point> point = find_point(problem.unknowns(), all({problem.definitions(), all(facts)}),
-                                                meeting.differing ? any(differences) : Formula{}, operations);
+  const std::optional<Point> point =
+      problem.find(all(facts), meeting.differing ? any(differences) : Formula{}, operations);
   if (!point) return std::nullopt;
   const auto note = [&](const Access& access, Instance& instance, const std::vector<Expr>& vars) {
     return fmt::format("stage '{}' {} {}{}", access.stage, access.is_store ? "writes" : "reads",
@@ -105,7 +120,7 @@ void check(const Kernel& kernel, const Meeting& meeting, long operations) {
 bool has_barrier(const Accesses& program, const Scope& span, std::initializer_list<const Site*> sites) {
   return std::ranges::any_of(program.barriers, [&](const Site& barrier) {
     const auto may_skip = [&](const Scope* scope) {
-      return scope->stmt->kind == StmtKind::guard &&
+      return (scope->stmt->kind == StmtKind::guard || may_not_run(*scope->stmt)) &&
              std::ranges::none_of(sites, [&](const Site* site) { return scope->holds(site->position); });
     };
     return span.holds(barrier.position) && std::ranges::none_of(barrier.scopes, may_skip);

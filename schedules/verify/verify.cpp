@@ -14,19 +14,21 @@ namespace proof {
 namespace {
 
 void check_bounds(const Kernel& kernel, const Access& access, long operations) {
-  const Shape& shape = access.buffer->tensor.shape();
+  const Extents& extents = access.buffer->tensor.extents();
   Problem problem;
   Instance instance{problem, kernel, access};
   const std::vector<Affine> indices = instance.indices();
+  const bool approximated = instance.approximated();
+  std::vector<Affine> lengths;
   std::vector<Formula> escapes;
-  for (std::size_t i = 0; i < shape.size(); ++i) {
+  for (std::size_t i = 0; i < extents.size(); ++i) {
     const Interval range = problem.range(indices[i]);
+    lengths.push_back(instance.length(extents[i]));
     if (range.min < 0) escapes.push_back(at_most(indices[i], -1));
-    if (range.max >= shape[i]) escapes.push_back(at_most(shape[i], indices[i]));
+    if (range.max >= extents[i].min()) escapes.push_back(at_most(lengths[i], indices[i]));
   }
   if (escapes.empty()) return;
 
-  const bool approximated = instance.approximated();
   const Formula happens = instance.happens();
   const char* verb = access.is_store ? "writes" : "reads";
   const auto claim = [&] {
@@ -34,28 +36,59 @@ void check_bounds(const Kernel& kernel, const Access& access, long operations) {
   };
   std::optional<Point> point;
   try {
-    point = find_point(problem.unknowns(), all({problem.definitions(), happens}), any(escapes), operations);
+    point = problem.find(happens, any(escapes), operations);
   } catch (const Undecided&) {
     fail_unproved(access.where, claim());
   }
   if (!point) return;
 
+  Shape shape;
+  for (const Affine& length : lengths) shape.push_back(static_cast<std::int64_t>(value_at(length, *point)));
   std::size_t bad = 0;
   while (value_at(indices[bad], *point) >= 0 && value_at(indices[bad], *point) < shape[bad]) ++bad;
   const Expr& index = access.indices[bad];
   const std::string remedy =
-      fmt::format("clamp(index, 0, {}), or a select around the read, keeps it in range", shape[bad] - 1);
+      fmt::format("clamp(index, 0, {}), or a select around the read, keeps it in range", to_string(extents[bad] - 1));
   if (approximated && !index->has_load) {
     fail("not-proved", access.where, "cannot prove that " + claim(),
          {fmt::format("index {}, {}, is not linear in the axes", bad, to_string(index)), remedy});
   }
-  const std::string at = instance.describe(variables_in(access.indices), *point);
+  std::vector<Expr> shown = access.indices;
+  shown.insert(shown.end(), extents.begin(), extents.end());
+  const std::string at = instance.describe(variables_in(shown), *point);
   std::vector<std::string> notes{fmt::format(
       "{}it {} {}, but '{}' is {}", at.empty() ? "" : "at " + at + " ", index->has_load ? "may touch" : verb,
       element_text(access.name(), indices, *point), access.name(), shape_text(shape))};
   if (index->has_load) notes.push_back(fmt::format("index {} depends on data: {}", bad, remedy));
   fail("out-of-bounds", access.where,
        fmt::format("stage '{}' {} '{}' out of bounds", access.stage, verb, access.name()), std::move(notes));
+}
+
+/// A kernel that writes a state changes only the window that it declares, and needs none of the values there.
+void check_update(const Accesses& program, long operations) {
+  const Kernel& kernel = program.kernel;
+  const Tensor& owner = kernel.buffer(kernel.root).owner;
+  if (!owner.defined() || !is_state(owner)) return;
+  const auto refuse = [&](const std::string& note) {
+    fail("out-of-bounds", kernel.root->where,
+         fmt::format("stage '{}' writes the state '{}' outside its window", kernel.root.name(), owner.name()), {note});
+  };
+  if (!kernel.update || kernel.update->state != owner) return refuse("it declares none");
+  verify_state_reads(kernel, {*kernel.update});
+  for (const Access& store : program.accesses) {
+    if (store.buffer->tensor != kernel.root) continue;
+    Problem problem;
+    Instance instance{problem, kernel, store};
+    const std::vector<Affine> element = instance.indices();
+    const Formula outside = negate(in_window(instance, *kernel.update, element));
+    const Formula happens = instance.happens();
+    try {
+      if (const std::optional<Point> point = problem.find(happens, outside, operations))
+        refuse("it writes " + element_text(owner.name(), element, *point));
+    } catch (const Undecided&) {
+      fail_unproved(store.where, fmt::format("stage '{}' writes only its window of '{}'", store.stage, owner.name()));
+    }
+  }
 }
 
 /// Each element of a local or private buffer has its position inside the buffer's storage.
@@ -115,6 +148,7 @@ void verify(const Kernel& kernel, const Target& target, long proof_operations) {
   proof::check_images(kernel, target);
   for (const KernelBuffer& buffer : kernel.buffers) proof::check_storage(kernel, buffer, proof_operations);
   for (const proof::Access& access : program.accesses) proof::check_bounds(kernel, access, proof_operations);
+  proof::check_update(program, proof_operations);
   proof::check_coverage(program, proof_operations);
   proof::check_races(program, proof_operations);
 }
