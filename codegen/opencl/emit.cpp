@@ -55,15 +55,13 @@ class Emitter {
     for (const std::string& text : checks_.declarations()) line(text);
     emit(kernel_.body);
     for (const std::string& text : checks_.reports(declared_.status, declared_.first_check)) line(text);
-    if (tells_end()) line("return true;");
     const std::string attributes =
         kernel_.is_phase
             ? "static __attribute__((always_inline))"
             : fmt::format("__kernel __attribute__((reqd_work_group_size({}, 1, 1)))", flat_.thread.extent());
-    return {fmt::format("{}{}{}\n{} {}(\n    {}) {{\n{}}}\n",
+    return {fmt::format("{}{}{}\nvoid {}(\n    {}) {{\n{}}}\n",
                         has_barrier(kernel_.body) && !kernel_.is_phase ? end_of_phase : "", operations_.helpers(),
-                        attributes, tells_end() ? "bool" : "void", name, join(declared_.parameters, ",\n    "),
-                        scopes_[0].text),
+                        attributes, name, join(declared_.parameters, ",\n    "), scopes_[0].text),
             operations_.extensions()};
   }
 
@@ -93,12 +91,7 @@ class Emitter {
     declared_.parameters.push_back(fmt::format("const int {}, const int {}", group, thread));
     line(fmt::format("__builtin_assume((uint){} < {} && (uint){} < {});", group, flat_.group.extent(), thread,
                      flat_.thread.extent()));
-    if (tells_end()) line(fmt::format("if ({} >= {}) return false;", group, count(flat_.group.length())));
   }
-
-  // A chain counts a phase's groups at the largest lengths, and the phase returns whether it has the one that it is
-  // given.
-  bool tells_end() const { return kernel_.is_phase && !is_static(flat_.group); }
 
   std::string count(const Extent& length) {
     return length.is_static() ? std::to_string(length.max()) : hoisted(simplify(length), "count").within(11);

@@ -3,6 +3,7 @@
 #include "schedules/lower/intrinsics.h"
 
 #include "codegen/passes/passes.h"
+#include "dsl/extent.h"
 #include "dsl/simplify.h"
 #include "schedules/lower/storage.h"
 
@@ -165,8 +166,8 @@ class Tensorizer {
     if (!rows_.sums.defined() && !columns_.sums.defined()) return {};
     const Indices row = as_exprs(nest_.rows.loops);
     const Indices column = as_exprs(nest_.columns.loops);
-    const int64_t terms = element_count(extents_of(nest_.terms));
-    Expr excess = make_int(i32, -terms * nest_.rows.zero_point * nest_.columns.zero_point);
+    const Extent terms = product_of(lengths_of(nest_.terms));
+    Expr excess = make_cast(i32, as_operand(terms, i64) * (-nest_.rows.zero_point * nest_.columns.zero_point));
     if (rows_.sums.defined()) excess = excess + make_load(rows_.sums, row) * nest_.columns.zero_point;
     if (columns_.sums.defined()) excess = excess + make_load(columns_.sums, column) * nest_.rows.zero_point;
     const Expr total = total_at(row, column);

@@ -129,7 +129,12 @@ Block StageBuilder::nest(std::span<const Loop> loops, Enclosure context, const B
 bool StageBuilder::stops_at_length(const Loop& loop) const {
   if (loop.kind != LoopKind::serial || contains(stage_.threads.loops, loop.axis)) return false;
   const auto tensorized = std::ranges::find_if(serial_, [](const Loop& outer) { return outer.intrinsic.has_value(); });
-  return std::none_of(tensorized, serial_.end(), [&](const Loop& inner) { return same(inner.axis, loop.axis); });
+  const auto place =
+      std::find_if(tensorized, serial_.end(), [&](const Loop& inner) { return same(inner.axis, loop.axis); });
+  if (place == serial_.end()) return true;
+  // Of a tensorized nest, only the loops that count its instructions' steps remain loops.
+  return loop.reduces && tensorized->intrinsic != Intrinsic::group_matrix &&
+         std::any_of(place + 1, serial_.end(), is_reduction);
 }
 
 std::vector<Axis> StageBuilder::enter(const Loops& loops, Enclosure& context) const {

@@ -22,13 +22,14 @@ using weft::testing::TrialOptions;
 
 constexpr const char* usage = R"(usage: property_test [--first SEED] [--count N] [--jobs N] [--batch N] [--device TEXT]
                      [--min-uses N] [--max-stores N] [--scale N] [--autoschedule] [--compile-only] [--verbose]
-                     [--target cpu|cpu:NAME] [--layers]
-       property_test [--scale N] [--autoschedule] [--target cpu|cpu:NAME] [--layers] --show SEED | --code SEED
+                     [--target cpu|cpu:NAME] [--layers] [--lengths]
+       property_test [--scale N] [--autoschedule] [--target cpu|cpu:NAME] [--layers] [--lengths] --show SEED | --code SEED
   --min-uses      fail unless each primitive is in that many accepted schedules
   --max-stores    skip the schedules that execute more stores, which an interpreter takes long over
   --scale         allow tensors N times as large
   --autoschedule  leave some or all stages to autoschedule
   --layers        draw products and convolutions of f16, and schedules that the tuner might try on an H100
+  --lengths       draw run-time extents, computed lengths and state, and make several calls of each schedule
   --target        draw schedules for that CPU, and run them on this one
   --show          print a seed's reproducer
   --code          print a seed's OpenCL C or LLVM IR, or its diagnostic
@@ -131,6 +132,7 @@ int run(std::span<char*> arguments) {
     else if (flag == "--scale") options.scale = std::clamp(number(), 1L, 100000L);
     else if (flag == "--autoschedule") options.automatic = true;
     else if (flag == "--layers") options.layers = true;
+    else if (flag == "--lengths") options.lengths = true;
     else if (flag == "--compile-only") options.run = false;
     else if (flag == "--verbose") options.verbose = true;
     else throw std::invalid_argument("there is no flag " + flag);

@@ -20,8 +20,8 @@ constexpr std::int64_t most_unrolled = 16;
 std::int64_t points(const Loops& loops) { return element_count(ir::extents_of(loops)); }
 
 bool is_known_when_compiling(const Tensor& tensor) {
-  return ir::is_constant(tensor) ||
-         (ir::is_stage(tensor) && std::ranges::all_of(ir::tensors_read(tensor->body), is_known_when_compiling));
+  return ir::is_constant(tensor) || (ir::is_stage(tensor) && ir::lengths_used(tensor).empty() &&
+                                     std::ranges::all_of(ir::tensors_read(tensor->body), is_known_when_compiling));
 }
 
 /// What was decided about a stage whose loops are done.
@@ -41,7 +41,7 @@ class Scheduler {
     std::vector<Tensor> stages = s_.pipeline().stages();
     std::erase_if(stages, [&](const Tensor&) { return random_.percent(left_alone); });
     for (const Tensor& stage : stages) {
-      if (!is_output(stage) && random_.percent(30) && attempt("compute_inline", [&] { s_[stage].compute_inline(); })) {
+      if (!is_result(stage) && random_.percent(30) && attempt("compute_inline", [&] { s_[stage].compute_inline(); })) {
         inlined_.push_back(stage);
       }
     }
@@ -116,7 +116,7 @@ class Scheduler {
     }
   }
 
-  bool is_output(const Tensor& stage) const { return std::ranges::count(s_.pipeline().outputs(), stage) > 0; }
+  bool is_result(const Tensor& stage) const { return s_.state()[stage].is_result; }
 
   /// What `stage` reads, directly or through inlined stages.
   std::vector<Tensor> sources_of(const Tensor& stage) const {
@@ -138,7 +138,7 @@ class Scheduler {
   }
 
   void place(const Tensor& stage, const std::vector<Nest>& readers) {
-    const bool may_nest = !is_output(stage) && (readers.size() == 1 ? random_.percent(65) : random_.percent(10));
+    const bool may_nest = !is_result(stage) && (readers.size() == 1 ? random_.percent(65) : random_.percent(10));
     if (may_nest && !readers.empty()) {
       const Nest reader = random_.one_of(readers);
       if (const std::optional<Axis> loop = anchor(reader);
@@ -171,7 +171,7 @@ class Scheduler {
 
   void schedule_root(const Tensor& stage) {
     if (random_.percent(15)) attempt("compute_root", [&] { s_[stage].compute_root(); });
-    if (is_known_when_compiling(stage) && !is_output(stage)) return store_constant(stage);
+    if (is_known_when_compiling(stage) && !is_result(stage)) return store_constant(stage);
     if (random_.percent(10)) attempt("store_in(global)", [&] { s_[stage].store_in(Memory::global); });
     if (random_.percent(1)) store_in_kernel(stage, random_.percent(50));
 
@@ -185,13 +185,13 @@ class Scheduler {
     if (const Loops reduced = s_[stage].reduction_loops(); !reduced.empty() && random_.percent(20)) {
       attempt("rfactor", [&] { partial = s_[stage].rfactor(random_.one_of(reduced)); });
     }
-    if (!is_output(stage)) arrange_storage(stage);
+    if (!is_result(stage)) arrange_storage(stage);
     bind(nest);
     finish(nest, partial);
   }
 
   bool store_in_image(const Tensor& stage, int percent) {
-    return is_float(stage.type()) && !is_output(stage) && random_.percent(for_cpu_ ? 1 : percent) &&
+    return is_float(stage.type()) && !is_result(stage) && random_.percent(for_cpu_ ? 1 : percent) &&
            attempt("store_in(image)", [&] { s_[stage].store_in(Memory::image); });
   }
 

@@ -8,10 +8,14 @@
 
 #include "codegen/device_target.h"
 #include "dsl/error.h"
+#include "dsl/lengths.h"
 #include "runtime/error.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/lower.h"
+#include "schedules/lower/updates.h"
 #include "schedules/targets/instructions.h"
 #include "tests/property/random_layers.h"
+#include "tests/property/random_lengths.h"
 #include "tests/property/random_schedule.h"
 #include "tests/support/batch.h"
 #include "weft/autoschedule.h"
@@ -20,16 +24,33 @@ namespace weft::testing {
 namespace {
 
 /// The pipelines are right by construction, so these codes mean that lowering or the verifier is wrong.
-constexpr std::array impossible_codes{"internal",         "out-of-bounds", "unwritten-read",
-                                      "unwritten-result", "race",          "divergent-barrier"};
+constexpr std::array impossible_codes{"internal", "out-of-bounds",     "unwritten-read", "unwritten-result",
+                                      "race",     "divergent-barrier", "stale-state"};
 
 struct Trial {
   Trial(std::uint64_t seed, const TrialOptions& options)
-      : seed(seed),
-        random(seed),
-        drawn(options.layers ? random_layers(random) : random_pipeline(random, options.scale)),
-        schedule(drawn.pipeline) {
+      : seed(seed), random(seed), drawn(draw(options)), schedule(drawn.pipeline) {
     if (!options.cpu_target.empty()) target = Target::named(options.cpu_target);
+  }
+
+  RandomPipeline draw(const TrialOptions& options) {
+    if (!options.lengths) {
+      RandomPipeline once = options.layers ? random_layers(random) : random_pipeline(random, options.scale);
+      calls = {{once.inputs, once.params}};
+      return once;
+    }
+    RandomInstance instance = random_lengths(random);
+    calls = std::move(instance.calls);
+    std::string cpp;
+    for (const Tensor& input : instance.pipeline.inputs())
+      cpp += fmt::format("// {} is {}\n", input.name(), ir::extents_text(input.extents()));
+    for (const Tensor& stage : instance.pipeline.stages()) {
+      cpp += fmt::format("// {}({}) = {}, of {}\n", stage.name(), ir::names_of(stage.axes()), to_string(stage->body),
+                         ir::extents_text(stage.extents()));
+    }
+    cpp += fmt::format(
+        "testing::Random random{{{}u}};\nconst auto [pipeline, calls] = testing::random_lengths(random);\n", seed);
+    return {.pipeline = instance.pipeline, .cpp = cpp};
   }
 
   void draw_schedule(const TrialOptions& options) {
@@ -60,18 +81,24 @@ struct Trial {
   std::string reproducer() const {
     std::string profile = target.to_json();
     std::erase_if(profile, [](char c) { return c == ' ' || c == '\n'; });
+    const char* check = drawn.inputs.empty() ? "std::vector<Buffer> state;\nfor (const auto& [inputs, params] : calls)"
+                                             : "std::vector<Buffer> state;\n";
     return fmt::format(
         "// Seed {}\n#include <weft/compile.h>\n#include \"tests/property/random_layers.h\"\n"
+        "#include \"tests/property/random_lengths.h\"\n"
         "using namespace weft;\nusing testing::narrow;\nusing testing::small_integers;\nint main() {{\n{}Schedule "
         "s{{pipeline}};\n{{\n{}}}\n"
-        "const auto actual = Jit{{compile(s, Target::from_json(R\"({})\"))}}(inputs, params);\n"
-        "const auto expected = evaluate(pipeline, inputs, params);\n"
-        "for (size_t i = 0; i < actual.size(); ++i) if (relative_error(actual[i], expected[i]) != 0) return 1;\n}}\n",
-        seed, drawn.cpp, schedule.to_cpp(), profile);
+        "Jit run{{compile(s, Target::from_json(R\"({})\"))}};\n{} {{\n"
+        "const auto actual = run(inputs, params), expected = evaluate(pipeline, inputs, params, state);\n"
+        "for (size_t i = 0; i < actual.size(); ++i) if (relative_error(actual[i], expected[i]) != 0) return 1;\n"
+        "for (size_t i = 0; i < state.size(); ++i) if (relative_error(run.read_state()[i], state[i]) != 0) return "
+        "1;\n}}\n}}\n",
+        seed, drawn.cpp, schedule.to_cpp(), profile, check);
   }
 
   std::uint64_t seed;
   Random random;
+  std::vector<RandomCall> calls;
   RandomPipeline drawn;
   Schedule schedule;
   Target target;
@@ -101,17 +128,47 @@ std::int64_t stores_executed(const Trial& trial) {
   return count;
 }
 
-std::optional<std::string> first_difference(const Trial& trial, const std::vector<Buffer>& actual) {
-  const RandomPipeline& drawn = trial.drawn;
-  const std::vector<Buffer> expected = evaluate(drawn.pipeline, drawn.inputs, drawn.params);
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    for (std::int64_t j = 0; j < expected[i].size(); ++j) {
-      if (actual[i].get(j) == expected[i].get(j)) continue;
-      return fmt::format("element {} of '{}' is {}, not {}", j, drawn.pipeline.outputs()[i].name(), actual[i].get(j),
-                         expected[i].get(j));
+std::optional<std::string> first_difference(const Tensor& tensor, const Buffer& actual, const Buffer& expected) {
+  if (actual.shape() != expected.shape())
+    return fmt::format("'{}' is {}, not {}", tensor.name(), shape_text(actual.shape()), shape_text(expected.shape()));
+  for (std::int64_t i = 0; i < expected.size(); ++i) {
+    if (actual.get(i) != expected.get(i))
+      return fmt::format("element {} of '{}' is {}, not {}", i, tensor.name(), actual.get(i), expected.get(i));
+  }
+  return std::nullopt;
+}
+
+/// `rounds` has the results of each of the trial's calls at `place`.
+std::optional<std::string> first_difference(const Trial& trial, const std::vector<std::vector<Results>>& rounds,
+                                            std::size_t place) {
+  const Pipeline& pipeline = trial.drawn.pipeline;
+  std::vector<Tensor> tensors = pipeline.outputs();
+  for (const State& each : pipeline.state()) tensors.push_back(each.tensor);
+  std::vector<Buffer> state;
+  for (std::size_t call = 0; call < trial.calls.size(); ++call) {
+    std::vector<Buffer> expected = evaluate(pipeline, trial.calls[call].inputs, trial.calls[call].params, state);
+    expected.insert(expected.end(), state.begin(), state.end());
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      if (const auto difference = first_difference(tensors[i], rounds[call][place][i], expected[i]))
+        return fmt::format("in call {}, {}", call, *difference);
     }
   }
   return std::nullopt;
+}
+
+std::set<std::string> features_of(const Trial& trial) {
+  std::set<std::string> features;
+  const Pipeline& pipeline = trial.drawn.pipeline;
+  for (const ir::Length& length : ir::lengths_of(pipeline))
+    features.insert(length.source == ir::Length::Source::computed ? "a computed length" : "a run-time extent");
+  if (std::ranges::any_of(pipeline.stages(), ir::is_empty)) features.insert("an empty stage");
+  for (const State& each : pipeline.state()) {
+    const std::optional<ir::Update> update = ir::update_by(trial.schedule.state(), each.next);
+    features.insert(!update                     ? "a state that is copied"
+                    : ir::only_appends(*update) ? "a state that grows in place"
+                                                : "an update in place");
+  }
+  return features;
 }
 
 class Runner {
@@ -126,6 +183,10 @@ class Runner {
       if (!build(trial)) continue;
       if (stores_executed(trial) > options_.max_stores) {
         ++tally_["skipped"];
+        continue;
+      }
+      if (!batch.empty() && trial.calls.size() != batch[0].calls.size()) {
+        execute({&trial, 1});
         continue;
       }
       batch.push_back(std::move(trial));
@@ -198,12 +259,15 @@ class Runner {
       for (const Trial& trial : batch) accept(trial);
       return;
     }
-    std::vector<Call> calls;
-    for (const Trial& trial : batch) calls.push_back({*trial.module, trial.drawn.inputs, trial.drawn.params});
-    std::vector<std::vector<Buffer>> results;
+    std::vector<std::vector<Call>> rounds(batch[0].calls.size());
+    for (std::size_t i = 0; i < rounds.size(); ++i) {
+      for (const Trial& trial : batch)
+        rounds[i].push_back({*trial.module, trial.calls[i].inputs, trial.calls[i].params});
+    }
+    std::vector<std::vector<Results>> results;
     std::string fault;
     try {
-      results = run_together(context_, calls);
+      results = run_in_turn(context_, rounds);
     } catch (const std::exception& error) {
       fault = error.what();
     }
@@ -213,7 +277,7 @@ class Runner {
       return execute(batch.subspan(batch.size() / 2));
     }
     for (std::size_t i = 0; i < batch.size(); ++i) {
-      if (const auto difference = fault.empty() ? first_difference(batch[i], results[i]) : fault) {
+      if (const auto difference = fault.empty() ? first_difference(batch[i], results, i) : fault) {
         report(batch[i], *difference);
       } else if (misses_a_check(batch[i])) {
         report(batch[i], "with zeros for its inputs of ones, it fails no check");
@@ -245,6 +309,7 @@ class Runner {
   void accept(const Trial& trial) {
     ++tally_["accepted"];
     for (const std::string& primitive : trial.primitives) ++tally_["primitive " + primitive];
+    for (const std::string& feature : features_of(trial)) ++tally_["with " + feature];
   }
 
   const TrialOptions& options_;

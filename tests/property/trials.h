@@ -15,14 +15,15 @@ struct TrialOptions {
   bool verbose = false;    // prints each seed as it starts, and each refusal
   bool automatic = false;  // leaves some or all of each schedule to autoschedule, for one of the built-in targets
   bool layers = false;     // draws layers for tensor cores, and schedules from the tuner's spaces
+  bool lengths = false;    // draws run-time extents and state, and makes several calls
   std::int64_t max_stores = INT64_MAX;  // a schedule that executes more is skipped, as an interpreter is slow
   std::int64_t scale = 1;               // of the sizes of tensors
   std::string cpu_target;               ///< Empty for OpenCL.
   std::string device;
 };
 
-/// How often each thing happened: "accepted", "failed", "skipped", "refused CODE" and "primitive NAME" (in accepted
-/// schedules).
+/// How often each thing happened: "accepted", "failed", "skipped", "refused CODE", and in accepted schedules
+/// "primitive NAME" and "with FEATURE".
 using Tally = std::map<std::string, std::int64_t>;
 
 /// Draws a pipeline and a schedule from each seed. Each must be refused with a diagnostic, or equal the evaluator on

@@ -112,25 +112,37 @@ void append(Plan& all, Plan plan, const std::string& prefix) {
   all.arena_bytes += round_up(plan.arena_bytes, runtime::buffer_alignment);
 }
 
-}  // namespace
+DLTensor describe(const Buffer& buffer) {
+  return runtime::host_tensor(ir::to_dlpack(buffer.type()), buffer.shape(), buffer.bytes().data());
+}
 
-std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Context>& context,
-                                              const std::vector<Call>& calls) {
-  Plan all{.name = "batch", .arena_bytes = runtime::buffer_alignment};  // for the status word that they share
-  std::vector<std::vector<Buffer>> results(calls.size());
+void add_state(runtime::Executable& executable, const std::vector<Call>& calls, std::vector<Results>& results) {
+  if (executable.plan().state.empty()) return;
+  executable.advance_state();
+  std::vector<Buffer> state;
+  for (const runtime::TensorInfo& tensor : executable.plan().state)
+    state.emplace_back(*ir::from_dlpack(tensor.type), executable.kept_lengths().shape(tensor));
+  std::vector<DLTensor> described(state.size());
+  std::ranges::transform(state, described.begin(), describe);
+  executable.read_state(described);
+  auto next = state.begin();
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    for (std::size_t j = 0; j < calls[i].module.state().plan.state.size(); ++j) results[i].push_back(*next++);
+  }
+}
+
+std::vector<Results> run_round(runtime::Context& context, runtime::Executable& executable,
+                               const std::vector<Call>& calls) {
+  std::vector<Results> results(calls.size());
   std::vector<DLTensor> inputs;
   std::vector<runtime::Number> scalars;
-  for (std::size_t i = 0; i < calls.size(); ++i) {
-    const Call& call = calls[i];
+  for (const Call& call : calls) {
     const Plan& plan = call.module.state().plan;
-    append(all, plan, "call" + std::to_string(i) + "_");
-    for (const Buffer& input : call.inputs)
-      inputs.push_back(runtime::host_tensor(ir::to_dlpack(input.type()), input.shape(), input.bytes().data()));
+    for (const Buffer& input : call.inputs) inputs.push_back(describe(input));
     for (std::size_t j = 0; j < plan.scalars.size(); ++j) {
       scalars.push_back(ir::to_number(*ir::from_dlpack(plan.scalars[j].type), call.params[j]));
     }
   }
-  runtime::Executable executable{context, std::move(all), {.use_cache = false}};
   const std::vector<runtime::TensorInfo>& infos = executable.plan().outputs;
   const std::vector<Shape> shapes = executable.output_shapes(inputs, scalars);
   std::vector<runtime::Bytes> room(shapes.size());
@@ -143,7 +155,7 @@ std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Con
   executable.poison();
   executable.launch_all();
   executable.fetch_outputs();
-  context->finish();
+  context.finish();
   executable.report_failed_check();
   for (std::size_t i = 0, next = 0; i < calls.size(); ++i) {
     for (; results[i].size() < calls[i].module.state().plan.outputs.size(); ++next) {
@@ -152,7 +164,26 @@ std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Con
       std::copy_n(room[next].begin(), result.bytes().size(), result.bytes().begin());
     }
   }
+  add_state(executable, calls, results);
   return results;
+}
+
+}  // namespace
+
+std::vector<std::vector<Results>> run_in_turn(const std::shared_ptr<runtime::Context>& context,
+                                              const std::vector<std::vector<Call>>& rounds) {
+  Plan all{.name = "batch", .arena_bytes = runtime::buffer_alignment};  // for the status word that they share
+  for (std::size_t i = 0; i < rounds[0].size(); ++i)
+    append(all, rounds[0][i].module.state().plan, "call" + std::to_string(i) + "_");
+  runtime::Executable executable{context, std::move(all), {.use_cache = false}};
+  std::vector<std::vector<Results>> results;
+  for (const std::vector<Call>& calls : rounds) results.push_back(run_round(*context, executable, calls));
+  return results;
+}
+
+std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Context>& context,
+                                              const std::vector<Call>& calls) {
+  return run_in_turn(context, {calls})[0];
 }
 
 }  // namespace weft::testing

@@ -19,4 +19,10 @@ struct Call {
 std::vector<std::vector<Buffer>> run_together(const std::shared_ptr<runtime::Context>& context,
                                               const std::vector<Call>& calls);
 
+/// The outputs of a call, and then the state after it.
+using Results = std::vector<Buffer>;
+/// The same for several rounds of calls, on one instance of each module. Each round lists the same modules.
+std::vector<std::vector<Results>> run_in_turn(const std::shared_ptr<runtime::Context>& context,
+                                              const std::vector<std::vector<Call>>& rounds);
+
 }  // namespace weft::testing
