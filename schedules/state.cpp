@@ -149,9 +149,10 @@ std::vector<Tensor> ScheduleState::readers_of(const Tensor& stage) const {
 }
 
 std::vector<Tensor> ScheduleState::producers_of(const Tensor& stage) const {
-  if ((*this)[stage].is_folded()) return {};
+  // The shape of an empty output may still have a computed length.
+  if ((*this)[stage].is_folded() && !is_empty(stage)) return {};
   TensorNode scheduled = *stage.node();
-  scheduled.body = (*this)[stage].body;
+  scheduled.body = is_empty(stage) ? make_int(stage.type(), 0) : (*this)[stage].body;
   return dependencies(Tensor(std::make_shared<const TensorNode>(std::move(scheduled))));
 }
 

@@ -141,6 +141,7 @@ std::optional<std::string> find_unwritten_read(const Kernel& kernel, const Acces
   const Formula facts = all({happens, within_shape(element, load.buffer->tensor.shape())});
   const std::optional<Point> point = problem.find_without_witness(facts, witnesses, operations);
   if (!point) return std::nullopt;
+  if (problem.has_products() && !stores.empty()) throw Undecided{};
   const std::string at = reader.describe(variables_in(load.indices), *point);
   return fmt::format("{}it reads {} of the tile", at.empty() ? "" : "at " + at + " ",
                      element_text(load.name(), element, *point));

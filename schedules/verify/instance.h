@@ -51,6 +51,9 @@ class Problem {
   /// Likewise. `sizes` are what a quotient may be below.
   void relate_division(const Division& division, const std::vector<Affine>& sizes);
 
+  /// Whether an index is multiplied or divided by a length. A counterexample may then be a false one.
+  bool has_products() const { return has_products_; }
+
   /// As those of solver.h, given the definitions and the lemmas too.
   std::optional<Point> find(const Formula& facts, const Formula& goal, long operations) const;
   std::optional<Point> find_without_witness(const Formula& facts, const std::vector<Formula>& witnesses,
@@ -79,11 +82,12 @@ class Problem {
   std::map<std::vector<Affine>, Affine> choices_;
   std::map<Application, Affine> opaque_;
   std::set<int> uniform_;
-  std::vector<Lemma> lemmas_;  // each may need those before it
+  std::vector<Lemma> lemmas_;
   std::map<std::vector<int>, Affine> monomials_;
   std::map<int, std::vector<int>> factors_;  // of each monomial
   std::map<int, Affine> polynomials_;        // of each product
   std::vector<Division> divisions_;
+  bool has_products_ = false;
 };
 
 Interval product_range(const Interval& a, const Interval& b);

@@ -118,6 +118,7 @@ void Problem::relate_product(const Affine& product, const Affine& a, const Affin
   add_lemma(product, all({at_most(1, a), at_most(0, length)}), at_most(length, product));
   add_lemma(product, all({at_most(0, a), at_most(1, length)}), at_most(a, product));
   if (is_uniform(a)) return;
+  has_products_ = true;
   std::vector<Affine> bounds = sizes;
   bounds.emplace_back(range(a).max + 1);
   for (const Affine& size : bounds) {
@@ -139,6 +140,7 @@ void Problem::relate_division(const Division& division, const std::vector<Affine
         add_lemma(result, at_most(0, length + sum), at_most(result + other.result, length + sum));
     }
     divisions_.push_back(division);
+    has_products_ = true;
     if (is_uniform(number)) mark_uniform(result);
     add_lemma(result, all({at_most(0, length), is_quotient ? at_most(0, number) : Formula{}}), at_most(0, result));
     if (!is_quotient) add_lemma(result, at_most(1, length), at_most(result + 1, length));
@@ -158,20 +160,20 @@ class Problem::Refiner {
         tried_(problem.lemmas_.size()),
         operations_(operations) {}
 
-  /// With the lemmas before `end`.
-  std::optional<Point> find(const Formula& goal, const Search& search, std::size_t end) {
+  /// Each lemma is tried once, so the proof of a premise may use any but those that wait for it.
+  std::optional<Point> find(const Formula& goal, const Search& search) {
     while (true) {
       const std::size_t before = proved_;
       std::optional<Point> point = search(facts_);
-      if (!point || end == 0) return point;
+      if (!point || tried_.empty()) return point;
       const std::vector<int> uses = count_uses(all({facts_, goal}), problem_.unknowns_);
       std::set<int> improved;
-      for (std::size_t i = 0; i < end; ++i) {
+      for (std::size_t i = 0; i < tried_.size(); ++i) {
         const auto& [subject, premise, conclusion] = problem_.lemmas_[i];
         if (tried_[i] || uses[subject] == 0 || holds_at(conclusion, *point) || !holds_at(premise, *point)) continue;
         if (!premise.is_true() && improved.contains(subject)) continue;
         tried_[i] = true;
-        if (!follows(premise, i)) continue;
+        if (!follows(premise)) continue;
         facts_ = all({facts_, conclusion});
         improved.insert(subject);
         ++proved_;
@@ -181,12 +183,12 @@ class Problem::Refiner {
   }
 
  private:
-  bool follows(const Formula& premise, std::size_t end) {
+  bool follows(const Formula& premise) {
     if (premise.is_true()) return true;
     const Formula goal = negate(premise);
     try {
-      return !find(
-          goal, [&](const Formula& facts) { return find_point(problem_.unknowns_, facts, goal, operations_); }, end);
+      return !find(goal,
+                   [&](const Formula& facts) { return find_point(problem_.unknowns_, facts, goal, operations_); });
     } catch (const Undecided&) {
       return false;
     }
@@ -201,7 +203,7 @@ class Problem::Refiner {
 
 std::optional<Point> Problem::find(const Formula& facts, const Formula& goal, long operations) const {
   const auto search = [&](const Formula& known) { return find_point(unknowns_, known, goal, operations); };
-  return Refiner(*this, facts, operations).find(goal, search, lemmas_.size());
+  return Refiner(*this, facts, operations).find(goal, search);
 }
 
 std::optional<Point> Problem::find_without_witness(const Formula& facts, const std::vector<Formula>& witnesses,
@@ -209,7 +211,7 @@ std::optional<Point> Problem::find_without_witness(const Formula& facts, const s
   const auto search = [&](const Formula& known) {
     return find_point_without_witness(unknowns_, known, witnesses, operations);
   };
-  return Refiner(*this, facts, operations).find(lemmas_.empty() ? Formula{} : any(witnesses), search, lemmas_.size());
+  return Refiner(*this, facts, operations).find(lemmas_.empty() ? Formula{} : any(witnesses), search);
 }
 
 }  // namespace weft::ir::proof

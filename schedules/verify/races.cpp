@@ -30,16 +30,25 @@ bool is_injective(const Kernel& kernel, const Meeting& meeting, long operations)
   for (const Axis& var : meeting.shared) given.push_back(instance.value(var));
   const std::vector<Affine> wanted = instance.values(as_exprs(*meeting.differing));
   const Formula happens = instance.happens();
+  // A number within the product of its radices has digits within them, and they determine it.
+  std::vector<Formula> facts{happens};
+  std::vector<const StmtNode*> proper;
+  for (const Scope* scope : meeting.first.scopes) {
+    if (!divides_by_lengths(*scope->stmt)) continue;
+    std::vector<Formula> in_range;
+    for (const Axis& digit : scope->stmt->vars) {
+      const Affine value = instance.value(digit);
+      in_range.push_back(all({at_most(0, value), at_most(value + 1, instance.length(digit.length()))}));
+    }
+    if (problem.find(all(facts), negate(all(in_range)), operations)) continue;
+    facts.push_back(all(std::move(in_range)));
+    proper.insert(proper.begin(), scope->stmt);
+  }
   const auto are_determined = [&](const std::vector<Affine>& values) {
-    return determines(all({problem.definitions(), happens}), problem.unknowns(), given, values);
+    return determines(all({problem.definitions(), all(facts)}), problem.unknowns(), given, values);
   };
-  // Digits determine their number if no radix is zero.
-  for (auto scope = meeting.first.scopes.rbegin(); scope != meeting.first.scopes.rend(); ++scope) {
-    const StmtNode& stmt = *(*scope)->stmt;
-    if (!divides_by_lengths(stmt) || !are_determined(instance.values(as_exprs(stmt.vars)))) continue;
-    std::vector<Formula> empties;
-    for (const Axis& digit : stmt.vars) empties.push_back(at_most(instance.length(digit.length()), 0));
-    if (!problem.find(happens, any(empties), operations)) given.push_back(instance.number_of(stmt));
+  for (const StmtNode* bind : proper) {
+    if (are_determined(instance.values(as_exprs(bind->vars)))) given.push_back(instance.number_of(*bind));
   }
   return are_determined(wanted);
 }

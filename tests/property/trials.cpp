@@ -228,7 +228,7 @@ class Runner {
       const Diagnostic& diagnostic = error.diagnostic();
       if (trial.module || !trial.may_be_refused || std::ranges::count(impossible_codes, diagnostic.code) > 0) {
         report(trial, error.what());
-      } else if ((diagnostic.line == 0 && !options_.automatic && !options_.layers) ||
+      } else if ((diagnostic.line == 0 && !options_.automatic && !options_.layers && !options_.lengths) ||
                  diagnostic.message.find('\'') == std::string::npos) {
         report(trial, fmt::format("a diagnostic lacks a line or a name: {}", error.what()));
       } else {
