@@ -74,6 +74,19 @@ bool has_default_schedule(const Build& build, const std::string& kernel) {
   return false;
 }
 
+std::vector<worker::Input> to_inputs(const std::vector<Buffer>& buffers) {
+  std::vector<worker::Input> inputs(buffers.size());
+  for (std::size_t i = 0; i < buffers.size(); ++i)
+    inputs[i] = {.data = autoscheduler::to_blob(buffers[i]), .shape = buffers[i].shape()};
+  return inputs;
+}
+
+worker::Job job_of(const runtime::Plan& plan, const Inputs& inputs) {
+  worker::Job job{.inputs = to_inputs(inputs.tensors), .scalars = scalars_of(plan, inputs.params), .use_cache = true};
+  if (!inputs.state.empty()) job.state = to_inputs(inputs.state);
+  return job;
+}
+
 }  // namespace
 
 bool names_a_file(const std::string& target) try {
@@ -165,7 +178,7 @@ Build Workbench::build(const Source& source) {
   build.plan = module.state().plan;
   build.plan.name = source.name;
   build.kernel_of_launch = match_launches(module.state().roots, build.kernels);
-  for (auto* tensors : {&build.plan.inputs, &build.plan.outputs}) {
+  for (auto* tensors : {&build.plan.inputs, &build.plan.outputs, &build.plan.state}) {
     for (runtime::TensorInfo& tensor : *tensors) {
       if (source.quantization.contains(tensor.name)) tensor.quantization = source.quantization.at(tensor.name);
     }
@@ -185,20 +198,37 @@ void Workbench::note_records_used(const Build& build, bool each) {
 }
 
 worker::PlanId Workbench::load(const runtime::Plan& plan, const Inputs& inputs) {
-  worker::Job job{.use_cache = true};
-  for (const Buffer& tensor : inputs.tensors) job.inputs.push_back({autoscheduler::to_blob(tensor)});
-  for (std::size_t i = 0; i < inputs.params.size(); ++i) {
-    job.scalars.push_back(ir::to_number(ir::from_dlpack(plan.scalars[i].type).value(), inputs.params[i]));
-  }
-  return client().load(plan, job, patience_seconds);
+  return client().load(plan, job_of(plan, inputs), patience_seconds);
 }
 
 std::vector<Buffer> Workbench::outputs(worker::PlanId id, const runtime::Plan& plan) {
+  const runtime::Lengths of_run = lengths(id, plan);
   std::vector<Buffer> buffers;
   for (const runtime::Blob& blob : client().outputs(id, patience_seconds)) {
-    buffers.push_back(autoscheduler::to_buffer(plan.outputs.at(buffers.size()), *blob));
+    const runtime::TensorInfo& output = plan.outputs.at(buffers.size());
+    buffers.push_back(autoscheduler::to_buffer({.type = output.type, .shape = of_run.shape(output)}, *blob));
   }
   return buffers;
+}
+
+runtime::Lengths Workbench::lengths(worker::PlanId id, const runtime::Plan& plan) {
+  return client().lengths(id, plan, patience_seconds);
+}
+
+std::vector<Buffer> Workbench::state(worker::PlanId id, const runtime::Plan& plan) {
+  std::vector<Buffer> buffers;
+  if (plan.state.empty()) return buffers;
+  for (const auto& [shape, data] : client().state(id, patience_seconds))
+    buffers.push_back(autoscheduler::to_buffer({.type = plan.state.at(buffers.size()).type, .shape = shape}, *data));
+  return buffers;
+}
+
+void Workbench::run_next(const Source& source, const InputFlags& flags, Ran& ran) {
+  const runtime::Plan& plan = ran.build.plan;
+  const runtime::Lengths last = lengths(ran.id, plan);
+  ran.inputs = gather_inputs(plan, source.model ? without_aliases(flags, *source.model) : flags, &last);
+  client().next_call(ran.id, job_of(plan, ran.inputs), patience_seconds);
+  client().run(ran.id, patience_seconds);
 }
 
 Workbench::Ran Workbench::run(const Source& source, const InputFlags& flags) {

@@ -46,6 +46,9 @@ class Workbench {
 
   worker::PlanId load(const runtime::Plan& plan, const Inputs& inputs);
   std::vector<Buffer> outputs(worker::PlanId id, const runtime::Plan& plan);
+  /// As in `worker::Client`.
+  runtime::Lengths lengths(worker::PlanId id, const runtime::Plan& plan);
+  std::vector<Buffer> state(worker::PlanId id, const runtime::Plan& plan);
 
   struct Ran {
     Build build;
@@ -55,6 +58,8 @@ class Workbench {
   };
   /// Builds, loads and runs once. If the device refuses the group size of a default schedule, tries a smaller one.
   Ran run(const Source& source, const InputFlags& flags);
+  /// Runs again on other inputs, from the state that the last run left on the device.
+  void run_next(const Source& source, const InputFlags& flags, Ran& ran);
 
  private:
   std::string selector() const;

@@ -58,6 +58,7 @@ struct RunFlags {
   std::string dump_dir;
   std::string labels;
   int top = 0;
+  int steps = 0;  // 0 is one run, with nothing numbered
   bool check = false;
 };
 int run_command(const std::string& source, const CommonFlags& common, const RunFlags& flags);

@@ -88,16 +88,19 @@ std::string summary(const Report& report) {
   if (report.device) fact(time_text(report.percentile(0.5)), "median latency");
   if (std::ranges::count(report.launches, 0.0, &LaunchReport::microseconds) == 0)
     fact(time_text(report.launch_microseconds()), "in kernels");
-  fact(std::to_string(plan.launches.size()), "launches");
+  fact(std::to_string(report.launches.size()), "launches");
   fact(scaled_text(report.flops(), "FLOP"), "work");
   fact(scaled_text(report.constant_bytes(), "B"), "constants");
   fact(scaled_text(plan.arena_bytes, "B"), "arena");
   if (report.image_bytes() > 0) fact(scaled_text(report.image_bytes(), "B"), "images");
   html += "</div><p>";
   for (const auto& input : plan.inputs)
-    html += fmt::format("Input {}: {}<br>", escaped(input.name), tensor_text(input));
+    html += fmt::format("Input {}: {}<br>", escaped(input.name), escaped(tensor_text(plan, input)));
   for (const auto& output : plan.outputs)
-    html += fmt::format("Output {}: {}<br>", escaped(output.name), tensor_text(output));
+    html += fmt::format("Output {}: {}<br>", escaped(output.name), escaped(tensor_text(plan, output)));
+  for (const auto& state : plan.state)
+    html += fmt::format("State {}: {}<br>", escaped(state.name), escaped(tensor_text(plan, state)));
+  if (report.lengths && !plan.lengths.empty()) html += "Measured" + escaped(lengths_text(plan, *report.lengths));
   return html + "</p>\n";
 }
 
@@ -249,7 +252,7 @@ std::string listings(const Report& report) {
     html += fmt::format(R"(<details{1}><summary>{0}: {2}</summary><p id="k{0}">{3} of {4}, {5} of local memory</p>)"
                         R"(<div class="pair"><pre>{6}</pre><pre>{7}</pre></div></details>)"
                         "\n",
-                        i, i == 0 ? " open" : "", escaped(item.launch.label), counted(item.kernel.groups, "group"),
+                        i, i == 0 ? " open" : "", escaped(item.launch.label), counted(item.groups, "group"),
                         counted(item.kernel.threads, "thread"), scaled_text(item.kernel.local_bytes, "B"),
                         escaped(item.schedule.empty() ? "// A stored plan keeps no schedule." : item.schedule),
                         escaped(item.kernel.source));

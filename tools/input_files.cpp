@@ -37,6 +37,10 @@ InputFiles::InputFiles(const CommonFlags& flags) {
 
 InputFiles::InputFiles(const CommonFlags& flags, const Source& source, const InputFlags& given) : InputFiles(flags) {
   add(source);
+  add(given);
+}
+
+void InputFiles::add(const InputFlags& given) {
   for (const std::string& word : given.files) {
     add(word);
     // A name may hold '=', and so may a path.

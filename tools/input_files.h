@@ -19,6 +19,7 @@ class InputFiles {
   /// Does nothing unless there is such a file.
   void add(const std::string& path);
   void add(const Source& source);
+  void add(const InputFlags& given);
 
   /// Throws if `path` is one of them, under any name. `flag` is the one that would write there, if it was given.
   void protect_from(std::string_view flag, const std::string& path) const;

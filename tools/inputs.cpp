@@ -9,6 +9,7 @@
 #include "autoscheduler/tune/check.h"
 #include "codegen/plan/module.h"
 #include "dsl/error.h"
+#include "runtime/argument_checks.h"
 #include "tools/npy.h"
 #include "tools/photo.h"
 #include "tools/terminal.h"
@@ -65,10 +66,31 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
-Buffer read_array(const std::string& contents, const std::string& path, const runtime::TensorInfo& input) {
+/// The shape that `given` stands for, where the input's extents have ranges. It may lack extents of 1: first the
+/// static ones, and then the outermost.
+Shape shape_within(const Shape& given, const Shape& least, const Shape& most) {
+  std::ptrdiff_t lacking = std::ssize(most) - std::ssize(given);
+  std::ptrdiff_t static_ones = std::ranges::count(most, 1);
+  if (lacking < 0 || least == most) return most;
+  Shape shape;
+  for (std::size_t axis = 0, next = 0; axis < most.size(); ++axis) {
+    static_ones -= most[axis] == 1;
+    const bool is_lacking = lacking > 0 && least[axis] <= 1 && (most[axis] == 1 || lacking > static_ones);
+    if (!is_lacking && next == given.size()) return most;
+    lacking -= is_lacking;
+    const std::int64_t extent = is_lacking ? 1 : given[next++];
+    shape.push_back(least[axis] == most[axis] ? most[axis] : extent);
+  }
+  return shape;
+}
+
+Buffer read_array(const std::string& contents, const std::string& path, const runtime::Plan& plan,
+                  runtime::TensorInfo input) {
   if (!is_npy(contents)) reject(fmt::format("'{}' is not a .npy file, a PNG, a JPEG or a BMP", path));
   auto [values, was_float64] = parse_npy(contents, path);
   const Type type = ir::from_dlpack(input.type).value();
+  const std::string declared = extents_text(plan, input) + " " + runtime::type_name(input.type);
+  input.shape = shape_within(values.shape(), least_shape(plan, input), input.shape);
   const std::string wanted = shape_text(input.shape) + " " + runtime::type_name(input.type);
   const std::string held =
       shape_text(values.shape()) + " " + (was_float64 ? "float64" : runtime::type_name(ir::to_dlpack(values.type())));
@@ -77,7 +99,7 @@ Buffer read_array(const std::string& contents, const std::string& path, const ru
   if (values.type() != type || (values.shape() != input.shape && !lacks_only_ones)) {
     const bool is_permuted = without_ones(values.shape()) != without_ones(input.shape) &&
                              std::ranges::is_permutation(without_ones(values.shape()), without_ones(input.shape));
-    reject(fmt::format("input '{}' takes {}, but '{}' holds {}{}", input.name, wanted, path, held,
+    reject(fmt::format("input '{}' takes {}, but '{}' holds {}{}", input.name, declared, path, held,
                        is_permuted ? "; transpose it into the model's layout" : ""));
   }
   if (held == wanted) return std::move(values);
@@ -87,21 +109,22 @@ Buffer read_array(const std::string& contents, const std::string& path, const ru
   return reshaped;
 }
 
-std::vector<Buffer> gather_tensors(const runtime::Plan& plan, const InputFlags& flags) {
+std::vector<Buffer> gather_tensors(const runtime::Plan& plan, const InputFlags& flags,
+                                   const runtime::Lengths& made_up) {
   const std::vector<std::string> paths = flags.files.empty() ? flags.files : assign_files(plan, flags.files);
   std::vector<Buffer> tensors;
   bool any_photo = false;
   for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
     const runtime::TensorInfo& input = plan.inputs[i];
     if (paths.empty()) {
-      tensors.push_back(Buffer::random(ir::from_dlpack(input.type).value(), input.shape, flags.seed + i));
+      tensors.push_back(Buffer::random(ir::from_dlpack(input.type).value(), made_up.shape(input), flags.seed + i));
     } else if (const std::string contents = read_input(paths[i]); is_photo(contents)) {
-      Photo photo = read_photo(contents, paths[i], input, flags.photo);
+      Photo photo = read_photo(contents, paths[i], input, flags.photo, least_shape(plan, input));
       note(photo.account);
       tensors.push_back(std::move(photo.values));
       any_photo = true;
     } else {
-      tensors.push_back(read_array(contents, paths[i], input));
+      tensors.push_back(read_array(contents, paths[i], plan, input));
     }
   }
   if (!any_photo && (!flags.photo.mean.empty() || !flags.photo.std.empty() || flags.photo.bgr)) {
@@ -127,7 +150,7 @@ double parse_param(const runtime::ScalarInfo& scalar, std::string_view text) {
   return value;
 }
 
-std::vector<double> gather_params(const runtime::Plan& plan, const std::vector<std::string>& words) {
+std::vector<double> gather_params(const runtime::Plan& plan, const std::vector<std::string>& words, bool with_notes) {
   std::vector<double> values(plan.scalars.size(), NAN);
   for (const std::string& word : words) {
     const int index = index_named(plan.scalars, word);
@@ -139,15 +162,77 @@ std::vector<double> gather_params(const runtime::Plan& plan, const std::vector<s
     const runtime::ScalarInfo& scalar = plan.scalars[i];
     values[i] = autoscheduler::typical_value(ir::from_dlpack(scalar.type).value(), to_double(scalar.min),
                                              to_double(scalar.max));
-    note(fmt::format("parameter '{}' is {}; set it with --param", scalar.name, values[i]));
+    if (with_notes) note(fmt::format("parameter '{}' is {}; set it with --param", scalar.name, values[i]));
   }
   return values;
 }
 
+/// Takes the words that name a state out of `words`, and for the first call reads their files.
+std::vector<Buffer> gather_state(const runtime::Plan& plan, std::vector<std::string>& words, bool is_first_call) {
+  std::vector<std::string> paths(plan.state.size());
+  const auto take = [&](const std::string& word) {
+    const int index = index_named(plan.state, word);
+    if (index < 0) return false;
+    if (!paths[index].empty()) reject(fmt::format("state '{}' is given twice", plan.state[index].name));
+    paths[index] = word.substr(plan.state[index].name.size() + 1);
+    return true;
+  };
+  std::vector<Buffer> state;
+  if (std::erase_if(words, take) == 0 || !is_first_call) return state;
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    if (paths[i].empty())
+      reject(fmt::format("state '{}' has no --input; give all the state, or none", plan.state[i].name));
+    state.push_back(read_array(read_input(paths[i]), paths[i], plan, plan.state[i]));
+  }
+  return state;
+}
+
+std::vector<DLTensor> described(const std::vector<Buffer>& buffers) {
+  std::vector<DLTensor> tensors(buffers.size());
+  for (std::size_t i = 0; i < buffers.size(); ++i)
+    tensors[i] = runtime::host_tensor(ir::to_dlpack(buffers[i].type()), buffers[i].shape(), buffers[i].bytes().data());
+  return tensors;
+}
+
 }  // namespace
 
-Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& flags) {
-  return {gather_tensors(plan, flags), gather_params(plan, flags.params)};
+Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& given, const runtime::Lengths* last) {
+  InputFlags flags = given;
+  Inputs inputs{.params = gather_params(plan, flags.params, last == nullptr),
+                .state = gather_state(plan, flags.files, last == nullptr)};
+  const std::vector<runtime::Number> scalars = scalars_of(plan, inputs.params);
+  runtime::Lengths lengths(plan);
+  if (last) {
+    for (std::size_t i = 0; i < plan.lengths.size(); ++i) {
+      if (plan.lengths[i].source == runtime::Length::Source::state) lengths.set(i, (*last)[plan.lengths[i].next]);
+    }
+  } else if (!inputs.state.empty()) {
+    read_lengths(plan, runtime::Length::Source::state, described(inputs.state), lengths);
+  }
+  lengths.set_scalars(scalars);
+  lengths.evaluate();
+  inputs.tensors = gather_tensors(plan, flags, lengths);
+  // A device would say the same, but only after building the kernels.
+  read_call(plan, described(inputs.tensors), scalars, runtime::Lengths(lengths), lengths);
+  return inputs;
+}
+
+std::vector<runtime::Number> scalars_of(const runtime::Plan& plan, const std::vector<double>& params) {
+  std::vector<runtime::Number> scalars(params.size());
+  for (std::size_t i = 0; i < params.size(); ++i)
+    scalars[i] = ir::to_number(ir::from_dlpack(plan.scalars[i].type).value(), params[i]);
+  return scalars;
+}
+
+InputFlags for_step(InputFlags flags, int step) {
+  constexpr std::uint64_t seeds_in_step = 1'000'003;
+  flags.seed += seeds_in_step * step;
+  for (std::vector<std::string>* words : {&flags.files, &flags.params}) {
+    for (std::string& word : *words) {
+      for (std::size_t at = 0; (at = word.find("{}", at)) != word.npos;) word.replace(at, 2, std::to_string(step));
+    }
+  }
+  return flags;
 }
 
 InputFlags without_aliases(InputFlags flags, const Model& model) {

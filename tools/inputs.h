@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "runtime/lengths.h"
 #include "runtime/plan.h"
 #include "tools/commands.h"
 #include "weft/buffer.h"
@@ -11,11 +12,16 @@
 namespace weft::tools {
 
 struct Inputs {
-  std::vector<Buffer> tensors;  // both in the plan's order
+  std::vector<Buffer> tensors;  // each in the plan's order
   std::vector<double> params;
+  std::vector<Buffer> state;  // that the call starts from; empty for that of a new instance
 };
 
-Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& flags);
+/// `last` has the lengths of the call before this one, if there was one.
+Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& flags, const runtime::Lengths* last = nullptr);
+std::vector<runtime::Number> scalars_of(const runtime::Plan& plan, const std::vector<double>& params);
+/// `flags` for one of several steps, which has its own files and its own seed.
+InputFlags for_step(InputFlags flags, int step);
 /// `flags`, with each input that they name by an alias under its own name.
 InputFlags without_aliases(InputFlags flags, const Model& model);
 

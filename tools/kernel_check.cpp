@@ -8,6 +8,7 @@
 #include "codegen/plan/module.h"
 #include "dsl/copies.h"
 #include "dsl/evaluate.h"
+#include "dsl/lengths.h"
 #include "dsl/traverse.h"
 #include "schedules/rewrites/rewrite.h"
 #include "tools/model_check.h"
@@ -73,7 +74,7 @@ class Checker {
   /// This catches what narrowing loses, and errors that are small in each kernel but grow along the network.
   void check_whole(const std::vector<Buffer>& outputs) {
     const EndToEnd result = check_end_to_end(bench_, ran_, outputs, most_operations);
-    for (std::size_t i = 0; i < outputs.size(); ++i) add_final_row(i, result.outputs[i]);
+    for (std::size_t i = 0; i < result.outputs.size(); ++i) add_final_row(result.names[i], result.outputs[i]);
     if (!result.by_evaluator)
       note("the model is too large for the evaluator, so its reference ran on the device, with nothing narrowed");
   }
@@ -82,7 +83,7 @@ class Checker {
   void check_hand_schedule(const std::vector<Buffer>& outputs) {
     const std::vector<Buffer> expected = evaluate(whole_, ran_.inputs.tensors, ran_.inputs.params);
     for (int i = 0; i < std::ssize(outputs); ++i) {
-      add_final_row(i, compare(i, outputs[i], expected[i]));
+      add_final_row(whole_.outputs()[i].name(), compare(i, outputs[i], expected[i]));
       tracer_.see_kernel(whole_, ran_.inputs, outputs[i]);
     }
   }
@@ -158,9 +159,9 @@ class Checker {
   }
 
   /// A tensor of NaNs on the way may yet be masked. An output of them fails.
-  void add_final_row(std::size_t output, autoscheduler::Verdict verdict) {
+  void add_final_row(const std::string& name, autoscheduler::Verdict verdict) {
     verdict.only_nan = false;
-    add_row(whole_.outputs()[output].name() + ", end to end", verdict, verdict.points);
+    add_row(name + ", end to end", verdict, verdict.points);
   }
 
   Workbench& bench_;
@@ -176,7 +177,10 @@ class Checker {
 
 bool check_kernels(Workbench& bench, const Workbench::Ran& ran, const std::vector<Buffer>& outputs) {
   Checker checker(bench, ran);
-  if (ran.build.kernels.empty()) {
+  const Pipeline& pipeline = ran.build.schedule->pipeline();
+  if (!pipeline.state().empty() || !ir::lengths_of(pipeline).empty()) {
+    checker.check_whole(outputs);
+  } else if (ran.build.kernels.empty()) {
     checker.check_hand_schedule(outputs);
   } else {
     for (const autoscheduler::ScheduledKernel& kernel : ran.build.kernels) checker.check_kernel(kernel);

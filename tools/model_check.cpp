@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "autoscheduler/tune/rounding_errors.h"
 #include "codegen/plan/module.h"
 #include "dsl/error.h"
+#include "dsl/lengths.h"
 #include "dsl/traverse.h"
 #include "tools/terminal.h"
 
@@ -43,19 +45,57 @@ double operations_of(const Pipeline& pipeline) {
   return operations;
 }
 
-std::vector<Buffer> run_with_defaults(Workbench& bench, const Pipeline& pipeline, const Inputs& inputs) {
+/// The outputs, and then the next state.
+std::vector<Buffer> results_on_device(Workbench& bench, const Pipeline& pipeline, const Inputs& inputs) {
   const runtime::Plan plan = bench.default_plan(pipeline);
   const worker::PlanId id = bench.load(plan, inputs);
   bench.client().run(id, patience_seconds);
-  std::vector<Buffer> outputs = bench.outputs(id, plan);
+  std::vector<Buffer> results = bench.outputs(id, plan);
+  for (Buffer& state : bench.state(id, plan)) results.push_back(std::move(state));
   bench.client().unload(id);
-  return outputs;
+  return results;
+}
+
+std::vector<Buffer> results_by_evaluator(const Pipeline& pipeline, const Inputs& inputs) {
+  std::vector<Buffer> kept = inputs.state;
+  std::vector<Buffer> results = evaluate(pipeline, inputs.tensors, inputs.params, kept);
+  results.insert(results.end(), kept.begin(), kept.end());
+  return results;
+}
+
+std::vector<Tensor> results_of(const Pipeline& pipeline) {
+  std::vector<Tensor> results = pipeline.outputs();
+  for (const State& each : pipeline.state()) results.push_back(each.next);
+  return results;
+}
+
+/// A pipeline with the lengths of one call built in, and that call's inputs to it.
+struct FixedCall {
+  Pipeline pipeline;
+  Inputs inputs;
+};
+
+FixedCall fix_call(const Pipeline& pipeline, const Inputs& given) {
+  const std::vector<Buffer> kept = given.state.empty() ? initial_state(pipeline) : given.state;
+  const auto shapes_of = [](const std::vector<Buffer>& buffers) {
+    std::vector<Shape> shapes(buffers.size());
+    std::ranges::transform(buffers, shapes.begin(), &Buffer::shape);
+    return shapes;
+  };
+  std::map<std::string, std::int64_t> lengths;
+  for (const auto& [var, value] : ir::bind_lengths(pipeline, shapes_of(given.tensors), given.params, shapes_of(kept)))
+    lengths[var->name] = value;
+  FixedCall call{lengths.empty() ? pipeline : ir::fix_lengths(pipeline, lengths), {given.tensors, given.params}};
+  for (std::size_t i = 0; i < kept.size(); ++i)
+    (pipeline.state()[i].tensor.extents().is_static() ? call.inputs.state : call.inputs.tensors).push_back(kept[i]);
+  return call;
 }
 
 }  // namespace
 
 double rounding_error_of(const Pipeline& pipeline, int output, const Inputs& inputs,
                          const worker::Difference& difference) {
+  if (!pipeline.state().empty() || !ir::lengths_of(pipeline).empty()) return 0;
   const Buffer errors = evaluate(autoscheduler::rounding_errors(pipeline, output), inputs.tensors, inputs.params)[0];
   const double error = errors.get(static_cast<std::int64_t>(difference.worst_index));
   return std::isfinite(error) ? error : 0;
@@ -64,15 +104,28 @@ double rounding_error_of(const Pipeline& pipeline, int output, const Inputs& inp
 EndToEnd check_end_to_end(Workbench& bench, const Workbench::Ran& ran, const std::vector<Buffer>& outputs,
                           double most_operations) {
   const Pipeline& built = ran.build.schedule->pipeline();
-  const Pipeline defined = ran.unnarrowed ? ran.unnarrowed() : built;
+  const Pipeline whole = ran.unnarrowed ? ran.unnarrowed() : built;
+  const auto [defined, inputs] = fix_call(whole, ran.inputs);
   EndToEnd result{.by_evaluator = operations_of(defined) <= most_operations};
-  const std::vector<Buffer> expected = result.by_evaluator ? evaluate(defined, ran.inputs.tensors, ran.inputs.params)
-                                                           : run_with_defaults(bench, defined, ran.inputs);
-  for (int i = 0; i < std::ssize(outputs); ++i) {
-    const Buffer& actual = outputs[i];
+  const std::vector<Buffer> all_expected =
+      result.by_evaluator ? results_by_evaluator(defined, inputs) : results_on_device(bench, defined, inputs);
+  const std::vector<Buffer> next_state = bench.state(ran.id, ran.build.plan);
+  const std::vector<Tensor> ours = results_of(built), theirs = results_of(whole), fixed = results_of(defined);
+  for (std::size_t n = 0; n < ours.size(); ++n) {
+    const bool is_output = n < outputs.size();
+    const Buffer& actual = is_output ? outputs[n] : next_state[n - outputs.size()];
+    result.names.push_back(is_output ? ours[n].name() : "state " + built.state()[n - outputs.size()].tensor.name());
+    // Fixing the lengths of a state makes its next value an output.
+    const auto i = static_cast<int>(std::ranges::find(fixed, theirs[n].name(), &Tensor::name) - fixed.begin());
+    const Buffer& expected = all_expected.at(i);
+    if (actual.shape() != expected.shape()) {
+      result.outputs.emplace_back(actual.size(), INFINITY).fault =
+          fmt::format("it is {}, but should be {}", shape_text(actual.shape()), shape_text(expected.shape()));
+      continue;
+    }
     const worker::Difference difference =
-        worker::compare_data(ir::to_dlpack(actual.type()), actual.bytes(), expected[i].bytes());
-    const double tolerance = tolerance_of(built.outputs()[i]);
+        worker::compare_data(ir::to_dlpack(actual.type()), actual.bytes(), expected.bytes());
+    const double tolerance = tolerance_of(ours[n]);
     // Floats that are close to a tie can give any other index.
     const bool differs_at_ties = !is_float(actual.type()) && static_cast<double>(difference.unequal) <=
                                                                  tolerance * static_cast<double>(actual.size());
@@ -81,7 +134,7 @@ EndToEnd check_end_to_end(Workbench& bench, const Workbench::Ran& ran, const std
                           difference.max_error <= worst_over_typical * tolerance * difference.max_expected;
     const bool agrees =
         is_close || differs_at_ties ||
-        (result.by_evaluator && difference.max_error <= rounding_error_of(defined, i, ran.inputs, difference));
+        (result.by_evaluator && difference.max_error <= rounding_error_of(defined, i, inputs, difference));
     autoscheduler::Verdict& verdict = result.outputs.emplace_back(actual.size(), difference.relative_l2_error);
     if (!agrees) {
       verdict.fault =
@@ -117,7 +170,7 @@ bool check_tuned(const Source& source, CommonFlags flags, const std::string& rec
     if (verdict.fault.empty()) continue;
     fmt::print(stderr, "{}\n",
                printable(fmt::format("check FAILED: on seeded inputs, output '{}' is not what '{}' defines: {}",
-                                     ran.build.plan.outputs[i].name, source.name, verdict.fault)));
+                                     result.names[i], source.name, verdict.fault)));
     note("weft run --check, with --schedules and real inputs, tells a wrong kernel from a loss of precision");
     return false;
   }

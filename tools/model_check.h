@@ -15,12 +15,14 @@ double rounding_error_of(const Pipeline& pipeline, int output, const Inputs& inp
                          const worker::Difference& difference);
 
 struct EndToEnd {
-  std::vector<autoscheduler::Verdict> outputs;  // each `error` is relative, in the L2 norm
+  std::vector<autoscheduler::Verdict> outputs;  // each `error` is relative, in the L2 norm. The next state follows
+  std::vector<std::string> names;
   bool by_evaluator = true;
 };
 
-/// Compares `outputs` with those of the source with nothing narrowed, on the same inputs. The reference evaluator gives
-/// those if that takes at most `most_operations`, and else the device does, with default schedules.
+/// Compares `outputs`, and the state that the run left, with those of the source with nothing narrowed, on the same
+/// inputs. The reference evaluator gives those if that takes at most `most_operations`, and else the device does, with
+/// default schedules.
 EndToEnd check_end_to_end(Workbench& bench, const Workbench::Ran& ran, const std::vector<Buffer>& outputs,
                           double most_operations);
 

@@ -75,14 +75,27 @@ void OutputFolder::commit() {
   write_listing(listed_);
   for (runtime::Replacement& file : pending_) file.commit();
   for (const auto& [name, checksum] : added_) stale.erase(name);
-  for (const std::string& name : stale) {
+  remove(stale);
+  write_listing(added_);
+}
+
+void OutputFolder::clear(const FolderKind& kind, const std::string& path, const InputFiles& inputs) {
+  if (std::error_code missing; !fs::is_directory(path, missing)) return;
+  const OutputFolder folder(kind, path, inputs);
+  std::set<std::string> stale = folder.present_names();
+  for (const std::string& name : stale) inputs.protect_from(kind.flag, folder.path_of(name));
+  std::erase_if(stale, [&](const std::string& name) { return !folder.is_ours(name); });
+  folder.remove(stale);
+}
+
+void OutputFolder::remove(const std::set<std::string>& names) const {
+  for (const std::string& name : names) {
     fs::remove(path_of(name));
     std::error_code not_empty;
     for (fs::path folder = fs::path(name).parent_path(); !folder.empty(); folder = folder.parent_path()) {
       if (type_of(path_of(folder)) == fs::file_type::directory) fs::remove(path_of(folder), not_empty);
     }
   }
-  write_listing(added_);
 }
 
 std::string OutputFolder::listing_path() const { return path_of(std::string(".weft") + (kind_.flag + 1)); }

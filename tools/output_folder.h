@@ -29,6 +29,10 @@ class OutputFolder {
   void add(const std::string& name, std::string_view contents);
   void commit();
 
+  /// Removes the last run's files, so that they cannot pass for those of a run that then fails. Throws if one is an
+  /// input. `path` may be empty or missing.
+  static void clear(const FolderKind& kind, const std::string& path, const InputFiles& inputs);
+
  private:
   using Entry = std::pair<std::string, std::uint64_t>;  // a name and its checksum
 
@@ -39,6 +43,7 @@ class OutputFolder {
   bool is_possible_name(const std::string& name) const;
   bool is_ours(const std::string& name) const;
   std::set<std::string> present_names() const;
+  void remove(const std::set<std::string>& names) const;
   [[noreturn]] void refuse(const std::string& path) const;
 
   FolderKind kind_;

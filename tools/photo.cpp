@@ -20,8 +20,7 @@ namespace {
 constexpr std::int64_t max_pixels = std::int64_t{1} << 28;
 
 struct Layout {
-  int height;
-  int width;
+  int height_axis;  // the width is next
   int channels;
   bool channels_last;
 };
@@ -32,10 +31,9 @@ Layout layout_of(const runtime::TensorInfo& input) {
   if (shape.size() == 4) shape.erase(shape.begin());
   const auto is_channels = [](std::int64_t extent) { return extent == 1 || extent == 3 || extent == 4; };
   if (shape.size() == 3 && element_count(input.shape) > 0 && element_count(shape) <= INT_MAX) {
-    const int first = static_cast<int>(shape[0]), second = static_cast<int>(shape[1]),
-              last = static_cast<int>(shape[2]);
-    if (is_channels(last)) return {first, second, last, true};
-    if (is_channels(first)) return {second, last, first, false};
+    const int batch_axes = input.shape.size() == 4 ? 1 : 0;
+    if (is_channels(shape[2])) return {batch_axes, static_cast<int>(shape[2]), true};
+    if (is_channels(shape[0])) return {batch_axes + 1, static_cast<int>(shape[0]), false};
   }
   reject(fmt::format("input '{}' is {}, which is no image of 1, 3 or 4 channels; give it a .npy file", input.name,
                      shape_text(input.shape)));
@@ -145,6 +143,18 @@ Buffer resize(const Picture& picture, int columns, int rows, int channels) {
   return samples;
 }
 
+/// The photo's own height and width, as far as the ranges allow, in the smallest batch.
+Shape nearest_shape(const Picture& picture, const Orientation& orientation, int height_axis, const Shape& least,
+                    const Shape& most) {
+  Shape shape = most;
+  if (shape.size() == 4) shape[0] = 1;
+  shape[height_axis] = orientation.transposed ? picture.width : picture.height;
+  shape[height_axis + 1] = orientation.transposed ? picture.height : picture.width;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    shape[axis] = std::clamp(shape[axis], least[axis], most[axis]);
+  return shape;
+}
+
 }  // namespace
 
 bool is_photo(std::string_view contents) {
@@ -152,19 +162,22 @@ bool is_photo(std::string_view contents) {
 }
 
 Photo read_photo(std::string_view contents, const std::string& path, const runtime::TensorInfo& input,
-                 const PhotoFlags& flags) {
-  const auto [height, width, channels, channels_last] = layout_of(input);
+                 const PhotoFlags& flags, const Shape& least) {
+  const auto [height_axis, channels, channels_last] = layout_of(input);
   const Type type = ir::from_dlpack(input.type).value();
   const Picture picture = decode(contents, path, channels);
   const Scaling scaling(input, type, flags, channels, picture.is_deep);
   const Orientation orientation = exif_orientation(contents);
+  const Shape shape =
+      least.empty() ? input.shape : nearest_shape(picture, orientation, height_axis, least, input.shape);
+  const auto height = static_cast<int>(shape[height_axis]), width = static_cast<int>(shape[height_axis + 1]);
   // Still as it is stored, which may be on its side.
   const int columns = orientation.transposed ? height : width, rows = orientation.transposed ? width : height;
   const std::int64_t area = std::int64_t{height} * width;
   const Buffer resized = resize(picture, columns, rows, channels);
 
   const bool swapped = flags.bgr && channels >= 3;
-  Buffer values(type, input.shape);
+  Buffer values(type, shape);
   for (std::int64_t i = 0; i < values.size(); ++i) {
     const int channel = static_cast<int>((channels_last ? i : i / area) % channels);
     const std::int64_t shown = (channels_last ? i / channels : i) % area;

@@ -20,7 +20,8 @@ struct Photo {
 };
 
 /// Resizes and scales a photo to be `input`, whose shape tells where the channels are. Each of a batch gets a copy.
+/// `least` is the least that each extent can be, where they have ranges: the photo then keeps its own size if it can.
 Photo read_photo(std::string_view contents, const std::string& path, const runtime::TensorInfo& input,
-                 const PhotoFlags& flags);
+                 const PhotoFlags& flags, const Shape& least = {});
 
 }  // namespace weft::tools

@@ -11,13 +11,14 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Json tensors_json(const std::vector<runtime::TensorInfo>& tensors) {
+Json tensors_json(const runtime::Plan& plan, const std::vector<runtime::TensorInfo>& tensors) {
   Json list = Json::array();
   for (const runtime::TensorInfo& tensor : tensors) {
     Json& entry = list.emplace_back();
     entry["name"] = tensor.name;
     entry["type"] = runtime::type_name(tensor.type);
     entry["shape"] = tensor.shape;
+    for (const runtime::Formula extent : tensor.extents) entry["extents"].push_back(formula_text(plan, extent));
     if (!tensor.quantization) continue;
     entry["scale"] = tensor.quantization->scale;
     entry["zero_point"] = tensor.quantization->zero_point;
@@ -32,7 +33,7 @@ Json launch_json(const LaunchReport& item, bool with_schedule) {
   if (item.microseconds > 0) entry["us"] = item.microseconds;
   entry["flops"] = item.launch.flops;
   entry["bytes"] = item.launch.bytes_moved;
-  entry["groups"] = item.kernel.groups;
+  entry["groups"] = item.groups;
   entry["threads"] = item.kernel.threads;
   entry["local_bytes"] = item.kernel.local_bytes;
   entry["origin"] = item.origin;
@@ -55,7 +56,7 @@ void add_records(const autoscheduler::Records& records, const std::string& key, 
 
 std::uint64_t Report::flops() const {
   std::uint64_t sum = 0;
-  for (const runtime::Launch& launch : plan.launches) sum += launch.flops;
+  for (const LaunchReport& item : launches) sum += item.is_skipped ? 0 : item.launch.flops;
   return sum;
 }
 
@@ -83,12 +84,17 @@ double Report::percentile(double share) const {
   return std::lerp(runs[below], runs[std::min(below + 1, runs.size() - 1)], position - static_cast<double>(below));
 }
 
-Report make_report(const Build& build, Workbench& bench) {
-  Report report{build.plan};
+Report make_report(const Build& build, Workbench& bench, const std::optional<runtime::Lengths>& measured) {
+  Report report{.plan = build.plan, .lengths = measured};
+  const runtime::Lengths lengths = measured.value_or(runtime::Lengths(build.plan));
   if (build.schedule) report.target = bench.target();
   for (std::size_t i = 0; i < build.plan.launches.size(); ++i) {
     const runtime::Launch& launch = build.plan.launches[i];
     LaunchReport item{launch, build.plan.kernels[launch.kernel], "stored"};
+    item.groups = measured ? lengths.groups(launch) : item.kernel.groups;
+    item.is_skipped = lengths.groups(launch) == 0;
+    if (measured && launch.flops_formula) item.launch.flops = lengths[*launch.flops_formula];
+    if (measured && launch.bytes_formula) item.launch.bytes_moved = lengths[*launch.bytes_formula];
     if (const int index = build.kernel_of_launch[i]; index >= 0) {
       const autoscheduler::ScheduledKernel& kernel = build.kernels[index];
       item.origin = kernel.tuned ? "tuned" : "default";
@@ -100,6 +106,8 @@ Report make_report(const Build& build, Workbench& bench) {
       // A record times all the launches of its kernel together.
       const bool is_last = i + 1 == build.plan.launches.size() || build.kernel_of_launch[i + 1] != index;
       if (is_last) add_records(bench.records(), kernel.task.key, report.target->name, item);
+    } else if (build.schedule && !build.kernels.empty()) {
+      item.origin = "default";  // a copy into the state
     } else if (build.schedule) {
       item.origin = "hand";
       item.schedule = build.schedule->to_cpp();
@@ -109,22 +117,36 @@ Report make_report(const Build& build, Workbench& bench) {
   return report;
 }
 
-std::string tensor_text(const runtime::TensorInfo& tensor) {
-  const std::string text = runtime::shape_text(tensor.shape) + " " + runtime::type_name(tensor.type);
+std::string tensor_text(const runtime::Plan& plan, const runtime::TensorInfo& tensor) {
+  const std::string text = extents_text(plan, tensor) + " " + runtime::type_name(tensor.type);
   if (!tensor.quantization) return text;
   return fmt::format("{}, scale {:.6g}, zero point {}", text, tensor.quantization->scale,
                      tensor.quantization->zero_point);
 }
 
+std::string lengths_text(const runtime::Plan& plan, const runtime::Lengths& lengths) {
+  std::string text;
+  for (std::size_t i = 0; i < plan.lengths.size(); ++i)
+    text += fmt::format("{} {}={}", i == 0 ? " at" : ",", plan.lengths[i].name, lengths.get(i));
+  return text;
+}
+
 std::string inspection_text(const Report& report) {
   const runtime::Plan& plan = report.plan;
   std::string text = fmt::format("{}, for target {}\n", plan.name, plan.target);
-  for (const auto& input : plan.inputs) text += fmt::format("input      {}: {}\n", input.name, tensor_text(input));
+  for (const auto& input : plan.inputs)
+    text += fmt::format("input      {}: {}\n", input.name, tensor_text(plan, input));
   for (const runtime::ScalarInfo& scalar : plan.scalars) {
     text += fmt::format("parameter  {}: {}, from {} to {}\n", scalar.name, runtime::type_name(scalar.type),
                         runtime::number_text(scalar.min, scalar.type), runtime::number_text(scalar.max, scalar.type));
   }
-  for (const auto& output : plan.outputs) text += fmt::format("output     {}: {}\n", output.name, tensor_text(output));
+  for (const auto& output : plan.outputs)
+    text += fmt::format("output     {}: {}\n", output.name, tensor_text(plan, output));
+  for (const auto& state : plan.state) text += fmt::format("state      {}: {}\n", state.name, tensor_text(plan, state));
+  for (const runtime::Length& length : plan.lengths) {
+    text += fmt::format("length     {}: from {} to {}{}\n", length.name, length.min, length.max,
+                        length.source == runtime::Length::Source::computed ? ", computed by the run" : "");
+  }
   text += fmt::format("work       {} in {} of {}\n", scaled_text(report.flops(), "FLOP"),
                       counted(std::ssize(plan.launches), "launch"), counted(std::ssize(plan.kernels), "kernel"));
   text += fmt::format("memory     {} of constants, {} of arena{}\n\n", scaled_text(report.constant_bytes(), "B"),
@@ -137,7 +159,7 @@ std::string inspection_text(const Report& report) {
   for (const LaunchReport& item : report.launches) {
     const std::size_t index = rows.size() - 1;
     rows.push_back({std::to_string(index), item.launch.label, scaled_text(item.launch.flops, "FLOP"),
-                    scaled_text(item.launch.bytes_moved, "B"), std::to_string(item.kernel.groups),
+                    scaled_text(item.launch.bytes_moved, "B"), std::to_string(item.groups),
                     std::to_string(item.kernel.threads), scaled_text(item.kernel.local_bytes, "B"),
                     item.microseconds > 0 ? item.origin + ", " + time_text(item.microseconds) : item.origin});
     if (shown.insert(item.schedule).second)
@@ -153,13 +175,14 @@ std::string timing_text(const Report& report) {
     rows.push_back({std::to_string(rows.size() - 1), item.launch.label, time_text(item.microseconds),
                     fmt::format("{:.1f}%", 100 * item.microseconds / total),
                     rate_text(item.launch.flops, item.microseconds),
-                    rate_text(item.launch.bytes_moved, item.microseconds), std::to_string(item.kernel.groups),
+                    rate_text(item.launch.bytes_moved, item.microseconds), std::to_string(item.groups),
                     std::to_string(item.kernel.threads), item.origin});
   }
   rows.push_back({"", "all kernels", time_text(total), "", rate_text(report.flops(), total)});
   return table_text(rows, "rlrrrrrrl") +
-         printable(fmt::format("\n{} on {}: median {} (fastest {}, 90th percentile {}, {})\n", report.plan.name,
-                               report.device->name, time_text(report.percentile(0.5)), time_text(report.runs.front()),
+         printable(fmt::format("\n{} on {}{}: median {} (fastest {}, 90th percentile {}, {})\n", report.plan.name,
+                               report.device->name, lengths_text(report.plan, report.lengths.value()),
+                               time_text(report.percentile(0.5)), time_text(report.runs.front()),
                                time_text(report.percentile(0.9)), counted(std::ssize(report.runs), "run")));
 }
 
@@ -181,8 +204,17 @@ std::string report_json(const Report& report) {
   json["constant_bytes"] = report.constant_bytes();
   json["arena_bytes"] = plan.arena_bytes;
   json["image_bytes"] = report.image_bytes();
-  json["inputs"] = tensors_json(plan.inputs);
-  json["outputs"] = tensors_json(plan.outputs);
+  json["inputs"] = tensors_json(plan, plan.inputs);
+  json["outputs"] = tensors_json(plan, plan.outputs);
+  json["state"] = tensors_json(plan, plan.state);
+  json["lengths"] = Json::array();
+  for (std::size_t i = 0; i < plan.lengths.size(); ++i) {
+    Json& entry = json["lengths"].emplace_back();
+    entry["name"] = plan.lengths[i].name;
+    entry["min"] = plan.lengths[i].min;
+    entry["max"] = plan.lengths[i].max;
+    if (report.lengths) entry["value"] = report.lengths->get(i);
+  }
   json["params"] = Json::array();
   for (const runtime::ScalarInfo& scalar : plan.scalars) {
     Json& entry = json["params"].emplace_back();

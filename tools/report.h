@@ -11,12 +11,14 @@
 namespace weft::tools {
 
 struct LaunchReport {
-  const runtime::Launch& launch;
+  runtime::Launch launch;  // if it was measured, with the work that it did at those lengths
   const runtime::Kernel& kernel;
   std::string origin;          // of its schedule: "tuned", "default", "hand" or "stored"
   std::string schedule;        // as C++; empty for a stored plan
   double microseconds = 0;     // measured now, else recorded, else 0
   std::vector<double> trials;  // the time of each that was recorded, in order; 0 for a failure
+  std::uint64_t groups = 0;    // likewise, or else the most
+  bool is_skipped = false;     // at the lengths that were measured, or else at the longest
 };
 
 struct Report {
@@ -26,6 +28,7 @@ struct Report {
 
   // Only if it was measured.
   std::optional<runtime::DeviceInfo> device;
+  std::optional<runtime::Lengths> lengths;
   std::vector<double> runs;  // in microseconds, ascending
 
   std::uint64_t flops() const;
@@ -38,10 +41,12 @@ struct Report {
 };
 
 /// It points into `build`.
-Report make_report(const Build& build, Workbench& bench);
+Report make_report(const Build& build, Workbench& bench, const std::optional<runtime::Lengths>& measured = {});
 
 /// "1x224x224x3 uint8", with any quantisation.
-std::string tensor_text(const runtime::TensorInfo& tensor);
+std::string tensor_text(const runtime::Plan& plan, const runtime::TensorInfo& tensor);
+/// " at batch=1, seq=7", or nothing for a static plan.
+std::string lengths_text(const runtime::Plan& plan, const runtime::Lengths& lengths);
 
 std::string inspection_text(const Report& report);
 std::string timing_text(const Report& report);

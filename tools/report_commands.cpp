@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "autoscheduler/tune/measure.h"
 #include "codegen/device_target.h"
@@ -31,7 +32,7 @@ int bench_command(const std::string& text, const CommonFlags& common, const Benc
   InputFiles(common, source, flags.inputs).protect_from("--html", flags.report.html);
   Workbench bench(common);
   const Workbench::Ran ran = bench.run(source, flags.inputs);
-  Report report = make_report(ran.build, bench);
+  Report report = make_report(ran.build, bench, bench.lengths(ran.id, ran.build.plan));
   report.device = bench.device();
   // The many warm-ups give a GPU time to raise its clock.
   const auto runs = static_cast<std::uint32_t>(flags.runs);
@@ -39,7 +40,10 @@ int bench_command(const std::string& text, const CommonFlags& common, const Benc
   std::ranges::sort(report.runs);
   const std::vector<double> times =
       bench.client().time_launches(ran.id, {.samples = 5, .budget_us = 10000}, patience_seconds);
-  for (std::size_t i = 0; i < report.launches.size(); ++i) report.launches[i].microseconds = times.at(i);
+  const std::vector<LaunchReport> all = std::exchange(report.launches, {});
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (!all[i].is_skipped) report.launches.emplace_back(all[i]).microseconds = times.at(i);
+  }
   return present(report, flags.report, timing_text);
 }
 

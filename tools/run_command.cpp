@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <optional>
+#include <span>
 
 #include "codegen/plan/module.h"
 #include "dsl/error.h"
@@ -13,6 +14,7 @@
 #include "tools/labels.h"
 #include "tools/npy.h"
 #include "tools/output_folder.h"
+#include "tools/report.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -25,7 +27,7 @@ constexpr FolderKind tensor_files{"--dump-tensors", "@([0-9][0-9]+([0-9])_*.npy|
 void print_top(const runtime::TensorInfo& info, const Buffer& output, const std::optional<Labels>& given,
                const RunFlags& flags) {
   if (output.size() == 0) reject(fmt::format("output '{}' is empty, so it has no classes", info.name));
-  const std::int64_t batch = info.shape.size() > 1 ? info.shape[0] : 1, classes = output.size() / batch;
+  const std::int64_t batch = output.shape().size() > 1 ? output.shape()[0] : 1, classes = output.size() / batch;
   const auto labels = given ? fit_labels(*given, classes, flags.labels) : std::vector<std::string>();
   const std::int64_t count = std::min<std::int64_t>(flags.top > 0 ? flags.top : default_top, classes);
   const runtime::Quantization quantization = info.quantization.value_or(runtime::Quantization{});
@@ -64,9 +66,8 @@ Row summary_of(const std::string& name, const Buffer& buffer) {
 }
 
 /// Files sort in the model's order. The table's sums and checksums find the first layer that differs from another run.
-void dump_tensors(const Model& model, const std::vector<Buffer>& outputs, const std::string& folder,
-                  const InputFiles& inputs) {
-  OutputFolder files(tensor_files, folder, inputs);
+void dump_tensors(const Model& model, const std::vector<Buffer>& outputs, const std::string& subfolder,
+                  OutputFolder& files) {
   std::vector<std::size_t> order(outputs.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](std::size_t i) { return model.outputs[i].op_index; });
@@ -76,16 +77,14 @@ void dump_tensors(const Model& model, const std::vector<Buffer>& outputs, const 
     const TensorInfo& info = model.outputs[order[place]];
     const std::string name = shortened(model.pipeline.outputs()[order[place]].name());
     const std::string file = fmt::format("{:03}_{}.npy", place, file_name(name));
-    files.add(file, to_npy(values));
+    files.add(subfolder + file, to_npy(values));
     double sum = 0;
     for (std::int64_t i = 0; i < values.size(); ++i) sum += values.get(i);
     const auto crc = crc32_z(0, reinterpret_cast<const Bytef*>(values.bytes().data()), values.bytes().size());
     table += fmt::format("{}\t{}\t{}\t{}\t{}\t{}\t{:08x}\t{}\n", info.op_index, info.op, name,
                          shape_text(values.shape()), runtime::type_name(ir::to_dlpack(values.type())), sum, crc, file);
   }
-  files.add("tensors.tsv", table);
-  files.commit();
-  note(fmt::format("wrote {} and tensors.tsv to '{}'", counted(std::ssize(outputs), "tensor"), folder));
+  files.add(subfolder + "tensors.tsv", table);
 }
 
 /// Random integers are seldom the indices that a model expects, which is no fault of the model's or the user's.
@@ -100,42 +99,96 @@ void check_status(Workbench& bench, const Workbench::Ran& ran, const InputFlags&
   }
 }
 
+void note_run(Workbench& bench, const Workbench::Ran& ran, const InputFlags& flags) {
+  const runtime::Plan& plan = ran.build.plan;
+  const runtime::Lengths lengths = bench.lengths(ran.id, plan);
+  const auto launched =
+      std::ranges::count_if(plan.launches, [&](const runtime::Launch& launch) { return lengths.groups(launch) > 0; });
+  note(fmt::format("ran {} on {}{}{}", counted(launched, "kernel"), bench.device().name, lengths_text(plan, lengths),
+                   flags.files.empty() ? ", with seeded random inputs" : ""));
+}
+
+void print_outputs(const runtime::Plan& plan, std::span<const Buffer> outputs, const std::optional<Labels>& labels,
+                   const RunFlags& flags) {
+  if (flags.top > 0 || labels) {
+    if (outputs.empty()) reject(fmt::format("'{}' has no output, so it has no classes", plan.name));
+    return print_top(plan.outputs[0], outputs[0], labels, flags);
+  }
+  std::vector<Row> rows{{"output", "shape", "type", "min", "mean", "max"}};
+  for (std::size_t i = 0; i < outputs.size(); ++i) rows.push_back(summary_of(plan.outputs[i].name, outputs[i]));
+  fmt::print("{}", table_text(rows, "lllrrr"));
+}
+
+InputFlags inputs_of_step(const RunFlags& flags, int step) {
+  return flags.steps > 0 ? for_step(flags.inputs, step) : flags.inputs;
+}
+
+/// Also clears the folders, whether or not the source loads, once it is known which files are inputs.
+Source load_and_clear(const std::string& text, const CommonFlags& common, const RunFlags& flags, InputFiles& inputs) {
+  const auto clear_folders = [&] {
+    OutputFolder::clear(output_files, flags.output_dir, inputs);
+    OutputFolder::clear(tensor_files, flags.dump_dir, inputs);
+  };
+  inputs.add(text);
+  inputs.add(flags.labels);
+  for (int step = 0; step < std::max(flags.steps, 1); ++step) inputs.add(inputs_of_step(flags, step));
+  std::optional<Source> source;
+  try {
+    source = load_source(text, common.source, !flags.dump_dir.empty());
+  } catch (...) {
+    clear_folders();
+    throw;
+  }
+  inputs.add(*source);
+  clear_folders();
+  return std::move(*source);
+}
+
 }  // namespace
 
 int run_command(const std::string& text, const CommonFlags& common, const RunFlags& flags) {
-  const Source source = load_source(text, common.source, !flags.dump_dir.empty());
+  InputFiles inputs(common);
+  const Source source = load_and_clear(text, common, flags, inputs);
   if (flags.check && source.plan) reject("a plan holds no definition to --check it against; give its model instead");
   if (!flags.dump_dir.empty() && !source.model) reject("--dump-tensors needs a .tflite or .onnx model");
   std::optional<Labels> labels;
   if (!flags.labels.empty()) labels = parse_labels(read_input(flags.labels), flags.labels);
-  InputFiles inputs(common, source, flags.inputs);
-  inputs.add(flags.labels);
 
   Workbench bench(common);
-  const Workbench::Ran ran = bench.run(source, flags.inputs);
+  Workbench::Ran ran = bench.run(source, inputs_of_step(flags, 0));
   const runtime::Plan& plan = ran.build.plan;
-  check_status(bench, ran, flags.inputs);
-  const std::vector<Buffer> outputs = bench.outputs(ran.id, plan);
-  note(fmt::format("ran {} on {}{}", counted(std::ssize(plan.launches), "kernel"), bench.device().name,
-                   flags.inputs.files.empty() ? ", with seeded random inputs" : ""));
+  const std::size_t own_outputs = source.model ? source.model->own_outputs : plan.outputs.size();
+  std::optional<OutputFolder> output_folder, tensor_folder;
+  bool agrees = true;
+  for (int step = 0, steps = std::max(flags.steps, 1); step < steps; ++step) {
+    if (flags.steps > 0) fmt::print("{}step {}\n", step > 0 ? "\n" : "", step);
+    if (step > 0) {
+      std::vector<Buffer> before = flags.check ? bench.state(ran.id, plan) : std::vector<Buffer>();
+      bench.run_next(source, inputs_of_step(flags, step), ran);
+      ran.inputs.state = std::move(before);
+    }
+    check_status(bench, ran, flags.inputs);
+    const std::vector<Buffer> outputs = bench.outputs(ran.id, plan);
+    if (step == 0) note_run(bench, ran, flags.inputs);
 
-  const std::size_t own_outputs = source.model ? source.model->own_outputs : outputs.size();
-  if (!flags.output_dir.empty()) {
-    OutputFolder files(output_files, flags.output_dir, inputs);
-    for (std::size_t i = 0; i < own_outputs; ++i) files.add(fmt::format("output_{}.npy", i), to_npy(outputs[i]));
-    files.commit();
+    const std::string subfolder = flags.steps > 0 ? fmt::format("step_{}/", step) : "";
+    if (step == 0 && !flags.output_dir.empty()) output_folder.emplace(output_files, flags.output_dir, inputs);
+    if (step == 0 && !flags.dump_dir.empty()) tensor_folder.emplace(tensor_files, flags.dump_dir, inputs);
+    for (std::size_t i = 0; output_folder && i < own_outputs; ++i)
+      output_folder->add(fmt::format("{}output_{}.npy", subfolder, i), to_npy(outputs[i]));
+    if (tensor_folder) dump_tensors(*source.model, outputs, subfolder, *tensor_folder);
+    if (output_folder && step + 1 == steps) output_folder->commit();
+    if (tensor_folder && step + 1 == steps) {
+      tensor_folder->commit();
+      note(fmt::format("wrote {} and tensors.tsv to '{}'", counted(std::ssize(outputs), "tensor"), flags.dump_dir));
+    }
+
+    print_outputs(plan, std::span(outputs).first(own_outputs), labels, flags);
+    if (!flags.check) continue;
+    fmt::print("\n");
+    agrees &= check_kernels(bench, ran, outputs);
   }
-  if (!flags.dump_dir.empty()) dump_tensors(*source.model, outputs, flags.dump_dir, inputs);
-  if (flags.top > 0 || labels) {
-    print_top(plan.outputs.at(0), outputs.at(0), labels, flags);
-  } else {
-    std::vector<Row> rows{{"output", "shape", "type", "min", "mean", "max"}};
-    for (std::size_t i = 0; i < own_outputs; ++i) rows.push_back(summary_of(plan.outputs[i].name, outputs[i]));
-    fmt::print("{}", table_text(rows, "lllrrr"));
-  }
-  if (!flags.check) return success;
-  fmt::print("\n");
-  return check_kernels(bench, ran, outputs) ? success : check_failed;
+  return agrees ? success : check_failed;
 }
 
 }  // namespace weft::tools

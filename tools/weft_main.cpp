@@ -25,6 +25,9 @@ void add_report_flags(CLI::App& app, ReportFlags& flags) {
 
 void add_run_flags(CLI::App& app, RunFlags& flags) {
   add_input_flags(app, flags.inputs);
+  app.add_option("--steps", flags.steps, "Run this many times, keeping the state. In an input's path, {} is the step")
+      ->check(positive())
+      ->type_name("N");
   app.add_option("--output-dir", flags.output_dir, "Write output_0.npy and so on")->type_name("DIR");
   app.add_option("--top", flags.top, "Print the highest classes")->check(positive())->type_name("K");
   app.add_option("--labels", flags.labels, "The names of the classes: lines, numbered or not, or JSON")
@@ -53,6 +56,7 @@ void add_all_examples(CLI::App& app) {
   add_examples(*app.get_subcommand("run"),
                {classify, "weft run model.onnx --input photo.png --mean 123.7,116.3,103.5 --std 58.4,57.1,57.4 --top 5",
                 "weft run model.onnx --input image=x.npy --output-dir results",
+                "weft run decoder.weft --steps 65 --input ids=tokens_{}.npy --top 1",
                 "weft run op:conv2d_nchw,input=1x64x56x56,filters=64,kernel=3x3,pad=1 --check"});
   add_examples(*app.get_subcommand("bench"),
                {time_tuned, "weft bench zoo:mobilenet_v1 --precision f16 --html report.html"});
@@ -69,7 +73,7 @@ void add_all_examples(CLI::App& app) {
 int main(int argc, char** argv) {
   CLI::App app("Compiles and runs tensor programs on OpenCL devices and CPUs. To tune them, see autosched.", "weft");
   app.require_subcommand(0, 1);
-  CLI::App* run = app.add_subcommand("run", "Run once");
+  CLI::App* run = app.add_subcommand("run", "Run once, or for several steps");
   CLI::App* bench = app.add_subcommand("bench", "Measure the latency, and the time of each kernel");
   CLI::App* compile = app.add_subcommand("compile", "Write a plan or a kernel library");
   CLI::App* inspect = app.add_subcommand("inspect", "Show the inputs, outputs, kernels, schedules and memory");
