@@ -16,7 +16,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 include(cmake/WeftTargets.cmake)
 include(cmake/WeftKernelLibrary.cmake)
 
-foreach(level usual cold none)
+foreach(level usual cold small none)
   weft_add_headers(weft_headers_${level} ${level} cmake/standard_headers.h)
 endforeach()
 

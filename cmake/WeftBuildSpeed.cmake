@@ -15,6 +15,7 @@ set(weft_level_elements $<${weft_chooses}:-O3>) # loops over every element of a 
 set(weft_level_hot $<${weft_chooses}:-O2>)      # where compiling, searching and running a plan spend their time
 set(weft_level_usual $<${weft_chooses}:-O1>)
 set(weft_level_cold $<${weft_chooses}:-Og>)     # runs once for each operator or file, or mostly waits for a library
+set(weft_level_small $<${weft_chooses}:-Os>)    # ships in applications
 set(weft_level_none -O0)                        # tests and command lines, where optimising costs more than it saves
 
 # GCC takes the settings that shape code from a precompiled header, so it and its users must agree on them.
@@ -30,7 +31,7 @@ function(weft_add_headers name level header)
   target_precompile_headers(${name} PRIVATE ${header})
 endfunction()
 
-# weft_optimize(TARGET LEVEL [HEADERS]) sets a target's level to usual, cold or none, with the headers that suit it.
+# weft_optimize(TARGET LEVEL [HEADERS]) sets a target's level to usual, cold, small or none, with its headers.
 function(weft_optimize target level)
   target_compile_options(${target} PRIVATE ${weft_level_${level}})
   if(CMAKE_DISABLE_PRECOMPILE_HEADERS)

@@ -7,7 +7,7 @@
 #include "runtime/error.h"
 #include "runtime/files.h"
 #include "tests/library/workspace.h"
-#include "tests/runtime/sample_plan.h"
+#include "tests/runtime/growing_plan.h"
 
 namespace weft::codegen {
 namespace {
@@ -61,6 +61,12 @@ status 1: input 'image' of 'sample' is null
 status 1: scalar 'gain' of 'sample' must be float32 from 0 to 10, but is 11
 status 1: output 'result' of 'sample' must be 4x32 float32, but is 4x32 int32
 echo: 1 -7 65535 -9223372036854775808 25 -70000 9223372036854775807
+echo is 2x1, totals: 101 102
+echo is 2x2, totals: 104 109
+status 1: input 'x' of 'growing' has an extent of 5 on axis 1, but 'n' is from 0 to 4
+kept: 3 here, 0 in another, 0 after a reset
+positive: 2, the last 4
+status 1: output 'positive' of 'filtering' has no place for its shape
 )",
                                               pointer_bits)));
   }
@@ -78,7 +84,7 @@ echo: 1 -7 65535 -9223372036854775808 25 -70000 9223372036854775807
                 HasSubstr("Oclgrind"));
   }
 
-  std::vector<runtime::Plan> plans{sample_plan(), echo_plan()};
+  std::vector<runtime::Plan> plans{sample_plan(), echo_plan(), growing_plan(), filtering_plan()};
 };
 
 TEST_F(KernelLibrary, AReleaseProgramIsSmallAndLinksNoCompiler) {
@@ -108,6 +114,7 @@ TEST_F(KernelLibrary, RunsInA32BitArmProcess) { run_under_qemu("armv7l-linux-gnu
 TEST_F(KernelLibrary, RunsInA64BitArmProcess) { run_under_qemu("aarch64-linux-gnu", arm64); }
 
 TEST_F(KernelLibrary, TheAndroidObjectIsPositionIndependentAndExportsOnlyItsFunctions) {
+  plans.resize(2);
   generate("aarch64-linux-android");
   EXPECT_THAT(succeeds("readelf -h libdemo.a"), AllOf(HasSubstr("AArch64"), HasSubstr("ELF64")));
   EXPECT_EQ(
@@ -128,6 +135,10 @@ TEST_F(KernelLibrary, AnyNamesGiveAHeaderThatIsValidCAndCxx) {
     plans.back().inputs = {plans.back().inputs[0], {name, runtime::bool_type, {}}, {name, {kDLFloat, 16, 1}, {1}}};
   }
   write_kernel_library(plans, {"static", folder.path()});
+  runtime::Plan growing = growing_plan();
+  growing.lengths[0].name = growing.state[0].name = "*/ /* \n?\?/";
+  write_kernel_library({&growing, 1}, {"lengths", folder.path()});
+  succeeds("cat lengths.h >>static.h");
   const std::string flags =
       " -Wall -Wextra -pedantic -Werror -fsyntax-only -I " + shell_word(WEFT_SOURCE_DIR "/include");
   succeeds("echo '#include \"static.h\"' | cc -x c -std=c99" + flags + " -");

@@ -5,7 +5,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "tests/runtime/sample_plan.h"
+#include "tests/runtime/growing_plan.h"
 #include "tests/support/system.h"
 #include "worker/client.h"
 
@@ -90,6 +90,36 @@ TEST_F(Worker, SendsEachBlobOnceAndMakesSeededInputsItself) {
   EXPECT_EQ(*client.outputs(id, patience)[0], seeded_data(plan.inputs[0], 7));
 }
 
+TEST_F(Worker, TakesShapesAndKeepsStateFromCallToCall) {
+  plan = growing_plan();
+  const auto rows = [](const std::vector<float>& values) {
+    return Input{.data = blob_of(values), .shape = runtime::Shape{2, std::ssize(values) / 2}};
+  };
+  const PlanId id = client.load(plan, {.inputs = {rows({1, 2})}, .state = std::vector{rows({10, 20})}}, patience);
+  const auto totals = [&] {
+    client.time_runs(id, {.runs = 2}, patience);
+    return *client.outputs(id, patience)[0];
+  };
+  EXPECT_EQ(totals(), *blob_of({111, 122}));
+  client.next_call(id, {.inputs = {rows({3, 4, 5, 6})}}, patience);
+  EXPECT_EQ(totals(), *blob_of({118, 133}));
+  EXPECT_EQ(client.lengths(id, plan, patience).shape(plan.outputs[1]), (runtime::Shape{2, 2}));
+  EXPECT_EQ(*client.state(id, patience)[0].data, *blob_of({10, 1, 3, 4, 20, 2, 5, 6}));
+
+  const Job longest{.inputs = {{.seed = 1}}};
+  EXPECT_THAT([&] { client.next_call(id, longest, patience); }, ThrowsMessage<runtime::Error>(HasSubstr("of 8")));
+  client.next_call(id, {.inputs = {rows({1, 2})}, .state = std::vector<Input>()}, patience);
+  EXPECT_EQ(totals(), *blob_of({101, 102}));
+}
+
+TEST_F(Worker, GivesAnOutputAtItsComputedLength) {
+  plan = filtering_plan();
+  const PlanId id = client.load(plan, {.inputs = {{blob_of({3, -1, 4, 5})}}, .scalars = {int64_t{3}}}, patience);
+  client.run(id, patience);
+  EXPECT_EQ(client.lengths(id, plan, patience).shape(plan.outputs[0]), runtime::Shape{2});
+  EXPECT_EQ(client.compare(id, {blob_of({3, 4})}, patience)[0].unequal, 0);
+}
+
 TEST_F(Worker, PassesErrorsOnAndGoesOn) {
   runtime::Plan wide = plan;
   wide.kernels[0].threads = 1 << 20;
@@ -97,7 +127,7 @@ TEST_F(Worker, PassesErrorsOnAndGoesOn) {
   runtime::Plan broken = plan;
   broken.kernels[0].source = "nonsense";
   EXPECT_THAT([&] { client.load(broken, job, patience); }, ThrowsMessage<runtime::Error>(HasSubstr("kernel 'scale'")));
-  EXPECT_THAT([&] { client.load(plan, {.inputs = {{blob_of({1})}}}, patience); },
+  EXPECT_THAT([&] { client.load(plan, {.inputs = {{blob_of({1})}}, .scalars = {2.0}}, patience); },
               ThrowsMessage<runtime::Error>(HasSubstr("input 'image' of 'sample' takes 512 bytes, but was given 4")));
   EXPECT_GT(client.run(client.load(plan, job, patience), patience), 0);
   EXPECT_EQ(traffic.connections, 1);

@@ -35,6 +35,45 @@ static void call_with_every_scalar(weft_context* context) {
   printf("\n");
 }
 
+static long long kept_length(const weft_model* model) {
+  int64_t shape[2] = {0};
+  report(weft_model_state_shape(model, 0, shape));
+  return (long long)shape[1];
+}
+
+static void call_with_state(weft_context* context) {
+  float x[] = {1, 2, 3, 4}, totals[2] = {0}, echo[4] = {0};
+  int64_t x_shape[] = {2, 1}, totals_shape[1], echo_shape[2];
+  const DLTensor input = demo_growing_input_0(kDLCPU, x, x_shape);
+  const DLTensor first = demo_growing_output_0(kDLCPU, totals);
+  const DLTensor second = demo_growing_output_1(kDLCPU, echo, echo_shape);
+  weft_model* const model = demo_growing_model(context);
+  weft_model* another = NULL;
+  for (; x_shape[1] <= 2; ++x_shape[1]) {
+    report(demo_growing_shapes(context, &input, totals_shape, echo_shape));
+    report(demo_growing(context, &input, &first, &second));
+    printf("echo is %dx%d, totals: %g %g\n", (int)echo_shape[0], (int)echo_shape[1], totals[0], totals[1]);
+  }
+  x_shape[1] = 5;
+  report(demo_growing(context, &input, &first, &second));
+
+  report(demo_growing_create(context, &another));
+  printf("kept: %lld here, %lld in another, ", kept_length(model), kept_length(another));
+  report(weft_model_reset_state(model));
+  printf("%lld after a reset\n", kept_length(model));
+  weft_model_destroy(another);
+}
+
+static void call_with_a_computed_length(weft_context* context) {
+  float x[] = {3, -1, 4, 5}, positive[4] = {0};
+  int64_t room[] = {4}, shape[] = {1};
+  const DLTensor input = demo_filtering_input_0(kDLCPU, x);
+  const DLTensor output = demo_filtering_output_0(kDLCPU, positive, room);
+  report(demo_filtering(context, &input, 3, &output, shape));
+  printf("positive: %d, the last %g\n", (int)shape[0], positive[shape[0] - 1]);
+  report(demo_filtering(context, &input, 3, &output, NULL));
+}
+
 int main(void) {
   weft_context* context = NULL;
   report(weft_context_create(NULL, &context));
@@ -42,6 +81,8 @@ int main(void) {
   printf("pointer bits: %d\n", (int)(8 * sizeof(void*)));
   call_with_padded_rows(context);
   call_with_every_scalar(context);
+  call_with_state(context);
+  call_with_a_computed_length(context);
   weft_context_destroy(context);
   return 0;
 }
