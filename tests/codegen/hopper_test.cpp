@@ -153,6 +153,29 @@ TEST(Chain, IsOneLaunchThatIsRightEachTimeAndNamesAFailedCheck) {
   EXPECT_THAT([&] { run(inputs, {9}); }, ::testing::ThrowsMessage<Error>(HasSubstr("step 0")));
 }
 
+TEST(Chain, FollowsItsLengthsAndUpdatesState) {
+  const Extent past{"past", 0, 900}, n{"n", 0, 400};
+  const Tensor kept = state("kept", i32, {past}), input = placeholder("input", i32, {n});
+  const Axis i{"i", n}, j{"j", past + n}, k{"k", 5};
+  const Tensor reversed = compute("reversed", {i}, input(n - 1 - i) * 3);
+  const Tensor all = concat("all", {kept, reversed}, 0);
+  const Tensor ends = compute("ends", {k}, select(k < past + n, all(k), -1));
+  const Tensor out = compute("out", {j}, all(past + n - 1 - j) + ends(j % 5));
+  Schedule s{Pipeline("growing", {input}, {out}, {}, {{kept, all}})};
+  for (const Tensor& stage : s.pipeline().stages()) {
+    const auto [group, thread] = s[stage].split(stage.axes()[0], 100);
+    s[stage].bind_groups({group}).bind_threads({thread}).chain();
+  }
+  const Module module = compile(s, with({"ptx.chain"}));
+  ASSERT_EQ(module.state().plan.launches.size(), 1);
+  Jit run{emulated_hopper(module)};
+  std::vector<Buffer> expected_state;
+  for (const int length : {0, 1, 400, 0, 101}) {
+    const std::vector<Buffer> inputs = random_inputs(s.pipeline(), length, {{"n", length}});
+    EXPECT_EQ(run(inputs), evaluate(s.pipeline(), inputs, {}, expected_state)) << length;
+  }
+}
+
 TEST(Chain, EndsAtAKernelThatIsNotChainedAndIsOffUnlessTheProfileHasIt) {
   const Schedule s = reversals(2);
   const Module module = compile(s, with({"ptx.chain"}));

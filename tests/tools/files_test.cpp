@@ -96,6 +96,21 @@ TEST_F(Files, AFolderHoldsOnlyTheLastRunsFilesAndTheUsers) {
   EXPECT_EQ(files_in("cl"), "000_k0_y0.ll three three/notes.cl ");
 }
 
+TEST_F(Files, AFailedRunLeavesNoneOfTheLastRunsFiles) {
+  const Tensor x = placeholder("x", f32, {2});
+  write_text(folder / "failing.json",
+             to_json({{"failing", {x}, {compute("y", {}, require(x(0) < 0, x(1), "x is positive"))}}}));
+  for (const char* failing : {"m.ONNX --input absent.npy --dump-tensors out", "absent.onnx --dump-tensors out",
+                              "m.ONNX --dump-tensors out --labels absent.txt"}) {
+    run("weft run m.ONNX --output-dir out --dump-tensors out && cp x.npy out/golden.npy");
+    run(std::string("weft run --output-dir out ") + failing, 2);
+    EXPECT_EQ(files_in("out"), "golden.npy ") << failing;
+  }
+  run("weft run three.json --output-dir out --steps 2 && echo an edit >>out/step_1/output_2.npy");
+  EXPECT_THAT(run("weft run failing.json --input x.npy --output-dir out", 2), HasSubstr("x is positive"));
+  EXPECT_EQ(files_in("out"), "golden.npy step_1 step_1/output_2.npy ");
+}
+
 TEST_F(Files, TheLoopIrOfEachPassReplacesOnlyThatOfTheLastRun) {
   run("weft compile three.json --target opencl --emit-ir ir --emit-cl ir && echo mine >ir/notes.ir");
   run("grep -q '^kernel y2' ir/002_k2_y2.00_build_nests.ir && test -f ir/002_k2_y2.cl");
