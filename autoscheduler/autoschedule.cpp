@@ -1,6 +1,7 @@
 #include "weft/autoschedule.h"
 
 #include <set>
+#include <utility>
 
 #include "autoscheduler/tune/records.h"
 #include "dsl/error.h"
@@ -45,7 +46,7 @@ std::vector<ScheduledKernel> complete_from_records(Schedule& schedule, const Tar
       },
       strict);
   if (strict) require_records(kernels, target, records);
-  schedule = completed;
+  schedule = std::move(completed);
   return kernels;
 }
 

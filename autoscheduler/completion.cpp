@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <limits>
 #include <map>
 
+#include "autoscheduler/partition/bands.h"
 #include "autoscheduler/partition/fusion.h"
 #include "autoscheduler/partition/images.h"
 #include "autoscheduler/partition/judge.h"
@@ -132,44 +134,87 @@ void apply_rewrites(const std::vector<ScheduledKernel>& kernels, Schedule& sched
   }
 }
 
-}  // namespace
-
-std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target) {
-  std::vector<Choice> choices = find_choices(schedule, target);
-  DefaultSchedules defaults(target);
-  for (Choice& choice : choices) {
-    if (choice.alternatives.size() == 1) continue;
-    const auto favourite = choice.alternatives.begin() + defaults.favourite(choice);
-    std::rotate(choice.alternatives.begin(), favourite, favourite + 1);
-    const bool is_chained = choice.alternatives[0][0].is_chained;
-    const double limit = hopeless_ratio * defaults.cycles(choice.alternatives[0]);
-    // Some way to run the stages as they were written is always measured, in case every rewrite fails.
-    bool has_plain_way = false;
-    std::vector<std::vector<Task>> promising;
-    for (std::vector<Task>& tasks : choice.alternatives) {
-      const bool is_plain = std::ranges::none_of(tasks, [](const Task& task) { return task.rewrite != nullptr; }) &&
-                            tasks[0].is_chained == is_chained;
-      if (defaults.cycles(tasks) <= limit || (is_plain && !has_plain_way)) promising.push_back(std::move(tasks));
-      has_plain_way |= is_plain;
-    }
-    choice.alternatives = std::move(promising);
+// Each rewrite has weights of its own. So where those are large, all bands take the rewrites of the first.
+class SharedRewrites {
+ public:
+  void lead(const Choice& choice, const std::vector<Task>& way) {
+    if (has_large_weights(choice)) allowed_[name_of(choice)].push_back(rewrites_of(way));
   }
-  return choices;
+
+  /// Drops the other alternatives, and puts the rest in the order in which they were led. False if it is free.
+  bool follow(Choice& choice) const {
+    const auto found = allowed_.find(name_of(choice));
+    if (found == allowed_.end()) return false;
+    const std::vector<Rewrites>& allowed = found->second;
+    const auto place = [&](const std::vector<Task>& way) { return std::ranges::find(allowed, rewrites_of(way)); };
+    const auto is_other = [&](const std::vector<Task>& way) { return place(way) == allowed.end(); };
+    if (std::ranges::all_of(choice.alternatives, is_other)) return false;
+    std::erase_if(choice.alternatives, is_other);
+    std::ranges::stable_sort(choice.alternatives, {}, place);
+    return true;
+  }
+
+ private:
+  using Rewrites = std::vector<std::pair<Rewrite, const TensorNode*>>;
+
+  static Rewrites rewrites_of(const std::vector<Task>& way) {
+    Rewrites rewrites;
+    for (const Task& task : way) {
+      if (task.rewrite) rewrites.emplace_back(task.rewrite->how, task.rewrite->stages[0].node());
+    }
+    return rewrites;
+  }
+
+  static bool has_large_weights(const Choice& choice) {
+    for (const std::vector<Task>& way : choice.alternatives) {
+      const auto is_large = [](const Task& task) { return task.rewrite && task.shares_packing(task.rewrite->weights); };
+      if (std::ranges::any_of(way, is_large)) return true;
+    }
+    return false;
+  }
+
+  static const TensorNode* name_of(const Choice& choice) {
+    return choice.alternatives[0].back().originals.back().node();
+  }
+
+  std::map<const TensorNode*, std::vector<Rewrites>> allowed_;
+};
+
+void keep_promising(Choice& choice, DefaultSchedules& defaults) {
+  if (choice.alternatives.size() == 1) return;
+  const auto favourite = choice.alternatives.begin() + defaults.favourite(choice);
+  std::rotate(choice.alternatives.begin(), favourite, favourite + 1);
+  const bool is_chained = choice.alternatives[0][0].is_chained;
+  const double limit = hopeless_ratio * defaults.cycles(choice.alternatives[0]);
+  // Some way to run the stages as they were written is always measured, in case every rewrite fails.
+  bool has_plain_way = false;
+  std::vector<std::vector<Task>> promising;
+  for (std::vector<Task>& tasks : choice.alternatives) {
+    const bool is_plain = std::ranges::none_of(tasks, [](const Task& task) { return task.rewrite != nullptr; }) &&
+                          tasks[0].is_chained == is_chained;
+    if (defaults.cycles(tasks) <= limit || (is_plain && !has_plain_way)) promising.push_back(std::move(tasks));
+    has_plain_way |= is_plain;
+  }
+  choice.alternatives = std::move(promising);
 }
 
-std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup,
-                                               bool prefers_records) {
+std::vector<ScheduledKernel> complete_band(Band& band, const Target& target, const TunedLookup& lookup,
+                                           bool prefers_records, SharedRewrites& shared) {
+  Schedule& schedule = band.schedule;
   const std::vector<Role> roles = assign_roles(schedule.state(), target);
-  const std::vector<Choice> choices = find_choices(schedule, target, roles);
-  const std::vector<Tensor> order = scheduled_stages(schedule.state());
+  std::vector<Choice> choices = find_choices(schedule, target, band.typical, roles);
+  for (Choice& choice : choices) shared.follow(choice);
+  const std::vector<Tensor> order = schedule.state().stages_that_run();
   const auto role = [&](const Tensor& stage) { return roles[schedule.state().number_of(stage)]; };
   DefaultSchedules defaults(target);
   const Judge judge = judge_by_records(choices, lookup, target);
   std::vector<ScheduledKernel> kernels;
   for (size_t i = 0; i < choices.size(); ++i) {
     const size_t favourite = defaults.favourite(choices[i]);
-    for (const Task& task :
-         choices[i].alternatives[prefers_records ? judge.fastest(i, favourite) : judge.winner(i, favourite)]) {
+    const std::vector<Task>& way =
+        choices[i].alternatives[prefers_records ? judge.fastest(i, favourite) : judge.winner(i, favourite)];
+    if (band.lengths.empty()) shared.lead(choices[i], way);
+    for (const Task& task : way) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
       const bool has_trace = tuned && tuned->read_trace;
       kernels.push_back({task, has_trace ? tuned->read_trace() : defaults.of(task).trace, has_trace});
@@ -192,6 +237,47 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
     }
   }
   store_in_images(schedule, kernels, target);
+  return kernels;
+}
+
+}  // namespace
+
+std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target) {
+  std::vector<Choice> all;
+  DefaultSchedules defaults(target);
+  SharedRewrites shared;
+  const std::vector<Band> bands = find_bands(schedule);
+  for (const Band& band : bands) {
+    for (const Choice& choice : find_choices(band.schedule, target, band.typical)) {
+      all.push_back(choice);
+      Choice& promising = all.back();
+      promising.importance = std::sqrt(bands[0].size / band.size);
+      if (!shared.follow(promising)) keep_promising(promising, defaults);
+      if (!band.lengths.empty()) continue;
+      for (const std::vector<Task>& way : promising.alternatives) shared.lead(choice, way);
+    }
+  }
+  return all;
+}
+
+std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup,
+                                               bool prefers_records) {
+  std::vector<Band> bands = find_bands(schedule);
+  SharedRewrites shared;
+  std::vector<std::vector<ScheduledKernel>> of_band;
+  for (Band& band : bands) of_band.push_back(complete_band(band, target, lookup, prefers_records, shared));
+  const bool are_users = !schedule.state().bands.empty();
+  const auto steps = [&](size_t i) { return trace_to_json(bands[i % bands.size()].schedule.state().trace); };
+  std::deque<BandSchedule> kept;
+  std::vector<ScheduledKernel> kernels = std::move(of_band[0]);
+  for (size_t i = 1; i < bands.size(); ++i) {
+    // Its calls then fall to the next longer band.
+    if (!are_users && steps(i) == steps(i + 1)) continue;
+    kept.push_back({bands[i].lengths, bands[i].limit, std::move(bands[i].schedule)});
+    std::ranges::move(of_band[i], std::back_inserter(kernels));
+  }
+  schedule = std::move(bands[0].schedule);
+  schedule.state().bands = std::move(kept);
   return kernels;
 }
 

@@ -11,8 +11,8 @@
 
 namespace weft::autoscheduler {
 
-/// `find_choices`, with the analytic model's favourite first, less the ways that it puts too far behind to be worth
-/// measuring.
+/// `find_choices` for each band of lengths, with the analytic model's favourite first, less the ways that it puts too
+/// far behind to be worth measuring.
 std::vector<Choice> find_promising_choices(const Schedule& schedule, const Target& target);
 
 /// The best that is known for a key. If every trial failed, the time is infinite and there is no trace.
@@ -22,8 +22,9 @@ struct Tuned {
 };
 using TunedLookup = std::function<std::optional<Tuned>(const std::string& key)>;
 
-/// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. A
-/// choice takes the alternative that `Judge` names, or if `prefers_records` any that was measured.
+/// Completes `schedule`. A kernel takes its tuned trace if `lookup` (which may be empty) has one, else its default. The
+/// kernels of its bands follow its own. A choice takes the alternative that `Judge` names, or if `prefers_records` any
+/// that was measured.
 std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup,
                                                bool prefers_records = false);
 

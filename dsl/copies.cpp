@@ -1,5 +1,7 @@
 #include "dsl/copies.h"
 
+#include "dsl/error.h"
+#include "dsl/extent.h"
 #include "dsl/traverse.h"
 
 namespace weft::ir {
@@ -15,12 +17,64 @@ Tensor Copies::of(const Tensor& original) {
 void Copies::set(const Tensor& original, Tensor copy) { copies_[original.node()] = std::move(copy); }
 
 Tensor Copies::copy(const Tensor& stage, const Expr& body) {
-  const Expr redirected = rewrite(body.defined() ? body : stage->body, [&](const Expr& e) {
-    return e->op == Op::load ? make_load(of(e->tensor), e->args, e->where) : e;
-  });
-  Tensor made = compute(stage.name(), stage->axes, redirected, stage->where);
+  Tensor made = compute(stage.name(), of(stage->axes), redirected(body.defined() ? body : stage->body), stage->where);
   set(stage, made);
   return made;
+}
+
+void Copies::set(const Var& original, const Var& fresh) { vars_[original.get()] = vars_[fresh.get()] = fresh; }
+
+Var Copies::of(const Var& original) {
+  if (const auto found = vars_.find(original.get()); found != vars_.end()) return found->second;
+  if (vars_.empty() || !original->length) return original;
+  Var fresh = Axis(original->name, of(*original->length), {}).node();
+  set(original, fresh);
+  return fresh;
+}
+
+Extents Copies::of(const Extents& original) {
+  Extents extents;
+  for (const Extent& extent : original) extents.push_back(of(extent));
+  return extents;
+}
+
+std::vector<Axis> Copies::of(std::vector<Axis> axes) {
+  for (Axis& axis : axes) axis = Axis(of(axis.node()));
+  return axes;
+}
+
+Extent Copies::of(const Extent& original) {
+  if (original.is_static() || vars_.empty()) return original;
+  const std::optional<Extent> fresh = as_extent(redirected(original.formula()));
+  if (!fresh) fail("bad-shape", {}, fmt::format("the extent {} is too long a formula", to_string(original)));
+  // The old bounds hold too, and the search for bounds may now find looser ones.
+  return min(max(*fresh, original.min()), original.max());
+}
+
+Expr Copies::redirected(const Expr& original) {
+  return rewrite(original, [&](const Expr& e) {
+    if (e->op == Op::load) return make_load(of(e->tensor), e->args, e->where);
+    if (vars_.empty()) return e;
+    if (e->op == Op::reduce) return with_copied_axes(e);
+    if (e->op != Op::var) return e;
+    const Var fresh = of(e->var);
+    const bool is_fixed =
+        fresh != e->var && fresh->kind == VarNode::Kind::param && fresh->range.min == fresh->range.max;
+    return is_fixed ? make_int(e.type(), fresh->range.min) : make_var(fresh);
+  });
+}
+
+Expr Copies::with_copied_axes(const Expr& reduction) {
+  std::shared_ptr<Reduction>& fresh = reductions_[reduction->reduction.get()];
+  if (!fresh) {
+    fresh = std::make_shared<Reduction>(*reduction->reduction);
+    fresh->axes = of(fresh->axes);
+    reductions_[fresh.get()] = fresh;
+  }
+  if (element_count(extents_of(fresh->axes)) == 0) return fresh->identities[reduction->value.integer];
+  ExprNode node = *reduction.node();
+  node.reduction = fresh;
+  return finish(std::move(node));
 }
 
 }  // namespace weft::ir

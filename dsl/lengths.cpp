@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "dsl/copies.h"
 #include "dsl/error.h"
 #include "dsl/traverse.h"
 
@@ -45,83 +46,11 @@ Var length_named(const Pipeline& pipeline, const std::string& name, const Range&
                      names.empty() ? "none" : join(names)));
 }
 
-// Defines each tensor again, with some params replaced. What is new maps to itself, as a select that folds hands
-// `rewrite` a side that is already done.
-class Narrower {
- public:
-  void narrow(const Var& var, const Range& range) {
-    vars_[var.get()] =
-        Param(var->name, var->type, static_cast<double>(range.min), static_cast<double>(range.max)).node();
-  }
-
-  Var var(const Var& old) {
-    if (const auto found = vars_.find(old.get()); found != vars_.end()) return found->second;
-    if (old->length) return note(old, Axis(old->name, extent(*old->length), {}).node());
-    if (!old->source.defined()) return old;
-    return note(old, make_computed_length(old->name, tensor(old->source), old->range.max));
-  }
-
-  Tensor tensor(const Tensor& old) {
-    if (is_constant(old)) return old;
-    if (const auto found = tensors_.find(old.node()); found != tensors_.end()) return found->second;
-    const Tensor fresh = define(old);
-    return tensors_[old.node()] = tensors_[fresh.node()] = fresh;
-  }
-
- private:
-  Var note(const Var& old, const Var& fresh) { return vars_[old.get()] = vars_[fresh.get()] = fresh; }
-
-  Tensor define(const Tensor& old) {
-    if (is_stage(old)) return compute(old.name(), axes(old.axes()), expr(old->body), old->where);
-    Extents extents;
-    for (const Extent& each : old.extents()) extents.push_back(extent(each));
-    if (is_state(old) && extents == old.extents()) return old;
-    return old->pitch ? placeholder(old.name(), old.type(), extents, *old->pitch, old->where)
-                      : placeholder(old.name(), old.type(), extents, old->where);
-  }
-
-  Extent extent(const Extent& old) {
-    if (old.is_static()) return old;
-    const std::optional<Extent> fresh = as_extent(expr(old.formula()));
-    if (!fresh) fail("bad-shape", {}, fmt::format("the extent {} is too long a formula", to_string(old)));
-    // The old bounds hold too, and the search for bounds may now find looser ones.
-    return min(max(*fresh, old.min()), old.max());
-  }
-
-  std::vector<Axis> axes(std::vector<Axis> list) {
-    for (Axis& axis : list) axis = Axis(var(axis.node()));
-    return list;
-  }
-
-  Expr expr(const Expr& old) {
-    return rewrite(old, [&](const Expr& e) {
-      if (e->op == Op::load) return make_load(tensor(e->tensor), e->args, e->where);
-      if (e->op == Op::reduce) return reduction(e);
-      if (e->op != Op::var) return e;
-      const Var fresh = var(e->var);
-      const bool is_fixed =
-          fresh != e->var && fresh->kind == VarNode::Kind::param && fresh->range.min == fresh->range.max;
-      return is_fixed ? make_int(e.type(), fresh->range.min) : make_var(fresh);
-    });
-  }
-
-  Expr reduction(const Expr& e) {
-    std::shared_ptr<Reduction>& fresh = reductions_[e->reduction.get()];
-    if (!fresh) {
-      fresh = std::make_shared<Reduction>(*e->reduction);
-      fresh->axes = axes(fresh->axes);
-      reductions_[fresh.get()] = fresh;
-    }
-    if (element_count(extents_of(fresh->axes)) == 0) return fresh->identities[e->value.integer];
-    ExprNode node = *e.node();
-    node.reduction = fresh;
-    return finish(std::move(node));
-  }
-
-  std::unordered_map<const VarNode*, Var> vars_;
-  std::unordered_map<const TensorNode*, Tensor> tensors_;
-  std::unordered_map<const Reduction*, std::shared_ptr<Reduction>> reductions_;
-};
+Tensor with_extents(const Tensor& given, const Extents& extents) {
+  if (is_state(given) && extents == given.extents()) return given;
+  return given->pitch ? placeholder(given.name(), given.type(), extents, *given->pitch, given->where)
+                      : placeholder(given.name(), given.type(), extents, given->where);
+}
 
 }  // namespace
 
@@ -225,18 +154,30 @@ LengthValues choose_lengths(const Pipeline& pipeline, const std::map<std::string
 }
 
 Pipeline narrow_lengths(const Pipeline& pipeline, const std::map<std::string, Range>& ranges) {
-  Narrower narrower;
-  for (const auto& [name, range] : ranges) narrower.narrow(length_named(pipeline, name, range), range);
-  // In order, so that a long chain of stages is not as long a recursion.
-  for (const Tensor& stage : pipeline.stages()) narrower.tensor(stage);
+  Copies copies;
+  for (const auto& [name, range] : ranges) {
+    const Var var = length_named(pipeline, name, range);
+    copies.set(var, Param(name, var->type, static_cast<double>(range.min), static_cast<double>(range.max)).node());
+  }
+  for (const Tensor& input : pipeline.inputs()) copies.set(input, with_extents(input, copies.of(input.extents())));
+  for (const State& old : pipeline.state())
+    copies.set(old.tensor, with_extents(old.tensor, copies.of(old.tensor.extents())));
+  const std::vector<Length> lengths = lengths_of(pipeline);
+  for (const Tensor& stage : pipeline.stages()) {
+    const Tensor copy = copies.copy(stage);
+    for (const Length& length : lengths) {
+      const Var& var = length.var;
+      if (var->source == stage) copies.set(var, make_computed_length(var->name, copy, var->range.max));
+    }
+  }
   std::vector<Tensor> inputs, outputs;
   std::vector<Param> params;
   std::vector<State> state;
-  for (const Tensor& input : pipeline.inputs()) inputs.push_back(narrower.tensor(input));
-  for (const Tensor& output : pipeline.outputs()) outputs.push_back(narrower.tensor(output));
-  for (const Param& param : pipeline.params()) params.emplace_back(narrower.var(param.node()));
+  for (const Tensor& input : pipeline.inputs()) inputs.push_back(copies.of(input));
+  for (const Tensor& output : pipeline.outputs()) outputs.push_back(copies.of(output));
+  for (const Param& param : pipeline.params()) params.emplace_back(copies.of(param.node()));
   for (const State& old : pipeline.state()) {
-    const State fresh{narrower.tensor(old.tensor), narrower.tensor(old.next)};
+    const State fresh{copies.of(old.tensor), copies.of(old.next)};
     if (is_state(fresh.tensor)) {
       state.push_back(fresh);
       continue;

@@ -5,6 +5,7 @@
 #include "dsl/error.h"
 #include "dsl/extent.h"
 #include "dsl/print.h"
+#include "schedules/bands.h"
 #include "schedules/lower/bindings.h"
 #include "schedules/lower/intrinsics.h"
 #include "schedules/lower/lower.h"
@@ -111,6 +112,10 @@ std::string to_string(const Schedule& schedule) {
   for (const auto& [tensor, next] : state.pipeline.state()) {
     const std::optional<ir::Update> update = ir::update_by(state, next);
     if (!update || update->state != tensor) out += fmt::format("{} is copied to {}\n", next.name(), tensor.name());
+  }
+  for (const ir::BandSchedule& band : state.bands) {
+    out += fmt::format("\nWhere {} is at most {}:\n{}", join(ir::names_of(band.lengths), " * "), band.limit,
+                       to_string(band.schedule));
   }
   return out;
 }

@@ -92,6 +92,13 @@ struct StageState {
   std::vector<Axis> loop_axes() const;
 };
 
+/// Another schedule of the same pipeline, for the calls in which the product of `lengths` is at most `limit`.
+struct BandSchedule {
+  std::vector<Var> lengths;
+  std::int64_t limit = 0;
+  Schedule schedule;
+};
+
 struct ScheduleState {
   explicit ScheduleState(Pipeline pipeline);
 
@@ -100,6 +107,7 @@ struct ScheduleState {
   std::unordered_map<const TensorNode*, int> numbers;
   std::deque<StageState> stages;  // beside `tensors`; empty for inputs and constants
   Trace trace;
+  std::deque<BandSchedule> bands;   // a call runs the first that it fits, or else this schedule
   std::vector<Tensor> as_in_arena;  // inputs and outputs that kernels take as they would a tensor in the arena
 
   int number_of(const Tensor& tensor) const { return numbers.at(tensor.node()); }

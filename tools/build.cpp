@@ -52,15 +52,18 @@ Target read_target(const std::string& path, const std::function<runtime::DeviceI
 /// A launch that computes no kernel's output is a first step of the next kernel, as after an `rfactor`.
 std::vector<int> match_launches(const std::vector<Tensor>& roots,
                                 const std::vector<autoscheduler::ScheduledKernel>& kernels) {
-  std::map<const void*, int> kernel_of_stage;
+  std::map<const void*, std::vector<int>> kernels_of_stage;  // one for each band of lengths
   for (int i = 0; i < std::ssize(kernels); ++i) {
     const autoscheduler::Task& task = kernels[i].task;
-    kernel_of_stage[original_of(task, task.pipeline.outputs()[0]).node()] = i;
+    kernels_of_stage[original_of(task, task.pipeline.outputs()[0]).node()].push_back(i);
   }
   std::vector<int> result(roots.size());
   int next = -1;
   for (std::size_t i = roots.size(); i-- > 0;) {
-    if (const auto found = kernel_of_stage.find(roots[i].node()); found != kernel_of_stage.end()) next = found->second;
+    if (std::vector<int>& own = kernels_of_stage[roots[i].node()]; !own.empty()) {
+      next = own.back();
+      own.pop_back();
+    }
     result[i] = next;
   }
   return result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "dsl/lengths.h"
 #include "dsl/simplify.h"
 #include "schedules/lower/signature.h"
 
@@ -27,6 +28,8 @@ constexpr double max_recomputation = 1.25;
 constexpr int64_t max_row = 1 << 16;
 
 double points(const std::vector<Axis>& axes) { return static_cast<double>(element_count(extents_of(axes))); }
+
+Extent count_of(const std::vector<Axis>& axes) { return product_of(lengths_of(axes)); }
 
 // How many times one evaluation of `e` loads from `source`.
 double loads_of(const Expr& e, const Tensor& source) {
@@ -80,13 +83,23 @@ bool reads_at(const Expr& body, const Tensor& source, const std::vector<Axis>& a
     size_t next = 0;
     for (size_t d = 0; d < e->args.size() && next < axes.size(); ++d) {
       if (source->shape[d] == 1) continue;
-      matches &= source->shape[d] == axes[next].extent() && simplify(e->args[d])->var == axes[next].node();
+      matches &= source->extents[d].is(axes[next].length()) && simplify(e->args[d])->var == axes[next].node();
       ++next;
     }
     matches &= next == axes.size();
     return true;
   });
   return matches;
+}
+
+int arguments_for_lengths(const Pipeline& pipeline) {
+  int count = 0;
+  for (const Length& length : lengths_of(pipeline)) {
+    if (length.source == Length::Source::param) continue;
+    count +=
+        argument_count(length.source == Length::Source::computed ? Parameter::Kind::arena : Parameter::Kind::length);
+  }
+  return count;
 }
 
 class RoleAssigner {
@@ -96,7 +109,7 @@ class RoleAssigner {
     const auto reads = [&](const Tensor& stage) {
       return schedule[stage].is_folded() ? std::vector<Tensor>{} : tensors_read(schedule[stage].body);
     };
-    for (const Tensor& tensor : stages_in_order(schedule.pipeline.outputs(), reads)) {
+    for (const Tensor& tensor : schedule.stages_that_run()) {
       const StageState& stage = schedule[tensor];
       const int index = order_.emplace_back(schedule.number_of(tensor));
       for (const Tensor& read : reads(tensor)) {
@@ -106,7 +119,7 @@ class RoleAssigner {
       const bool open = stage.placement == Placement::root && !stage.has_loop_schedule && stage.attached.empty() &&
                         !stage.has_root_cache;
       if (open && !stage.is_folded()) roles_[index] = Role::root;
-      nodes_[index].pinned = !open || stage.is_folded() || stage.is_output || stage.window || stage.memory ||
+      nodes_[index].pinned = !open || stage.is_folded() || stage.is_result || stage.window || stage.memory ||
                              !stage.padding.empty() || !stage.layout.empty();
     }
   }
@@ -156,7 +169,7 @@ class RoleAssigner {
 
   bool reads_each_once(int reader, int producer) const {
     const StageState &source = stage(producer), &state = stage(reader);
-    return points(source.axes) == points(state.axes) && reads_at(state.body, source.tensor, varying(state.axes));
+    return count_of(source.axes).is(count_of(state.axes)) && reads_at(state.body, source.tensor, varying(state.axes));
   }
 
   // As in x * sigmoid(x): every elementwise path from a reduction meets again at `join`.
@@ -211,6 +224,8 @@ class RoleAssigner {
 
   bool try_in_place(int index) {
     const StageState& state = stage(index);
+    // The next value of a state is written into the state, and a length is read from its own stage.
+    if (state.is_result && !state.is_output) return false;
     const auto moves = moved_stages(state.axes, state.body);
     bool worth_it = moves.size() > 1 || nodes_[index].pinned;
     for (const auto& [tensor, indices] : moves) {
@@ -252,17 +267,17 @@ class RoleAssigner {
   }
 
   std::vector<int> row_members(int root, size_t outer) const {
-    const Shape whole = extents_of(varying(stage(root).axes));
-    const Shape rows(whole.begin(), whole.begin() + static_cast<int>(outer));
+    const Extents whole = lengths_of(varying(stage(root).axes));
+    const Extents rows(whole.begin(), whole.begin() + static_cast<int>(outer));
     std::vector<int> members{root};
     const auto is_member = [&](int index) { return std::find(members.begin(), members.end(), index) != members.end(); };
     const auto joins = [&](int index) {
       if (is_member(index) || !is_movable(index) || nodes_[index].decided) return false;
       const StageState& state = stage(index);
-      const Shape shape = extents_of(varying(state.axes));
+      const Extents shape = lengths_of(varying(state.axes));
       if (shape != rows && (shape != whole || nodes_[index].carries)) return false;
       if (state.body->has_reduce &&
-          (state.reduced.empty() || points(state.reduced) * points(state.axes) != points(stage(root).axes)))
+          (state.reduced.empty() || !(count_of(state.reduced) * count_of(state.axes)).is(count_of(stage(root).axes))))
         return false;
       return std::all_of(nodes_[index].readers.begin(), nodes_[index].readers.end(), [&](int reader) {
         const std::vector<Axis> own = varying(stage(reader).axes);
@@ -322,7 +337,8 @@ class RoleAssigner {
   // Keeps each kernel within the target's arguments, and its expression within reason.
   void limit_size(int index) {
     const Node& node = nodes_[index];
-    const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size()) + status_arguments_;
+    const int others = arguments_for(index) + static_cast<int>(schedule_.pipeline.params().size()) + status_arguments_ +
+                       length_arguments_;
     while (true) {
       measure(index);
       int split = -1;
@@ -341,6 +357,7 @@ class RoleAssigner {
       std::ranges::any_of(schedule_.pipeline.stages(), [](const Tensor& stage) { return stage->body->has_check; })
           ? arguments_for_checks
           : 0;
+  int length_arguments_ = arguments_for_lengths(schedule_.pipeline);
   const Target& target_;
   std::vector<Role> roles_;
   std::vector<Node> nodes_;

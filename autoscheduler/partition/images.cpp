@@ -6,6 +6,7 @@
 #include "dsl/copies.h"
 #include "dsl/error.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 #include "schedules/lower/images.h"
 #include "schedules/lower/lower.h"
 #include "schedules/lower/storage.h"
@@ -58,7 +59,7 @@ class ImageChooser {
 
  private:
   static bool has_whole_texels(const Tensor& tensor) {
-    return tensor.rank() > 0 && tensor.shape().back() % texel_channels == 0;
+    return tensor.rank() > 0 && tensor.extents().back().is_static() && tensor.shape().back() % texel_channels == 0;
   }
 
   Tensor owner_of(const Tensor& tensor) const {
@@ -71,7 +72,7 @@ class ImageChooser {
     const StageState& stage = schedule_.numbers.contains(owner.node()) ? schedule_[owner] : StageState{};
     if (stage.memory) return stage.memory == Memory::image;
     const int64_t elements = element_count(owner.shape());
-    return target_.fast_images && !buffers_.contains(owner.node()) && !stage.is_output && stage.layout.empty() &&
+    return target_.fast_images && !buffers_.contains(owner.node()) && !stage.is_result && stage.layout.empty() &&
            stage.padding.empty() && is_float(owner.type()) && has_whole_texels(owner) && elements > 0 &&
            fits_image(elements, target_);
   }
@@ -85,7 +86,7 @@ class ImageChooser {
 
 Tensor copy_of(const Tensor& source) {
   std::vector<Axis> axes;
-  for (const int64_t extent : source.shape()) axes.push_back(make_axis(fmt::format("i{}", axes.size()), extent));
+  for (const Extent& extent : source.extents()) axes.push_back(make_loop_axis(fmt::format("i{}", axes.size()), extent));
   return compute(std::string(copy_prefix) + source.name(), axes, make_load(source, as_exprs(axes)), Location());
 }
 

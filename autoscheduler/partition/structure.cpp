@@ -29,7 +29,7 @@ Access describe(const Expr& e) {
   const std::vector<Var> vars = free_vars(e);
   const bool constant =
       std::all_of(reads.begin(), reads.end(), is_constant) &&
-      std::all_of(vars.begin(), vars.end(), [](const Var& v) { return v->kind == VarNode::Kind::axis; });
+      std::all_of(vars.begin(), vars.end(), [](const Var& v) { return v->kind == VarNode::Kind::axis && !v->length; });
   return {e, constant, static_cast<int>(size_of(e.type())), std::max(load_count(e), 1.0), operation_count(e)};
 }
 
@@ -62,6 +62,9 @@ std::optional<Contraction> find_contraction(const Structure& structure, const Ex
     const bool in_b = uses(contraction.b.access, axis);
     (!in_b ? contraction.rows : in_a ? contraction.batch : contraction.columns).push_back(axis);
   }
+  // An operand is packed in the order of its loops, and so only if the compiler knows their lengths.
+  contraction.a.constant &= is_static(contraction.rows + structure.reduced);
+  contraction.b.constant &= is_static(contraction.columns + structure.reduced);
   return contraction;
 }
 
@@ -71,6 +74,8 @@ Loops operator+(Loops a, const Loops& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
 }
+
+int64_t known_factor(const Axis& loop) { return Linear::of(as_operand(loop.length(), i64)).divisor(); }
 
 const Axis& last_varying(const Loops& axes) {
   return *std::find_if(axes.rbegin(), axes.rend(), [](const Axis& axis) { return axis.extent() > 1; });

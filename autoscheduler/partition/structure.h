@@ -12,6 +12,9 @@ namespace weft::autoscheduler {
 using Loops = std::vector<Axis>;
 Loops operator+(Loops a, const Loops& b);
 inline std::int64_t points(const Loops& loops) { return element_count(ir::extents_of(loops)); }
+/// The largest number that is known to divide the length of `loop`.
+std::int64_t known_factor(const Axis& loop);
+inline bool is_static(const Loops& loops) { return ir::lengths_of(loops).is_static(); }
 /// The last of `axes` that has more than one point. There must be one.
 const Axis& last_varying(const Loops& axes);
 
@@ -53,6 +56,7 @@ struct Structure {
   double term_operations = 0;  // outside the accesses
   double epilogue_operations = 0;
 
+  /// At most.
   std::int64_t terms() const { return points(reduced); }
   /// Whether the term of its contraction is what the instructions multiply, once the operands are staged.
   bool is_plain_product() const;

@@ -11,7 +11,9 @@
 #include "dsl/copies.h"
 #include "dsl/error.h"
 #include "dsl/evaluate.h"
+#include "dsl/lengths.h"
 #include "dsl/print.h"
+#include "schedules/lengths.h"
 
 namespace weft::autoscheduler {
 
@@ -21,6 +23,7 @@ namespace {
 
 // A producer with more terms than this is too costly to compute again in each group that reads it.
 constexpr int64_t max_fused_terms = 64;
+constexpr int64_t least_shared_bytes = 64 << 10;
 
 template <typename T>
 bool has(const std::vector<T>& items, const T& item) {
@@ -46,18 +49,48 @@ std::string key_of(const Task& task) {
   for (const Tensor& tensor : tensors_of(task.pipeline))
     print.add(static_cast<int64_t>(tensor->kind) + 8 * task.is(Trait::image, tensor));
   if (task.multiplies_tiles || task.is_chained) print.add(task.multiplies_tiles + 2 * task.is_chained);
+  for (const Param& param : task.pipeline.params()) {
+    if (!task.lengths.contains(param.node().get())) continue;
+    print.add(param.node());
+    print.add(task.lengths.at(param.node().get()));
+  }
   return digest(print.text());
+}
+
+double typical_operations(const Task& task, const Expr& body) {
+  double count = operation_count(body);
+  visit(body, [&](const Expr& e) {
+    if (e->op != Op::reduce) return e->has_reduce;
+    const std::vector<Axis>& axes = e->reduction->axes;
+    count -= operation_count(e) * (1 - static_cast<double>(task.typical(axes)) / static_cast<double>(points(axes)));
+    return false;
+  });
+  return std::max(count, 0.0);
+}
+
+void count_work(Task& task) {
+  double flops = 0;
+  for (const Tensor& tensor : tensors_of(task.pipeline)) {
+    const int64_t elements = task.typical(tensor.extents());
+    if (is_stage(tensor)) flops += typical_operations(task, tensor->body) * static_cast<double>(elements);
+    if (!is_stage(tensor) || tensor == task.pipeline.outputs()[0])
+      task.bytes += elements * static_cast<int64_t>(size_of(tensor.type()));
+  }
+  task.flops = static_cast<int64_t>(std::min(flops, 0x1p62));
 }
 
 class Cutter {
  public:
-  Cutter(const ScheduleState& schedule, const Target& target, const std::vector<Role>& roles)
-      : schedule_(schedule), target_(target), roles_(roles) {}
+  Cutter(const ScheduleState& schedule, const Target& target, const LengthValues& typical,
+         const std::vector<Role>& roles)
+      : schedule_(schedule), target_(target), typical_(typical), roles_(roles) {
+    for (const Length& length : lengths_of(schedule.pipeline)) lengths_.push_back(length.var);
+  }
 
   std::vector<Choice> choices() {
     std::vector<Choice> choices;
     std::unordered_map<const TensorNode*, size_t> alone;
-    for (const Tensor& root : scheduled_stages(schedule_)) {
+    for (const Tensor& root : schedule_.stages_that_run()) {
       if (role(root) != Role::root) continue;
       Choice choice{{{make_task(root, {})}}};
       if (const Tensor producer = fusable_producer(choice.alternatives[0][0]); alone.contains(producer.node())) {
@@ -105,7 +138,7 @@ class Cutter {
     const std::vector<Tensor> tensors = tensors_of(task.pipeline);
     const Tensor& producer = task.originals[std::find(tensors.begin(), tensors.end(), reads[0]) - tensors.begin()];
     const StageState& state = schedule_[producer];
-    if (state.is_output || state.memory || is_hosted(producer) || task.has(Trait::shared)) return {};
+    if (state.is_result || state.memory || is_hosted(producer) || task.has(Trait::shared)) return {};
     int loads = 0;
     for (const Tensor& stage : task.pipeline.stages()) loads += has(tensors_read(stage->body), reads[0]);
     return loads == 1 && schedule_.readers_of(producer).size() == 1 ? producer : Tensor();
@@ -140,7 +173,8 @@ class Cutter {
   }
 
   // What stands in a task for a tensor that is computed elsewhere.
-  Tensor stand_in(const Tensor& tensor, std::vector<Tensor>& inputs, const Replacement* rewrite) {
+  Tensor stand_in(const Tensor& tensor, const Extents& extents, std::vector<Tensor>& inputs,
+                  const Replacement* rewrite) {
     if (is_constant(tensor)) return tensor;
     if (rewrite != nullptr && tensor == rewrite->weights) {
       std::shared_ptr<const Buffer>& zeros = zeros_[{tensor.type(), tensor.shape()}];
@@ -151,11 +185,60 @@ class Cutter {
     if (is_stage(tensor) && !is_new(tensor) && schedule_[tensor].is_folded())
       return constant(tensor.name(), evaluate_constant(tensor), {});
     return inputs.emplace_back(
-        placeholder(fmt::format("{}#{}", tensor.name(), inputs.size()), tensor.type(), tensor.shape(), Location()));
+        placeholder(fmt::format("{}#{}", tensor.name(), inputs.size()), tensor.type(), extents, Location()));
   }
 
   bool is_interior(const Tensor& tensor) const {
     return !is_placeholder(tensor) && !has(schedule_.pipeline.outputs(), tensor);
+  }
+
+  // The params that `stages` use, and then the lengths.
+  std::vector<Var> scalars_of(const std::vector<Tensor>& stages, const Replacement* rewrite) const {
+    std::vector<Var> scalars, lengths;
+    const auto add = [](std::vector<Var>& list, const Var& var) {
+      if (!has(list, var)) list.push_back(var);
+    };
+    for (const Tensor& stage : stages) {
+      const Expr body = body_of(stage, rewrite);
+      for (const Param& param : schedule_.pipeline.params()) {
+        if (!has(lengths_, param.node()) && uses(body, param.node().get())) add(scalars, param.node());
+      }
+      if (lengths_.empty()) continue;
+      const auto add_lengths = [&](const Expr& e) {
+        for (const Var& var : free_vars(e)) {
+          if (has(lengths_, var)) add(lengths, var);
+        }
+      };
+      std::ranges::for_each(stage.extents(), add_lengths);
+      add_lengths(body);
+      visit(body, [&](const Expr& e) {
+        if (e->op == Op::load) std::ranges::for_each(e->tensor.extents(), add_lengths);
+        if (e->op == Op::reduce) std::ranges::for_each(lengths_of(e->reduction->axes), add_lengths);
+        return true;
+      });
+    }
+    scalars.insert(scalars.end(), lengths.begin(), lengths.end());
+    return scalars;
+  }
+
+  // A call in which the kernel has nothing to do says nothing of its speed.
+  void choose_lengths(Task& task, const std::vector<Var>& scalars) const {
+    const auto is_idle = [&](const Extent& extent) { return value_of(extent, task.lengths) == 0; };
+    for (const bool longest : {false, true}) {
+      for (size_t i = 0; i < scalars.size(); ++i) {
+        const Var& var = scalars[i];
+        if (!has(lengths_, var)) continue;
+        task.lengths[task.pipeline.params()[i].node().get()] =
+            longest || !typical_.contains(var.get()) ? var->range.max : typical_.at(var.get());
+      }
+      if (std::ranges::none_of(task.pipeline.outputs()[0].extents(), is_idle)) break;
+    }
+    std::vector<std::string> values;
+    for (const Param& param : task.pipeline.params()) {
+      if (task.lengths.contains(param.node().get()))
+        values.push_back(fmt::format("{}={}", param.name(), task.lengths.at(param.node().get())));
+    }
+    if (!values.empty()) task.label += fmt::format(" [{}]", join(values));
   }
 
   Task make_task(const Tensor& root, const Tensor& fused, const std::shared_ptr<const Replacement>& replacement = {}) {
@@ -172,28 +255,23 @@ class Cutter {
     std::vector<Tensor> inputs;
     std::vector<Param> params;
     std::vector<std::pair<Tensor, Trait>> traits;
-    double flops = 0;
-    int64_t bytes = element_count(root.shape()) * static_cast<int64_t>(size_of(root.type()));
     Copies copies([&](const Tensor& read) {
       Tensor& weights = weights_[read.node()];
-      Tensor copy = weights.defined() ? weights : stand_in(read, inputs, replacement.get());
+      Tensor copy = weights.defined() ? weights : stand_in(read, copies.of(read.extents()), inputs, replacement.get());
       if (is_constant(copy) && !is_new(read)) weights = copy;
       originals[copy.node()] = read;
-      bytes += element_count(copy.shape()) * static_cast<int64_t>(size_of(copy.type()));
       return copy;
     });
+    const std::vector<Var> scalars = scalars_of(stages, replacement.get());
+    for (const Var& var : scalars) {
+      if (is_computed(var)) copies.set(var, Param(var->name, var->type, 0, static_cast<double>(var->range.max)).node());
+      params.emplace_back(copies.of(var));
+    }
     for (const Tensor& stage : stages) {
       const Tensor copy = copies.copy(stage, without_markers(body_of(stage, replacement.get())));
-      const Expr& body = copy->body;
       originals[copy.node()] = stage;
-      flops += operation_count(body) * static_cast<double>(element_count(stage.shape()));
       if (!is_new(stage) && role(stage) == Role::row_total) traits.emplace_back(copy, Trait::row_total);
       if (replacement && has(replacement->held, stage)) traits.emplace_back(copy, Trait::held);
-      for (const Param& param : schedule_.pipeline.params()) {
-        const auto is_param = [&](const Param& other) { return other.node() == param.node(); };
-        if (uses(body, param.node().get()) && std::none_of(params.begin(), params.end(), is_param))
-          params.push_back(param);
-      }
     }
     for (auto stage = std::next(stages.rbegin()); stage != stages.rend(); ++stage) {
       if (is_new(*stage)) continue;
@@ -205,10 +283,10 @@ class Cutter {
     }
     Task task{.label = fused.defined() ? fused.name() + " + " + root.name() : root.name(),
               .pipeline = Pipeline(root.name(), inputs, {copies.of(root)}, params, {}),
-              .flops = static_cast<int64_t>(std::min(flops, 0x1p62)),
-              .bytes = bytes,
               .traits = std::move(traits),
               .rewrite = replacement};
+    choose_lengths(task, scalars);
+    count_work(task);
     for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
     for (const Tensor& input : inputs) {
       if (is_interior(originals.at(input.node()))) task.traits.emplace_back(input, Trait::interior);
@@ -219,7 +297,9 @@ class Cutter {
 
   const ScheduleState& schedule_;
   const Target& target_;
+  const LengthValues& typical_;
   const std::vector<Role>& roles_;
+  std::vector<Var> lengths_;
   std::unordered_map<const TensorNode*, Tensor> weights_;
   std::map<std::pair<Type, Shape>, std::shared_ptr<const Buffer>> zeros_;
 };
@@ -240,9 +320,16 @@ std::vector<Tensor> Task::all(Trait trait) const {
   return tensors;
 }
 
-std::vector<Tensor> scheduled_stages(const ScheduleState& schedule) {
-  return stages_in_order(schedule.pipeline.outputs(),
-                         [&](const Tensor& stage) { return tensors_read(schedule[stage].body); });
+int64_t Task::typical(const Extents& extents) const {
+  int64_t count = 1;
+  for (const Extent& extent : extents)
+    count *= extent.is_static() ? extent.max() : std::max<int64_t>(value_of(extent, lengths).value(), 1);
+  return count;
+}
+
+bool Task::shares_packing(const Tensor& weights) const {
+  return !lengths.empty() &&
+         element_count(weights.shape()) * static_cast<int64_t>(size_of(weights.type())) >= least_shared_bytes;
 }
 
 Task with_weights(Task task) {
@@ -259,12 +346,13 @@ Task with_weights(Task task) {
   return task;
 }
 
-std::vector<Choice> find_choices(const Schedule& schedule, const Target& target) {
-  return find_choices(schedule, target, assign_roles(schedule.state(), target));
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const LengthValues& typical) {
+  return find_choices(schedule, target, typical, assign_roles(schedule.state(), target));
 }
 
-std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const std::vector<Role>& roles) {
-  return Cutter(schedule.state(), target, roles).choices();
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const LengthValues& typical,
+                                 const std::vector<Role>& roles) {
+  return Cutter(schedule.state(), target, typical, roles).choices();
 }
 
 Tensor original_of(const Task& task, const Tensor& tensor) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "dsl/extent.h"
 #include "schedules/primitives/trace.h"
 #include "weft/schedule.h"
 #include "weft/target.h"
@@ -31,11 +32,14 @@ enum class Trait : std::uint8_t {
 
 /// The stages of one kernel.
 struct Task {
-  /// Of the structure: shapes, types and expressions, but no names and no weights. Equal keys take equal schedules.
+  /// Of the structure: extents, types, expressions and `lengths`, but no names and no weights. Equal keys take equal
+  /// schedules.
   std::string key;
   std::string label;  // for people
-  /// One output. What the kernel reads from other kernels are its inputs; weights stay constants.
+  /// One output. What the kernel reads from other kernels are its inputs; weights stay constants. Each length is
+  /// a param.
   Pipeline pipeline;
+  ir::LengthValues lengths;  // of the call that it is scheduled and timed for, and that the counts below are of
   std::int64_t flops = 0;
   std::int64_t bytes = 0;  // the least that it must read and write
   /// For each of `tensors_of(pipeline)`, the tensor that it stands for in the pipeline that was cut.
@@ -51,6 +55,13 @@ struct Task {
   bool has(Trait trait) const;
   /// Row totals and held stages come after those that they read.
   std::vector<Tensor> all(Trait trait) const;
+
+  /// The points or the elements at `lengths`. Estimates go by these, and what must fit goes by the maxima.
+  std::int64_t typical(const Extents& extents) const;
+  std::int64_t typical(const std::vector<Axis>& loops) const { return typical(ir::lengths_of(loops)); }
+  std::int64_t typical(const Axis& loop) const { return typical(Extents{loop.length()}); }
+  /// Whether `weights` are too large to be packed anew for each band of lengths.
+  bool shares_packing(const Tensor& weights) const;
 };
 
 struct ScheduledKernel {
@@ -58,9 +69,6 @@ struct ScheduledKernel {
   ir::Trace trace;  // of a schedule of the task's pipeline
   bool tuned = false;
 };
-
-/// The stages that the outputs need as `schedule` now stands, each after those that it reads.
-std::vector<Tensor> scheduled_stages(const ir::ScheduleState& schedule);
 
 /// The task, fit to be run.
 Task with_weights(Task task);
@@ -72,11 +80,14 @@ Tensor original_of(const Task& task, const Tensor& tensor);
 /// was written, and the others fuse two layers or rewrite some.
 struct Choice {
   std::vector<std::vector<Task>> alternatives;
+  double importance = 1;  // of a microsecond to the tuner, which is more in a band of short calls
 };
 
-/// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times.
-std::vector<Choice> find_choices(const Schedule& schedule, const Target& target);
+/// The parts that `schedule` has yet to schedule, in launch order. A key may occur many times. A length that `typical`
+/// lacks is taken at its maximum.
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const ir::LengthValues& typical = {});
 /// The same, for a caller that already has the result of `assign_roles`.
-std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const std::vector<Role>& roles);
+std::vector<Choice> find_choices(const Schedule& schedule, const Target& target, const ir::LengthValues& typical,
+                                 const std::vector<Role>& roles);
 
 }  // namespace weft::autoscheduler

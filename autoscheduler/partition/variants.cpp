@@ -18,7 +18,7 @@ bool suits_tile_products(const Task& task) {
   const Structure structure(task);
   if (!structure.contraction) return false;
   const Contraction& product = *structure.contraction;
-  return points(product.rows) >= ir::tile_rows / 2 && points(product.columns) >= 16 &&
+  return task.typical(product.rows) >= ir::tile_rows / 2 && points(product.columns) >= 16 &&
          structure.terms() >= ir::tile_terms && product.a.access.type() == f16 && !product.a.access->has_reduce &&
          structure.is_plain_product();
 }

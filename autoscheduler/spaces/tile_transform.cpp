@@ -38,9 +38,9 @@ TileTransform::TileTransform(Task whole_task, const Structure& structure)
     : task(std::move(whole_task)),
       output(structure.output),
       tile(tile_of(structure.axes, structure.schedule.state()[output].body)) {
-  for (size_t d = 0; d < tile.size(); ++d) tiles *= ceil_div(output.shape()[d], tile[d]);
+  for (size_t d = 0; d < tile.size(); ++d) tiles *= ceil_div(task.typical(output.axes()[d]), tile[d]);
   for (const Tensor& stage : task.all(Trait::held))
-    held = std::max(held, static_cast<double>(element_count(stage.shape())) / static_cast<double>(tiles));
+    held = std::max(held, static_cast<double>(task.typical(stage.extents())) / static_cast<double>(tiles));
 }
 
 bool TileTransform::allows(int lanes) const {

@@ -66,6 +66,7 @@ Workload find_workload(const std::vector<Schedule>& schedules, const Target& tar
         Workload::Alternative& kernels = alternatives.emplace_back();
         for (Task& task : tasks) {
           const auto [entry, is_new] = index_of_key.emplace(task.key, workload.tasks.size());
+          if (is_new && choice.importance != 1) workload.importance[entry->second] = choice.importance;
           if (is_new) workload.tasks.push_back(std::move(task));
           kernels.push_back(entry->second);
         }
@@ -103,6 +104,7 @@ std::vector<double> expected_gains(const Workload& workload, const std::vector<S
     const Standing& standing = standings[i];
     gains[i] *= std::max(standing.microseconds - overhead, 0.0) / (4 + standing.trials + standing.stale_trials);
   }
+  for (const auto& [kernel, importance] : workload.importance) gains[kernel] *= importance;
   return gains;
 }
 

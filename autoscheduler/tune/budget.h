@@ -3,6 +3,7 @@
 // Shares the trials among the kernels of a network.
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Workload {
   std::vector<Task> tasks;
   std::vector<std::vector<Alternative>> choices;  // with no records, a build takes the first of each
   LaunchCosts launch_costs{Target{}};
+  std::map<int, double> importance;  // of the tasks for which it is not 1: see `Choice`
 };
 
 Workload find_workload(const std::vector<Schedule>& schedules, const Target& target);

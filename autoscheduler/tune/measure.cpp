@@ -38,9 +38,9 @@ bool has_limited_domain(const Pipeline& pipeline) {
   return found;
 }
 
-int nans_in_sample(const Pipeline& pipeline, const std::vector<Buffer>& inputs, const std::vector<double>& params) {
+int nans_in_sample(const Pipeline& pipeline, std::int64_t size, const std::vector<Buffer>& inputs,
+                   const std::vector<double>& params) {
   constexpr int points = 16;
-  const std::int64_t size = element_count(pipeline.outputs()[0].shape());
   std::vector<std::int64_t> positions;
   for (int i = 0; i < points && size > 0; ++i) positions.push_back((size - 1) * i / (points - 1));
   const Buffer values = ir::evaluate_at(pipeline, 0, positions, inputs, params);
@@ -65,10 +65,16 @@ worker::Connector connector_for(const DeviceAddress& address) {
   return address.farm.empty() ? worker::remote_command(address.remote) : worker::farm({address.farm, address.key});
 }
 
-Reference::Reference(Pipeline pipeline) : pipeline_(std::move(pipeline)), tolerance_(pipeline_, 0) {
-  for (std::size_t i = 0; i < pipeline_.inputs().size(); ++i) job_.inputs.push_back({.seed = i + 1});
+Reference::Reference(Pipeline pipeline, const ir::LengthValues& lengths)
+    : pipeline_(std::move(pipeline)),
+      output_shape_(ir::shape_at(pipeline_.outputs()[0].extents(), lengths)),
+      tolerance_(pipeline_, 0) {
+  for (const Tensor& input : pipeline_.inputs())
+    job_.inputs.push_back({.seed = job_.inputs.size() + 1, .shape = ir::shape_at(input.extents(), lengths)});
   for (const Param& param : pipeline_.params()) {
-    params_.push_back(typical_value(param.type(), param.min(), param.max()));
+    const auto length = lengths.find(param.node().get());
+    params_.push_back(length != lengths.end() ? static_cast<double>(length->second)
+                                              : typical_value(param.type(), param.min(), param.max()));
     job_.scalars.push_back(ir::to_number(param.type(), params_.back()));
   }
   if (has_limited_domain(pipeline_)) avoid_nans();
@@ -77,11 +83,12 @@ Reference::Reference(Pipeline pipeline) : pipeline_(std::move(pipeline)), tolera
 // A NaN that is expected hides a wrong element, and one that was never written.
 void Reference::avoid_nans() {
   const std::vector<Buffer> seeded = inputs();
-  int fewest = nans_in_sample(pipeline_, seeded, params_);
+  const std::int64_t size = element_count(output_shape_);
+  int fewest = nans_in_sample(pipeline_, size, seeded, params_);
   for (const double least : {0.0, 1.0}) {
     if (fewest == 0) return;
     const std::vector<Buffer> positive = made_positive(seeded, least);
-    const int nans = nans_in_sample(pipeline_, positive, params_);
+    const int nans = nans_in_sample(pipeline_, size, positive, params_);
     if (nans >= fewest) continue;
     fewest = nans;
     for (std::size_t i = 0; i < positive.size(); ++i) job_.inputs[i].data = to_blob(positive[i]);
@@ -92,7 +99,7 @@ std::vector<Buffer> Reference::inputs() const {
   std::vector<Buffer> buffers;
   for (const Tensor& tensor : pipeline_.inputs()) {
     const worker::Input& input = job_.inputs[buffers.size()];
-    const std::span<std::byte> bytes = buffers.emplace_back(tensor.type(), tensor.shape()).bytes();
+    const std::span<std::byte> bytes = buffers.emplace_back(tensor.type(), input.shape.value()).bytes();
     if (input.data) {
       std::ranges::copy(*input.data, bytes.begin());
     } else {
@@ -109,7 +116,7 @@ std::string Reference::check(worker::Client& client, worker::PlanId id, const ru
   if (expected_) {
     lock.unlock();
     const worker::Difference difference = client.compare(id, {expected_}, timeout_seconds).at(0);
-    const std::int64_t points = element_count(plan.outputs[0].shape);
+    const std::int64_t points = element_count(output_shape_);
     if (tolerance_.judge(difference, points).fault.empty()) return {};
     // Each of the two schedules has its own errors.
     const double rounding =
@@ -119,8 +126,8 @@ std::string Reference::check(worker::Client& client, worker::PlanId id, const ru
   }
   const runtime::Blob output = client.outputs(id, timeout_seconds).at(0);
   const Sampling sampling = is_default ? Sampling{} : Sampling{.points = 1 << 16, .seconds = 1};
-  const std::string fault =
-      check_samples(pipeline_, inputs(), params_, to_buffer(plan.outputs[0], *output), sampling).fault;
+  const Buffer actual = to_buffer({.type = plan.outputs[0].type, .shape = output_shape_}, *output);
+  const std::string fault = check_samples(pipeline_, inputs(), params_, actual, sampling).fault;
   if (!fault.empty()) return "against the reference evaluator, " + fault;
   expected_ = output;
   return {};
@@ -194,7 +201,8 @@ Measurement Measurer::time_and_check(worker::PlanId id, const runtime::Plan& pla
                                      bool is_default, double best) {
   const double first = time_alone(id, plan, first_look, best);
   const bool may_win = best == 0 || first < 1.03 * best;
-  if (!may_win && !is_default && dense_bytes(plan.outputs[0]) > large_output) return {first, false};
+  const runtime::TensorInfo output{.type = plan.outputs[0].type, .shape = reference.output_shape()};
+  if (!may_win && !is_default && dense_bytes(output) > large_output) return {first, false};
   std::string fault = reference.check(client_, id, plan, is_default, timeout());
   if (!fault.empty()) return {.failure = "wrong", .detail = std::move(fault)};
   if (!may_win) return {first};

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "autoscheduler/tune/check.h"
+#include "dsl/extent.h"
 #include "weft/autoschedule.h"
 #include "worker/client.h"
 
@@ -19,9 +20,11 @@ worker::Connector connector_for(const DeviceAddress& address);
 /// against the reference evaluator. Threads may share it.
 class Reference {
  public:
-  explicit Reference(Pipeline pipeline);
+  /// `lengths` has a value for each length, all of which are params.
+  explicit Reference(Pipeline pipeline, const ir::LengthValues& lengths = {});
 
   const worker::Job& job() const { return job_; }
+  const Shape& output_shape() const { return output_shape_; }
 
   /// What is wrong with the output of `plan`, which has run, or nothing. Any candidate but the default waits for
   /// `close_default`. If the default failed, the first to pass a wider check by the evaluator takes its place.
@@ -35,6 +38,7 @@ class Reference {
   std::vector<Buffer> inputs() const;
 
   Pipeline pipeline_;
+  Shape output_shape_;
   std::vector<double> params_;
   worker::Job job_;
   Tolerance tolerance_;

@@ -54,7 +54,7 @@ void Trials::run(std::size_t index, Worker& worker) {
 Trials::Candidate Trials::start_search(Kernel& kernel) {
   const std::vector<const Record*>& earlier = earlier_[kernel.index];
   kernel.task = with_weights(kernel.task);
-  kernel.reference.emplace(kernel.task.pipeline);
+  kernel.reference.emplace(kernel.task.pipeline, kernel.task.lengths);
   kernel.space = make_space(kernel.task, target_);
   const std::uint64_t seed = options_.seed + std::hash<std::string>{}(kernel.task.key) + earlier.size();
   KernelSearch& search =

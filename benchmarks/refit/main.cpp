@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "autoscheduler/partition/bands.h"
 #include "benchmarks/refit/fit.h"
 #include "dsl/error.h"
 #include "tools/build.h"
@@ -31,8 +32,10 @@ void add_tasks(const std::string& word, const Target& target, std::vector<Task>&
     flags.precision = precision;
     for (const tools::Source& source : tools::load_sources(name, flags)) {
       if (!source.schedule) fail("bad-source", {}, fmt::format("'{}' is a plan: give what it was compiled from", name));
-      for (const Choice& choice : find_choices(*source.schedule, target)) {
-        for (const std::vector<Task>& way : choice.alternatives) tasks.insert(tasks.end(), way.begin(), way.end());
+      for (const Band& band : find_bands(*source.schedule)) {
+        for (const Choice& choice : find_choices(band.schedule, target, band.typical)) {
+          for (const std::vector<Task>& way : choice.alternatives) tasks.insert(tasks.end(), way.begin(), way.end());
+        }
       }
     }
   }

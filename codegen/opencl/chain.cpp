@@ -296,14 +296,16 @@ std::string team_barrier(const std::string& team, int64_t threads) {
   return fmt::format(R"(asm volatile("bar.sync %0, {};" : : "r"({} + 1) : "memory");)", round_up(threads, wave), team);
 }
 
-std::vector<size_t> join_chains(runtime::Plan& plan, const std::map<uint32_t, Phase>& phases, const Target& target,
-                                ir::Formulas& formulas) {
+std::vector<size_t> join_chains(runtime::Plan& plan, const std::map<uint32_t, Phase>& phases,
+                                const std::vector<size_t>& breaks, const Target& target, ir::Formulas& formulas) {
   std::vector<runtime::Kernel> kernels;
   std::vector<Launch> launches;
   std::vector<size_t> lasts;
   std::map<uint32_t, uint32_t> numbers;
   for (size_t first = 0; first < plan.launches.size(); first = lasts.back() + 1) {
-    const std::span<const Launch> rest = std::span(plan.launches).subspan(first);
+    const auto next_break = std::ranges::upper_bound(breaks, first);
+    const size_t end = next_break == breaks.end() ? plan.launches.size() : *next_break;
+    const std::span<const Launch> rest = std::span(plan.launches).subspan(first, end - first);
     const size_t length = chain_length(rest, phases, target);
     lasts.push_back(first + std::max<size_t>(length, 1) - 1);
     const auto number = static_cast<uint32_t>(kernels.size());

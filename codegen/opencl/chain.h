@@ -25,8 +25,10 @@ struct Phase {
 std::string team_barrier(const std::string& team, std::int64_t threads);
 
 /// Replaces each run of launches of `phases`, which are by the numbers of their kernels, with one launch. Returns, for
-/// each launch that is left, the last of the old ones that it covers.
+/// each launch that is left, the last of the old ones that it covers. No run goes on into a launch that is one of
+/// `breaks`, which ascend.
 std::vector<std::size_t> join_chains(runtime::Plan& plan, const std::map<std::uint32_t, Phase>& phases,
-                                     const Target& target, ir::Formulas& formulas);
+                                     const std::vector<std::size_t>& breaks, const Target& target,
+                                     ir::Formulas& formulas);
 
 }  // namespace weft::opencl

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <deque>
 #include <future>
+#include <set>
 
 #include "codegen/llvm/cpu_kernel.h"
 #include "codegen/opencl/chain.h"
@@ -13,10 +15,12 @@
 #include "codegen/plan/work.h"
 #include "dsl/error.h"
 #include "dsl/evaluate.h"
+#include "dsl/lengths.h"
 #include "dsl/print.h"
 #include "runtime/cpu/host.h"
 #include "runtime/error.h"
 #include "runtime/opencl/arena.h"
+#include "schedules/bands.h"
 #include "schedules/lower/images.h"
 #include "schedules/lower/lower.h"
 #include "schedules/lower/storage.h"
@@ -78,7 +82,7 @@ void add_machine_code(runtime::Plan& plan, const std::vector<Kernel>& kernels, c
 class PlanBuilder {
  public:
   PlanBuilder(const Schedule& schedule, const Target& target, uint8_t offset_bits)
-      : schedule_(schedule), pipeline_(schedule.pipeline()), target_(target) {
+      : pipeline_(schedule.pipeline()), target_(target) {
     plan_.name = pipeline_.name();
     plan_.target = target.name;
     plan_.offset_bits = offset_bits;
@@ -90,6 +94,9 @@ class PlanBuilder {
       state_.push_back(each.tensor);
       plan_.state.push_back(describe(each.tensor));
     }
+    for (const Length& length : lengths_of(pipeline_)) {
+      if (length.source == Length::Source::computed) computed_.insert(length.var->source.node());
+    }
     for (const Param& param : pipeline_.params()) {
       params_.push_back(param.node());
       runtime::ScalarInfo& info = plan_.scalars.emplace_back(
@@ -100,20 +107,31 @@ class PlanBuilder {
     }
   }
 
-  void add_stage(const Tensor& root) {
-    count_operations(schedule_.state(), root, formulas_, add_launch(lower(schedule_, root, target_)));
+  /// The launches of the pipeline's schedule, or of one of its bands. Only one of these runs in a call, so they share
+  /// their memory.
+  void add_schedule(const Schedule& schedule) {
+    schedule_ = &schedule;
+    firsts_.push_back(plan_.launches.size());
+    updates_.clear();
+    // The host looks for a computed length in one place.
+    std::erase_if(numbers_, [&](const auto& entry) { return !computed_.contains(entry.first); });
+    for (const Tensor& root : kernel_roots(schedule)) {
+      try {
+        count_operations(schedule.state(), root, formulas_, add_launch(lower(schedule, root, target_)));
+      } catch (const Error& error) {
+        throw_with_fixes(error, schedule, root, target_);
+      }
+    }
+    for (const Kernel& copy : lower_state_copies(schedule, target_)) add_launch(copy);
   }
 
-  /// It runs only for the lengths at which `applies`, which is 0 or 1, is 1.
-  runtime::Launch& add_launch(const Kernel& kernel, const Extent& applies = 1) {
+  runtime::Launch& add_launch(const Kernel& kernel) {
     verify_state_reads(kernel, updates_);
     if (kernel.update) updates_.push_back(*kernel.update);
     runtime::Launch launch{.kernel = kernel_number(kernel), .label = kernel.root.name(), .checks = kernel.checks()};
     const auto most_groups = static_cast<int64_t>(plan_.kernels[launch.kernel].groups);
-    if (const Extent groups = kernel.launched_groups(); !groups.is(most_groups) || !applies.is(1)) {
-      const runtime::Formula count = formulas_.of(groups, most_groups);
-      launch.groups = formulas_.combine(Formulas::Operation::multiply, count, formulas_.of(applies));
-    }
+    if (const Extent groups = kernel.launched_groups(); !groups.is(most_groups))
+      launch.groups = formulas_.of(groups, most_groups);
     if (kernel.is_phase) phases_.emplace(launch.kernel, kernel);
     roots_.push_back(kernel.root);
     for (const Parameter& parameter : kernel.signature) add_arguments(kernel, parameter, launch.arguments);
@@ -121,7 +139,7 @@ class PlanBuilder {
     return plan_.launches.emplace_back(std::move(launch));
   }
 
-  ModuleState finish() {
+  ModuleState finish(const std::deque<BandSchedule>& bands) {
     // The host reads these after the last launch.
     for (const auto& [length, stage] : formulas_.computed()) plan_.lengths[length].place = buffer_argument(stage);
     plan_.arena_bytes = runtime::plan_arena(slots_, runtime::status_bytes(plan_));
@@ -132,11 +150,32 @@ class PlanBuilder {
     for (runtime::Length& length : plan_.lengths) settle(length.place);
     if (target_.is_cpu()) add_machine_code(plan_, cpu_kernels_, target_);
     std::vector<Tensor> roots;
-    for (const size_t last : opencl::join_chains(plan_, phases_, target_, formulas_)) roots.push_back(roots_[last]);
+    const std::vector<size_t> lasts = opencl::join_chains(plan_, phases_, firsts_, target_, formulas_);
+    for (const size_t last : lasts) roots.push_back(roots_[last]);
+    if (!bands.empty()) skip_other_bands(bands, lasts);
     return {std::move(plan_), std::move(roots)};
   }
 
  private:
+  // A launch has no groups in a call that belongs to another band. `origins` are the launches' numbers before chaining.
+  void skip_other_bands(const std::deque<BandSchedule>& bands, const std::vector<size_t>& origins) {
+    const auto times = [&](runtime::Formula a, runtime::Formula b) {
+      return formulas_.combine(Formulas::Operation::multiply, a, b);
+    };
+    // The first is for the schedule itself, which takes the calls that no band does.
+    std::vector<runtime::Formula> runs{formulas_.number(1)};
+    for (const BandSchedule& band : bands) {
+      runs.push_back(times(runs[0], formulas_.of(fits(band))));
+      runs[0] = times(runs[0], formulas_.of(1 - fits(band)));
+    }
+    for (size_t i = 0; i < origins.size(); ++i) {
+      runtime::Launch& launch = plan_.launches[i];
+      const auto all = static_cast<int64_t>(plan_.kernels[launch.kernel].groups);
+      const auto band = std::ranges::upper_bound(firsts_, origins[i]) - firsts_.begin() - 1;
+      launch.groups = times(launch.groups ? *launch.groups : formulas_.number(all), runs[band]);
+    }
+  }
+
   runtime::TensorInfo describe(const Tensor& tensor) {
     runtime::TensorInfo info{.name = tensor.name(),
                              .type = to_dlpack(tensor.type()),
@@ -162,6 +201,26 @@ class PlanBuilder {
     }
     plan_.constants.push_back(std::move(bytes));
     return alike.emplace_back(plan_.constants.size() - 1);
+  }
+
+  // Each band has its own stage for a packing, and most are alike.
+  uint32_t add_packed(const KernelBuffer& storage) {
+    const Tensor& tensor = storage.tensor;
+    Fingerprint print(true);
+    print.add(storage.dims);
+    print.add(storage.position);
+    print.add(storage.elements);
+    std::vector<Tensor> sources{tensor};
+    if (is_stage(tensor)) {
+      print.add(tensor->axes);
+      print.add(tensor->body);
+      sources = tensors_read(tensor->body);
+    }
+    std::vector<const TensorNode*> nodes;
+    for (const Tensor& source : sources) nodes.push_back(source.node());
+    const auto [entry, fresh] = packed_.try_emplace({print.text(), nodes});
+    if (fresh) entry->second = add_constant(pack(schedule_->state(), storage));
+    return entry->second;
   }
 
   void add_arguments(const Kernel& kernel, const Parameter& parameter, std::vector<Argument>& arguments) {
@@ -214,12 +273,12 @@ class PlanBuilder {
   Argument buffer_argument(const Tensor& tensor) {
     if (is_state(tensor)) return Argument::state(place_in(state_, tensor));
     if (is_placeholder(tensor)) return Argument::input(place_in(pipeline_.inputs(), tensor));
-    const ScheduleState& state = schedule_.state();
+    const ScheduleState& state = schedule_->state();
     if (state[tensor].is_output) return Argument::output(place_in(pipeline_.outputs(), tensor));
     const bool known = is_constant(tensor) || state[tensor].is_folded();
     const auto [entry, fresh] = numbers_.emplace(tensor.node(), static_cast<uint32_t>(slots_.size()));
     if (known) {
-      if (fresh) entry->second = add_constant(pack(state, global_storage(state, tensor)));
+      if (fresh) entry->second = add_packed(global_storage(state, tensor));
       return Argument::constant(entry->second);
     }
     const int launch = static_cast<int>(plan_.launches.size());
@@ -237,14 +296,15 @@ class PlanBuilder {
       runtime::Image image{static_cast<uint32_t>(buffer.row / texel_channels),
                            static_cast<uint32_t>(buffer.elements / buffer.row),
                            static_cast<uint8_t>(bits_of(buffer.owner.type()))};
-      if (schedule_.state()[buffer.owner].is_folded()) image.constant = add_constant(pack(schedule_.state(), buffer));
+      if (schedule_->state()[buffer.owner].is_folded()) image.constant = add_packed(buffer);
       image_slots_.push_back({image, launch});
     }
     image_slots_[entry->second].last = launch;
     return Argument::image(entry->second);
   }
 
-  const Schedule& schedule_;
+  const Schedule* schedule_ = nullptr;  // that is being added
+  std::vector<size_t> firsts_;          // the first launch of each
   const Pipeline& pipeline_;
   const Target& target_;
   runtime::Plan plan_;
@@ -257,6 +317,8 @@ class PlanBuilder {
   std::unordered_map<std::string, uint32_t> kernels_;
   std::unordered_map<const TensorNode*, uint32_t> numbers_;
   std::map<size_t, std::vector<uint32_t>> constants_by_size_;
+  std::map<std::pair<std::string, std::vector<const TensorNode*>>, uint32_t> packed_;
+  std::set<const TensorNode*> computed_;  // the stages that hold lengths
   std::vector<runtime::ArenaSlot> slots_;
   std::vector<ImageSlot> image_slots_;
   std::vector<Kernel> cpu_kernels_;  // beside the plan's, until `finish` compiles them
@@ -264,15 +326,8 @@ class PlanBuilder {
 
 ModuleState build_module(const Schedule& schedule, const Target& target, uint8_t offset_bits) {
   PlanBuilder builder(schedule, target, offset_bits);
-  for (const Tensor& root : kernel_roots(schedule)) {
-    try {
-      builder.add_stage(root);
-    } catch (const Error& error) {
-      throw_with_fixes(error, schedule, root, target);
-    }
-  }
-  for (const Kernel& copy : lower_state_copies(schedule, target)) builder.add_launch(copy);
-  return builder.finish();
+  for (const Schedule* each : with_bands(schedule)) builder.add_schedule(*each);
+  return builder.finish(schedule.state().bands);
 }
 
 }  // namespace

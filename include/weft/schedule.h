@@ -149,6 +149,10 @@ class Schedule {
   };
   Stage operator[](const StageName& stage);
 
+  /// Returns a copy of the schedule as it stands, to be scheduled apart. A call runs the first band for which the
+  /// product of the named `lengths` is at most `limit`, or else this schedule. A length of 0 counts as 1.
+  Schedule& band(const std::vector<std::string>& lengths, std::int64_t limit, Location where = Location::current());
+
   const Pipeline& pipeline() const;
 
   /// The trace, in a versioned form that `from_json` replays on a pipeline of the same structure.

@@ -6,6 +6,7 @@
 
 #include "dsl/error.h"
 #include "dsl/print.h"
+#include "schedules/bands.h"
 #include "schedules/primitives/primitive.h"
 
 namespace weft {
@@ -26,7 +27,9 @@ std::string quoted(const std::string& text) {
 
 class CppWriter {
  public:
-  explicit CppWriter(const ScheduleState& state) : state_(state), next_stage_(ir::tensors_of(state.pipeline).size()) {
+  /// `name` is the schedule's, and each line starts with `indent`.
+  CppWriter(const ScheduleState& state, const char* name, const char* indent)
+      : state_(state), name_(name), indent_(indent), next_stage_(ir::tensors_of(state.pipeline).size()) {
     for (const ir::Step& step : state.trace) {
       for (int loop : step.made) made_.emplace(step.stage, loop);
     }
@@ -48,9 +51,10 @@ class CppWriter {
     if (!name.empty()) return name;
     name = fresh(state_.tensors[number].name());
     const auto made = rewritten_.find(number);
-    text += fmt::format(
-        "Tensor {} = {};\n", name,
-        made != rewritten_.end() ? made->second : "s.pipeline().stage(" + quoted(state_.tensors[number].name()) + ")");
+    text += fmt::format("{}Tensor {} = {};\n", indent_, name,
+                        made != rewritten_.end()
+                            ? made->second
+                            : name_ + ".pipeline().stage(" + quoted(state_.tensors[number].name()) + ")");
     return name;
   }
 
@@ -62,15 +66,16 @@ class CppWriter {
     if (!loop_name(number, axis).empty()) return loop_name(number, axis);
     const std::string owner = tensor(number);
     if (const int dimension = ir::index_of(stage.axes, axis); dimension >= 0) {
-      text += fmt::format("Axis {} = {}.axes()[{}];\n", loop_name(number, axis) = fresh(axis.name()), owner, dimension);
+      text += fmt::format("{}Axis {} = {}.axes()[{}];\n", indent_, loop_name(number, axis) = fresh(axis.name()), owner,
+                          dimension);
       return loop_name(number, axis);
     }
     // All of the reduction's axes at once, before a primitive moves any of them.
     int position = 0;
     for (size_t i = stage.axes.size(); i < stage.known.size(); ++i) {
       if (made_.contains({number, static_cast<int>(i)})) continue;
-      text += fmt::format("Axis {} = s[{}].reduction_loops()[{}];\n",
-                          loop_name(number, stage.known[i]) = fresh(stage.known[i].name()), owner, position++);
+      text += fmt::format("{}Axis {} = {}[{}].reduction_loops()[{}];\n", indent_,
+                          loop_name(number, stage.known[i]) = fresh(stage.known[i].name()), name_, owner, position++);
     }
     return loop_name(number, axis);
   }
@@ -102,7 +107,7 @@ class CppWriter {
     std::vector<std::string> texts;
     for (const ir::StepArgument& argument : arguments) texts.push_back(argument_text(argument));
     const std::string result = declare_results(step, primitive.makes, stage);
-    text += fmt::format("{}s[{}].{}({});\n", result, stage, primitive.method, join(texts));
+    text += fmt::format("{}{}{}[{}].{}({});\n", indent_, result, name_, stage, primitive.method, join(texts));
   }
 
   std::string name_results(const ir::Step& step) {
@@ -129,8 +134,10 @@ class CppWriter {
   }
 
   const ScheduleState& state_;
+  std::string name_;
+  const char* indent_;
   size_t next_stage_;
-  std::set<std::string> taken_{"s"};
+  std::set<std::string> taken_{"s", name_};
   std::map<int, std::string> tensors_;
   std::map<int, std::string> rewritten_;  // how to reach the tensors that rewrites made
   std::map<std::pair<int, const ir::VarNode*>, std::string> loops_;
@@ -139,6 +146,17 @@ class CppWriter {
 
 }  // namespace
 
-std::string Schedule::to_cpp() const { return CppWriter(*state_).text; }
+std::string Schedule::to_cpp() const {
+  ir::with_bands(*this);
+  std::string text;
+  // First, so that each starts from nothing.
+  for (const ir::BandSchedule& band : state_->bands) {
+    std::vector<std::string> names;
+    for (const ir::Var& length : band.lengths) names.push_back(quoted(length->name));
+    text += fmt::format("{{\n  Schedule& band = s.band({{{}}}, {});\n{}}}\n", join(names), band.limit,
+                        CppWriter(band.schedule.state(), "band", "  ").text);
+  }
+  return text + CppWriter(*state_, "s", "").text;
+}
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 
 #include "dsl/error.h"
 #include "dsl/json.h"
+#include "schedules/bands.h"
 #include "schedules/primitives/primitive.h"
 
 namespace weft {
@@ -50,6 +51,41 @@ void apply(const ir::Step& step, Schedule& schedule, std::vector<Tensor>& tensor
     tensors.insert(tensors.end(), many->begin(), many->end());
 }
 
+template <typename Read>
+auto read_trace(std::string_view json, const Read& read) {
+  try {
+    const auto parsed = parse_json<StrictJson>(json);
+    if (parsed.at("version") != trace_version) {
+      ir::refuse_trace(
+          fmt::format("has version {}, and this release reads version {}", parsed.at("version").dump(), trace_version));
+    }
+    return read(parsed);
+  } catch (const nlohmann::json::exception& error) {
+    ir::refuse_trace(fmt::format("is not valid: {}", error.what()));
+  }
+}
+
+ir::Trace steps_from(const StrictJson& list) {
+  ir::Trace steps;
+  for (const auto& step : list) {
+    steps.push_back({step.at("do").get<std::string>(), step.at("stage").get<int>(),
+                     step.value("loops", std::vector<int>{}), step.value("with", std::vector<int64_t>{}),
+                     step.value("other", -1)});
+  }
+  return steps;
+}
+
+nlohmann::json json_of(const ir::Trace& trace) {
+  nlohmann::json steps = nlohmann::json::array();
+  for (const ir::Step& step : trace) {
+    nlohmann::json& json = steps.emplace_back(nlohmann::json{{"do", step.primitive}, {"stage", step.stage}});
+    if (!step.loops.empty()) json["loops"] = step.loops;
+    if (!step.numbers.empty()) json["with"] = step.numbers;
+    if (step.other >= 0) json["other"] = step.other;
+  }
+  return {{"version", trace_version}, {"steps", std::move(steps)}};
+}
+
 }  // namespace
 
 void ir::replay(Schedule& schedule, std::vector<Tensor> tensors, const Trace& trace) {
@@ -63,39 +99,33 @@ Schedule ir::replay(Pipeline pipeline, const Trace& trace) {
 }
 
 ir::Trace ir::trace_from_json(std::string_view json) {
-  try {
-    const auto parsed = parse_json<StrictJson>(json);
-    if (parsed.at("version") != trace_version) {
-      refuse_trace(
-          fmt::format("has version {}, and this release reads version {}", parsed.at("version").dump(), trace_version));
-    }
-    Trace steps;
-    for (const auto& step : parsed.at("steps")) {
-      steps.push_back({step.at("do").get<std::string>(), step.at("stage").get<int>(),
-                       step.value("loops", std::vector<int>{}), step.value("with", std::vector<int64_t>{}),
-                       step.value("other", -1)});
-    }
-    return steps;
-  } catch (const nlohmann::json::exception& error) {
-    refuse_trace(fmt::format("is not valid: {}", error.what()));
-  }
+  return read_trace(json, [](const StrictJson& parsed) { return steps_from(parsed.at("steps")); });
 }
 
-std::string ir::trace_to_json(const Trace& trace) {
-  nlohmann::json steps = nlohmann::json::array();
-  for (const Step& step : trace) {
-    nlohmann::json& json = steps.emplace_back(nlohmann::json{{"do", step.primitive}, {"stage", step.stage}});
-    if (!step.loops.empty()) json["loops"] = step.loops;
-    if (!step.numbers.empty()) json["with"] = step.numbers;
-    if (step.other >= 0) json["other"] = step.other;
-  }
-  return nlohmann::json{{"version", trace_version}, {"steps", std::move(steps)}}.dump();
-}
+std::string ir::trace_to_json(const Trace& trace) { return json_of(trace).dump(); }
 
-std::string Schedule::to_json() const { return ir::trace_to_json(state_->trace); }
+std::string Schedule::to_json() const {
+  nlohmann::json json = json_of(state_->trace);
+  ir::with_bands(*this);
+  for (const ir::BandSchedule& band : state_->bands) {
+    json["bands"].push_back({{"lengths", ir::names_of(band.lengths)},
+                             {"limit", band.limit},
+                             {"steps", json_of(band.schedule.state().trace)["steps"]}});
+  }
+  return json.dump();
+}
 
 Schedule Schedule::from_json(Pipeline pipeline, std::string_view json) {
-  return ir::replay(std::move(pipeline), ir::trace_from_json(json));
+  return read_trace(json, [&](const StrictJson& parsed) {
+    Schedule schedule(std::move(pipeline));
+    const std::vector<Tensor> tensors = schedule.state().tensors;
+    for (const StrictJson& band : parsed.value("bands", StrictJson::array())) {
+      ir::replay(schedule.band(band.at("lengths").get<std::vector<std::string>>(), band.at("limit").get<int64_t>(), {}),
+                 tensors, steps_from(band.at("steps")));
+    }
+    ir::replay(schedule, tensors, steps_from(parsed.at("steps")));
+    return schedule;
+  });
 }
 
 }  // namespace weft

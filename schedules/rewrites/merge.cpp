@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "dsl/extent.h"
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
 #include "schedules/rewrites/rewrite.h"
@@ -68,6 +69,22 @@ Expr unpadded(const Expr& load) {
   return pads ? instantiate(source->body, source->axes, load->args) : load;
 }
 
+// `simplify` knows only that an axis is below its maximum. This knows that it is below its length.
+Expr simplify_within(const Expr& root, const std::vector<Axis>& axes) {
+  return simplify(rewrite(simplify(root), [&](const Expr& e) {
+    if (e->op != Op::lt && e->op != Op::le) return e;
+    if (e->args[0].type() != i32 || e->args[0]->wraps || e->args[1]->wraps) return e;
+    for (const Axis& axis : axes) {
+      if (axis.length().is_static()) continue;
+      const Expr room = as_operand(axis.length(), i64) - make_cast(i64, axis);
+      const std::optional<int64_t> excess =
+          as_int(simplify(make_cast(i64, e->args[0]) - make_cast(i64, e->args[1]) + room));
+      if (excess && *excess <= (e->op == Op::le)) return make_int(boolean, 1);
+    }
+    return e;
+  }));
+}
+
 // If not, as when their zero points differ, the merged weights must hold whole factors.
 bool weigh_alike(const WeightedSum& a, const WeightedSum& b) {
   return a.weight.type() == b.weight.type() && equal(replaced(a.weight_factor, a.weight, b.weight), b.weight_factor);
@@ -86,7 +103,7 @@ std::optional<Shape> offset_in(const WeightedSum& inner, const WeightedSum& oute
   for (size_t k = 0; k < inner.terms.size(); ++k)
     places.push_back(std::max<int64_t>(outer.terms[k].extent() - inner.terms[k].extent() + 1, 0));
   if (element_count(places) > max_offsets) return std::nullopt;
-  const Expr wanted = simplify(unpadded(inner.data));
+  const Expr wanted = simplify_within(unpadded(inner.data), inner.stage->axes);
   const Expr wide = at_point(unpadded(outer.data), outer.stage->axes, as_exprs(inner.stage->axes));
   for (int64_t place = 0; place < element_count(places); ++place) {
     Shape offset;
@@ -96,7 +113,7 @@ std::optional<Shape> offset_in(const WeightedSum& inner, const WeightedSum& oute
       terms.push_back(term + offset.emplace_back(rest % count));
       rest /= count;
     }
-    if (equal(simplify(at_point(wide, outer.terms, terms)), wanted)) return offset;
+    if (equal(simplify_within(at_point(wide, outer.terms, terms), inner.stage->axes), wanted)) return offset;
   }
   return std::nullopt;
 }

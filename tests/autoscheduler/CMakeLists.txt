@@ -3,3 +3,5 @@ add_dependencies(tuning_test weft-worker)
 target_compile_definitions(tuning_test PRIVATE WEFT_WORKER="$<TARGET_FILE:weft-worker>")
 weft_add_test(space SHARDS 2 SOURCES space_test.cpp code_size_test.cpp refit_test.cpp rewrite_test.cpp
                     LIBRARIES weft_autoscheduler weft_refit)
+weft_add_test(bands SHARDS 2 SOURCES bands_test.cpp LIBRARIES weft_autoscheduler)
+target_compile_definitions(bands_test PRIVATE WEFT_TEST_TARGET="$<IF:$<BOOL:${WEFT_WITH_LLVM}>,cpu,opencl>")

@@ -16,6 +16,7 @@ namespace {
 
 constexpr int widest_vector = 16;
 constexpr int64_t longest_block = 8192;  // of terms
+constexpr double most_padding = 1.15;
 constexpr double most_scratch_bytes = 2 << 20;
 
 const Cost cold_cycles_per_byte{"cpu_contraction.cold_cycles_per_byte", 0.12};
@@ -69,6 +70,15 @@ struct Share {
   double total_bytes = 0;
 };
 
+/// Rows or columns, as blocks of register tiles.
+struct Blocks {
+  Axis block;
+  Axis tile;
+  Axis point;
+  Loops within_block;
+  Loops all_tiles;  // only for a task with lengths
+};
+
 /// The sizes that cut `extent` into nearly equal parts.
 std::vector<int> block_sizes(int64_t extent) {
   std::vector<int> sizes;
@@ -97,10 +107,13 @@ class ContractionSpace : public KnobSpace<Tiling> {
       std::erase_if(product_.columns, [&](const Axis& axis) { return ir::same(axis, last); });
       product_.batch = product_.batch + std::exchange(product_.columns, {last});
     }
-    m_ = points(product_.rows);
-    n_ = points(product_.columns);
-    k_ = structure_.terms();
-    run_ = last_varying(structure_.reduced).extent();
+    m_ = task_.typical(product_.rows);
+    n_ = task_.typical(product_.columns);
+    k_ = task_.typical(structure_.reduced);
+    batch_ = task_.typical(product_.batch);
+    has_static_rows_ = is_static(product_.rows);
+    has_static_terms_ = is_static(structure_.reduced);
+    run_ = has_static_terms_ ? last_varying(structure_.reduced).extent() : k_;
     lanes_ = static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(static_cast<uint64_t>(n_)), 4, unit_.lanes));
     const bool is_short = sums_short_products(structure_);
     pair_ = is_short && unit_.multiplies_pairs ? 2 : 1;
@@ -112,7 +125,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
 
     const bool b_is_plain = run_ == k_ && product_.b.loads == 1 && !product_.b.access->has_reduce;
     offer("rows", &Tiling::rows, up_to({1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14}, m_));
-    offer("vectors", &Tiling::vectors, up_to({1, 2, 3, 4, 6, 8}, ceil_div(n_, lanes_)));
+    offer("vectors", &Tiling::vectors, widths());
     offer("row_tiles", &Tiling::row_tiles, block_sizes(m_));
     offer("column_tiles", &Tiling::column_tiles, block_sizes(ceil_div(n_, lanes_)));
     offer("terms", &Tiling::terms, term_blocks());
@@ -138,10 +151,9 @@ class ContractionSpace : public KnobSpace<Tiling> {
     const double fetching = costs_[fetching_share] * share.blocks *
                             (share.a_bytes * cycles_per_byte(real(m_) * real(run_) * share.a_size, costs_) +
                              share.b_bytes * cycles_per_byte(real(n_) * real(k_) * product_.b.element_bytes, costs_));
-    const double tasks = real(points(product_.batch) * ceil_div(m_, share.m) * ceil_div(n_, share.n));
+    const double tasks = real(batch_ * ceil_div(m_, share.m) * ceil_div(n_, share.n));
     // In a network, other layers have pushed the weights out of every cache.
-    const double weight_bytes =
-        product_.b.constant ? real(points(product_.batch) * n_ * k_) * product_.b.element_bytes : 0;
+    const double weight_bytes = product_.b.constant ? real(batch_ * n_ * k_) * product_.b.element_bytes : 0;
     const double preparing =
         ((t.feeds(Feed::whole) ? whole_cycles() : 0) + weight_bytes * costs_[cold_cycles_per_byte]) / tasks;
     const CpuDetails details{.space = CpuSpace::contraction,
@@ -194,9 +206,9 @@ class ContractionSpace : public KnobSpace<Tiling> {
 
   // What checks add to a step: an operand that is read where it lies is checked wherever there is a tail.
   double checked_share(const Tiling& t, const Share& share) const {
-    const double row_tiles = real(ceil_div(m_, share.m)) * t.row_tiles;
-    const double tail_tiles = row_tiles - real(m_ / t.rows);
-    const bool is_peeled = tail_tiles <= 3 && row_tiles <= 48 * tail_tiles;
+    const double row_tiles = has_static_rows_ ? real(ceil_div(m_, share.m)) * t.row_tiles : real(ceil_div(m_, t.rows));
+    const double tail_tiles = has_static_rows_ ? row_tiles - real(m_ / t.rows) : 1 - 1.0 / t.rows;
+    const bool is_peeled = has_static_rows_ && tail_tiles <= 3 && row_tiles <= 48 * tail_tiles;
     double checked = (reads_a_in_place(t) || reads_b_in_place(t)) && k_ % t.terms != 0 ? 1 : 0;
     if (reads_a_in_place(t) && !is_peeled) checked += 2 * tail_tiles / row_tiles;
     if (reads_b_in_place(t) && n_ % share.n != 0) checked += 1 / real(ceil_div(n_, share.n));
@@ -254,14 +266,14 @@ class ContractionSpace : public KnobSpace<Tiling> {
     Loops mt;
     Loops mb;
     Loops mi;
+    Loops rows;
     if (!product_.rows.empty()) {
-      const auto [outer, block] = out.split(out.fuse(product_.rows), t.rows * t.row_tiles, Tail::pad);
-      const auto [tile, row] = out.split(block, t.rows);
-      std::tie(mo, mt, mb, mi) = std::tuple(Loops{outer}, Loops{block}, Loops{tile}, Loops{row});
+      const Blocks cut = cut_blocks(out, rows.emplace_back(out.fuse(product_.rows)), t.rows, t.row_tiles);
+      std::tie(mo, mt, mb, mi) = std::tuple(Loops{cut.block}, cut.within_block, Loops{cut.tile}, Loops{cut.point});
     }
-    const auto [no, nt] = out.split(out.fuse(product_.columns), t.column_tiles * t.vectors * lanes_, Tail::pad);
-    const auto [nb, nr] = out.split(nt, t.vectors * lanes_);
-    const auto [ni, nv] = out.split(nr, lanes_);
+    const Blocks columns = cut_blocks(out, out.fuse(product_.columns), t.vectors * lanes_, t.column_tiles);
+    const Axis &no = columns.block, &nb = columns.tile;
+    const auto [ni, nv] = out.split(columns.point, lanes_);
     Loops taps = out.reduction_loops();
     const Axis terms = walks_window(t) ? last_varying(taps) : out.fuse(std::exchange(taps, {}));
     std::erase_if(taps, [&](const Axis& tap) { return ir::same(tap, terms); });
@@ -281,8 +293,16 @@ class ContractionSpace : public KnobSpace<Tiling> {
         .vectorize(nv);
 
     const Axis level = is_blocked ? ko : tasks.back();
-    if (product_.a.constant) out.cache_read(a, used_by(product_.a, product_.batch) + mo + Loops{ko} + mt + Loops{kt});
-    if (product_.b.constant) out.cache_read(b, product_.batch + Loops{no, ko, nb} + taps + Loops{ki, ku, ni, nv, kv});
+    if (product_.a.constant) {
+      const Loops order = task_.shares_packing(a) ? rows + Loops{terms} : mo + Loops{ko} + mt + Loops{kt};
+      out.cache_read(a, used_by(product_.a, product_.batch) + order);
+    }
+    if (product_.b.constant) {
+      const Loops panels = task_.shares_packing(b) ? columns.all_tiles + Loops{ko} : Loops{no, ko, nb};
+      const bool is_plain = task_.shares_packing(b) && pair_ == 1 && k_ % t.terms == 0;
+      out.cache_read(b, product_.batch + (is_plain ? columns.all_tiles + taps + Loops{terms, columns.point}
+                                                   : panels + taps + Loops{ki, ku, ni, nv, kv}));
+    }
     if (t.stages_a()) gather_rows(s, out.cache_read(a, level, mt + Loops{kt}), kt);
     if (t.stage_b) {
       const Tensor tile = out.cache_read(b, level, {nb, ki, ku, ni, nv, kv});
@@ -290,6 +310,30 @@ class ContractionSpace : public KnobSpace<Tiling> {
       unroll_short_reduction(s[tile]);
     }
     return s;
+  }
+
+  /// With lengths, a tile that lies past the end is skipped, as most calls do not fill the last block.
+  Blocks cut_blocks(Stage out, const Axis& loop, int tile_size, int tiles) const {
+    if (task_.lengths.empty()) {
+      const auto [block, within] = out.split(loop, tiles * tile_size, Tail::pad);
+      const auto [tile, point] = out.split(within, tile_size);
+      return {block, tile, point, {within}};
+    }
+    const auto [all_tiles, point] = out.split(loop, tile_size, Tail::pad);
+    const auto [block, tile] = out.split(all_tiles, tiles);
+    return {block, tile, point, {tile, point}, {all_tiles}};
+  }
+
+  /// In vectors. Weights that bands share are packed for one width, which leaves registers for about six rows.
+  std::vector<int> widths() const {
+    const int64_t vectors = ceil_div(n_, lanes_);
+    if (!product_.b.constant || !task_.shares_packing(product_.b.access->tensor))
+      return up_to({1, 2, 3, 4, 6, 8}, vectors);
+    int best = 1;
+    for (int width = 2; width <= std::max(unit_.registers / 8 / structure_.accumulators, 1); ++width) {
+      if (real(round_up(vectors, width)) <= most_padding * real(vectors)) best = width;
+    }
+    return {best};
   }
 
   static Loops used_by(const Access& operand, Loops axes) {
@@ -314,7 +358,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
 
   double whole_cycles() const {
     const Shape& shape = product_.a.access->tensor.shape();
-    const auto elements = static_cast<double>(element_count(shape));
+    const double elements = real(task_.typical(product_.a.access->tensor.extents()));
     return costs_[extra_kernel_cycles] + elements / static_cast<double>(shape.back()) * row_fill_cycles(shape.back()) +
            8 * elements * cycles_per_byte(8 * elements, costs_);
   }
@@ -328,6 +372,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
 
   /// All of the terms, and the parts of them that keep the runs of the last reduction axis whole or cut them evenly.
   std::vector<int> term_blocks() const {
+    if (!has_static_terms_) return up_to({4, 8, 16, 32, 64, 128}, k_);
     std::vector<int> blocks;
     for (int64_t size = 128; size < std::min(k_, longest_block); size += 4) {
       if (k_ % size == 0 && (size % run_ == 0 || (run_ % size == 0 && size % 64 == 0)))
@@ -367,7 +412,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
     Stage fill = s[tile];
     unroll_short_reduction(fill);
     Axis run = terms;
-    if (run_ < terms.extent()) {
+    if (has_static_terms_ && run_ < terms.extent()) {
       const auto [runs, within] = fill.split(terms, run_);
       if (run_ <= widest_vector && runs.extent() <= most_unrolled_runs && !product_.a.access->has_reduce)
         fill.unroll({runs});
@@ -383,6 +428,9 @@ class ContractionSpace : public KnobSpace<Tiling> {
   int64_t m_;
   int64_t n_;
   int64_t k_;
+  int64_t batch_;
+  bool has_static_rows_;
+  bool has_static_terms_;
   int64_t run_;  // the extent of the last reduction axis
   int lanes_;
   int pair_;  // terms that one instruction takes

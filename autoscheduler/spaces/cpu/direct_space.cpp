@@ -48,6 +48,13 @@ class DirectSpace : public KnobSpace<Tiling> {
         reduced_(varying(structure_.reduced)),
         bytes_(real(task_.bytes)),
         is_shared_(is_worth_sharing((bytes_ + real(task_.flops)) / 8)) {
+    const auto typical = [&](const Loops& loops, size_t from_end) {
+      return loops.size() < from_end ? 1 : task_.typical(loops[loops.size() - from_end]);
+    };
+    extents_ = {typical(axes_, 1), task_.typical(axes_), typical(reduced_, 1)};
+    width_ = typical(axes_, 2);
+    height_ = typical(axes_, 3);
+    terms_ = task_.typical(reduced_);
     for (const Access& access : structure_.accesses) {
       const auto across = [&](const Loops& axes) { return loads_across(access, axes); };
       const Loops last = axes_.empty() ? Loops{} : Loops{axes_.back()};
@@ -64,7 +71,7 @@ class DirectSpace : public KnobSpace<Tiling> {
     offer("along", &Tiling::direction, alongs);
     offer("lanes", &Tiling::lanes, up_to({1, 2, 4, 8, 16}, unit_.lanes));
     offer("vectors", &Tiling::vectors, {1, 2, 3, 4});
-    offer("width", &Tiling::width, up_to({1, 2, 3, 4, 5, 7, 8}, axes_.size() > 1 ? axes_.end()[-2].extent() : 1));
+    offer("width", &Tiling::width, up_to({1, 2, 3, 4, 5, 7, 8}, width_));
   }
 
  private:
@@ -73,9 +80,9 @@ class DirectSpace : public KnobSpace<Tiling> {
     const int64_t extent = extent_along(t.along());
     if (!makes_sense(t, extent)) return std::nullopt;
 
-    const double terms = real(structure_.terms()) * (in_terms ? real(ceil_div(extent, t.lanes)) / real(extent) : 1);
+    const double terms = real(terms_) * (in_terms ? real(ceil_div(extent, t.lanes)) / real(extent) : 1);
     const bool is_unrolled = !in_terms && terms <= most_unrolled_terms;
-    const int64_t row = t.width > 1 ? axes_.end()[-2].extent() : 1;
+    const int64_t row = t.width > 1 ? width_ : 1;
     const double ragged = std::max(overhanging_share(extent, t.span()), overhanging_share(row, t.width));
     const double edges = std::min(1.0, ragged + edge_share(t.width));
     CpuWork work{.arithmetic = t.totals() *
@@ -90,7 +97,7 @@ class DirectSpace : public KnobSpace<Tiling> {
                              (work.arithmetic + work.loads) / (is_unrolled ? 1 : terms) > most_instructions;
     if (is_too_long && !t.is_simplest()) return std::nullopt;
 
-    double tiles = real(element_count(structure_.output.shape())) * real(ceil_div(row, t.width)) / real(row);
+    double tiles = real(extent_along(Along::all_axes)) * real(ceil_div(row, t.width)) / real(row);
     if (!in_terms) tiles *= real(ceil_div(extent, t.span())) / real(extent);
     const double cycles = tiles * work.cycles(costs_) * (1 + costs_[size_weight] * t.totals()) + memory_cycles(t);
     const double tasks = is_shared_ ? std::min(tiles, 8.0 * target_.compute_units) : 1;
@@ -106,11 +113,7 @@ class DirectSpace : public KnobSpace<Tiling> {
     return estimate_cpu_time(tasks, cycles / tasks, details, target_, costs_);
   }
 
-  int64_t extent_along(Along along) const {
-    if (along == Along::terms) return reduced_.back().extent();
-    if (along == Along::all_axes) return element_count(structure_.output.shape());
-    return axes_.empty() ? 1 : axes_.back().extent();
-  }
+  int64_t extent_along(Along along) const { return extents_[static_cast<int>(along)]; }
 
   bool makes_sense(const Tiling& t, int64_t extent) const {
     if (t.along() != Along::last_axis && (t.width > 1 || t.lanes == 1)) return false;
@@ -230,7 +233,7 @@ class DirectSpace : public KnobSpace<Tiling> {
     const auto inside = [](int64_t tiles) {
       return tiles == 1 ? 1 : static_cast<double>(tiles - 2) / static_cast<double>(tiles);
     };
-    return 1 - inside(std::max(axes_.end()[-3].extent(), ceil_div(axes_.end()[-2].extent(), width)));
+    return 1 - inside(std::max(height_, ceil_div(width_, width)));
   }
 
   void add_access(CpuWork& work, const Access& access, const Pattern& pattern, const Tiling& t, double terms,
@@ -250,7 +253,7 @@ class DirectSpace : public KnobSpace<Tiling> {
   Loops tasks_of(const Loops& outer) const {
     Loops tasks;
     for (const Axis& loop : outer) {
-      if (is_shared_ && points(tasks) < enough_tasks) tasks.push_back(loop);
+      if (is_shared_ && task_.typical(tasks) < enough_tasks) tasks.push_back(loop);
     }
     return tasks;
   }
@@ -258,6 +261,10 @@ class DirectSpace : public KnobSpace<Tiling> {
   ir::VectorUnit unit_;
   Loops axes_;  // those that vary
   Loops reduced_;
+  Shape extents_;  // by `Along`. These four are of a typical call
+  int64_t width_ = 1;
+  int64_t height_ = 1;
+  int64_t terms_ = 1;
   double bytes_;
   bool is_shared_;
   double widest_step_ = 0;

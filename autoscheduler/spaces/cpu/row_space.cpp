@@ -20,23 +20,25 @@ class RowSpace : public KnobSpace<Tiling> {
  public:
   explicit RowSpace(const Subject& subject) : KnobSpace(subject) {
     std::tie(outer_, inner_) = axes_across_and_along_rows(task_, structure_);
-    offer("lanes", &Tiling::lanes, up_to({1, 2, 4, 8, 16}, points(inner_)));
+    rows_ = task_.typical(outer_);
+    length_ = task_.typical(inner_);
+    offer("lanes", &Tiling::lanes, up_to({1, 2, 4, 8, 16}, length_));
   }
 
  private:
   std::optional<Estimate> estimate_tiling(const Tiling& t) const override {
     const double lanes = t.lanes;
-    const double steps = std::ceil(real(points(inner_)) / lanes);
+    const double steps = std::ceil(real(length_) / lanes);
     const double registers = std::ceil(lanes / ir::VectorUnit(target_).lanes);
     const auto totals = static_cast<double>(task_.all(Trait::row_total).size());
-    const double operations = real(task_.flops) / real(points(structure_.axes));
+    const double operations = real(task_.flops) / real(rows_ * length_);
     const CpuWork step{.arithmetic = registers * operations,
                        .loads = registers * (totals + 1),
                        .stores = registers,
                        .overhead = 2 * (totals + 1),
                        .latency = 4 * totals};
-    const double tail = points(inner_) % t.lanes != 0 ? costs_[tail_cycles] : 0;
-    return estimate_cpu_time(real(points(outer_)),
+    const double tail = length_ % t.lanes != 0 ? costs_[tail_cycles] : 0;
+    return estimate_cpu_time(real(rows_),
                              steps * step.cycles(costs_) + costs_[combining_cycles] * lanes * totals + tail,
                              {.space = CpuSpace::rows, .lanes = lanes, .terms = steps}, target_, costs_);
   }
@@ -44,9 +46,11 @@ class RowSpace : public KnobSpace<Tiling> {
   Schedule schedule_tiling(const Tiling& t) const override {
     Schedule s = structure_.schedule;
     Stage out = s[structure_.output];
-    // The outer loop of one iteration is where the totals go, even if there is only one row.
+    // The outer loop of one iteration is where the totals go, even if there is only one row. A row with a run-time
+    // length does without it where it can, as the inner loop would run to the maximum.
     const Axis row = out.fuse(inner_);
-    const auto [once, whole] = out.split(row, row.extent());
+    const auto [once, whole] =
+        is_static(inner_) || outer_.empty() ? out.split(row, row.extent()) : std::array{outer_.back(), row};
     out.vectorize(out.split(whole, t.lanes)[1]).parallel(outer_);
     for (const Tensor& tensor : task_.all(Trait::row_total)) {
       Stage total = s[tensor].compute_at(structure_.output, once);
@@ -57,6 +61,8 @@ class RowSpace : public KnobSpace<Tiling> {
 
   Loops outer_;
   Loops inner_;
+  int64_t rows_ = 1;
+  int64_t length_ = 1;
 };
 
 }  // namespace

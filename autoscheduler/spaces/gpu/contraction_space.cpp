@@ -97,17 +97,18 @@ class ContractionSpace : public KnobSpace<Tiling> {
   explicit ContractionSpace(const Subject& subject)
       : KnobSpace(subject),
         product_(*structure_.contraction),
-        m_(points(product_.rows)),
-        n_(points(product_.columns)),
-        k_(structure_.terms()),
-        batch_(points(product_.batch)),
+        m_(task_.typical(product_.rows)),
+        n_(task_.typical(product_.columns)),
+        k_(task_.typical(structure_.reduced)),
+        batch_(task_.typical(product_.batch)),
         nv_(n_ > 2 ? 4 : 2),
         kv_(k_ > 2 ? 4 : 2) {
     const Axis& last_term = last_varying(structure_.reduced);
     const Axis& last_column = last_varying(product_.columns);
-    a_is_dense_ = product_.a.constant || (product_.a.is_contiguous_along(last_term) && last_term.extent() % kv_ == 0);
+    a_is_dense_ =
+        product_.a.constant || (product_.a.is_contiguous_along(last_term) && known_factor(last_term) % kv_ == 0);
     b_is_dense_ =
-        product_.b.constant || (product_.b.is_contiguous_along(last_column) && last_column.extent() % nv_ == 0);
+        product_.b.constant || (product_.b.is_contiguous_along(last_column) && known_factor(last_column) % nv_ == 0);
     a_is_gathered_ = !product_.a.constant && product_.a.access->op == ir::Op::inlined;
     const std::vector<int> staging = target_.fast_local_memory ? std::vector{0, 1} : std::vector{0};
     const std::vector<int> three_ways = target_.fast_local_memory ? std::vector{0, 1, 2} : std::vector{0};
@@ -224,7 +225,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
     if (!product_.b.constant && (n_ % tile.n != 0 || k_ % tile.k != 0))
       instructions += tile.b.fetched() * costs_[ragged_instructions];
     // A tile that straddles the runs of the last term needs divisions for each load.
-    if (a_is_gathered_ && last_varying(structure_.reduced).extent() % tile.k != 0)
+    if (a_is_gathered_ && known_factor(last_varying(structure_.reduced)) % tile.k != 0)
       instructions +=
           tile.a.fetched() * (costs_[awkward_instructions] + costs_[awkward_load_instructions] * product_.a.loads);
     return instructions;
@@ -292,8 +293,9 @@ class ContractionSpace : public KnobSpace<Tiling> {
     Loops mt;
     Loops mi;
     Loops tm;
+    Loops rows;
     if (!product_.rows.empty()) {
-      const auto [outer, tile] = out.split(out.fuse(product_.rows), t.rows * t.threads_m, Tail::pad);
+      const auto [outer, tile] = out.split(rows.emplace_back(out.fuse(product_.rows)), t.rows * t.threads_m, Tail::pad);
       const auto [row, thread] = out.split(tile, t.threads_m * (t.transposes() ? row_lanes : 1));
       std::tie(mo, mt, mi, tm) = std::tuple(Loops{outer}, Loops{tile}, Loops{row}, Loops{thread});
       if (t.transposes()) {
@@ -301,26 +303,38 @@ class ContractionSpace : public KnobSpace<Tiling> {
         std::tie(mi, tm) = std::tuple(Loops{row, lane}, Loops{owner});
       }
     }
-    const auto [no, nt] = out.split(out.fuse(product_.columns), t.vectors * t.threads_n * nv_, Tail::pad);
+    // Weights that bands share are laid out for no particular tile, with each row in whole vectors.
+    const bool shares_a = product_.a.constant && task_.shares_packing(product_.a.access->tensor) && k_ % kv_ == 0;
+    const bool shares_b = product_.b.constant && task_.shares_packing(product_.b.access->tensor);
+    Loops batch = product_.batch;
+    Axis columns = out.fuse(product_.columns);
+    if (shares_b && n_ % nv_ != 0) {
+      const auto [once, padded] = out.split(columns, round_up(n_, nv_), Tail::pad);
+      batch.push_back(once);
+      columns = padded;
+    }
+    const auto [no, nt] = out.split(columns, t.vectors * t.threads_n * nv_, Tail::pad);
     const auto [ni, nr] = out.split(nt, t.threads_n * nv_);
     const auto [tn, nv] = out.split(nr, nv_);
-    const auto [ko, kt] = out.split(out.fuse(structure_.reduced), t.steps * t.slices * kv_, Tail::pad);
+    const Axis terms = out.fuse(structure_.reduced);
+    const auto [ko, kt] = out.split(terms, t.steps * t.slices * kv_, Tail::pad);
     const auto [ki, kr] = out.split(kt, t.slices * kv_);
     const auto [ks, kv] = out.split(kr, kv_);
     // A reduction that one thread does alone needs no trip through local memory.
     const Loops slices = t.slices > 1 ? Loops{ks} : Loops{};
-    out.bind_groups(product_.batch + mo + Loops{no}).bind_threads(slices + tm + Loops{tn});
+    out.bind_groups(batch + mo + Loops{no}).bind_threads(slices + tm + Loops{tn});
     out.reorder((t.slices > 1 ? Loops{} : Loops{ks}) + Loops{ko, ki, kv} + mi + Loops{ni, nv})
         .unroll(Loops{ki, kv, ni} + mi)
         .vectorize(nv);
 
     Tensor a = product_.a.access->tensor;
     Tensor b = product_.b.access->tensor;
-    if (product_.a.constant) a = out.cache_read(a, product_.batch + mo + Loops{ko} + mt + Loops{kt});
-    if (product_.b.constant) b = out.cache_read(b, product_.batch + Loops{no, ko, kt, nt});
+    if (product_.a.constant)
+      a = out.cache_read(a, product_.batch + (shares_a ? rows + Loops{terms} : mo + Loops{ko} + mt + Loops{kt}));
+    if (product_.b.constant) b = out.cache_read(b, batch + (shares_b ? Loops{terms, columns} : Loops{no, ko, kt, nt}));
     const auto unroll_inner_reduction = [&](const Tensor& cache) {
-      const Loops terms = s[cache].reduction_loops();
-      if (!terms.empty() && points(terms) <= 64) s[cache].unroll(terms);
+      const Loops inner = s[cache].reduction_loops();
+      if (!inner.empty() && points(inner) <= 64) s[cache].unroll(inner);
     };
     const auto stage = [&](const Tensor& source, const Loops& loops, int lanes) {
       Tensor tile = out.cache_read(source, ko, loops);

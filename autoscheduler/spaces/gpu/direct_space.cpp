@@ -52,9 +52,16 @@ struct Reads {
 class DirectSpace : public KnobSpace<Tiling> {
  public:
   explicit DirectSpace(const Subject& subject)
-      : KnobSpace(subject), tiled_(varying(structure_.axes)), terms_(structure_.terms()) {
+      : KnobSpace(subject),
+        tiled_(varying(structure_.axes)),
+        terms_(task_.typical(structure_.reduced)),
+        outputs_(task_.typical(structure_.axes)) {
     std::reverse(tiled_.begin(), tiled_.end());
     if (tiled_.size() > 3) tiled_.erase(tiled_.begin() + 3, tiled_.end());
+    for (const Axis& axis : tiled_) {
+      extents_.push_back(task_.typical(axis));
+      factors_.push_back(known_factor(axis));
+    }
     const std::vector<Axis> reduced = varying(structure_.reduced);
     for (const Access& access : structure_.accesses) {
       Pattern& pattern = patterns_.emplace_back();
@@ -67,23 +74,22 @@ class DirectSpace : public KnobSpace<Tiling> {
         pattern.held = true;
       }
     }
-    const auto extent = [&](size_t i) { return i < tiled_.size() ? tiled_[i].extent() : 1; };
+    const auto extent = [&](size_t i) { return i < tiled_.size() ? extents_[i] : 1; };
     const bool tiles_help = !reduced.empty() || structure_.accesses.size() > 2;
     offer("lanes", &Tiling::lanes, up_to({1, 2, 4, 8}, extent(0)));
     offer("width", &Tiling::width, up_to({1, 2, 3, 4, 7, 8}, tiles_help ? extent(1) : std::min<int64_t>(extent(1), 2)));
     offer("height", &Tiling::height, up_to({1, 2, 4, 7}, tiles_help ? extent(2) : 1));
-    offer("threads", &Tiling::threads,
-          up_to({1, 4, 8, 16, 32, 64, 128, 256}, element_count(structure_.output.shape())));
+    offer("threads", &Tiling::threads, up_to({1, 4, 8, 16, 32, 64, 128, 256}, outputs_));
     offer("slices", &Tiling::slices, up_to({1, 2, 4, 7, 8, 16, 32, 64, 128, 256, 512, 1024}, terms_ > 9 ? terms_ : 1));
   }
 
  private:
   std::optional<Estimate> estimate_tiling(const Tiling& t) const override {
-    double tiles = real(element_count(structure_.output.shape()));
+    double tiles = real(outputs_);
     bool ragged = false;
     for (size_t i = 0; i < tiled_.size(); ++i) {
-      tiles *= real(ceil_div(tiled_[i].extent(), t.size(i))) / real(tiled_[i].extent());
-      ragged |= tiled_[i].extent() % t.size(i) != 0;
+      tiles *= real(ceil_div(extents_[i], t.size(i))) / real(extents_[i]);
+      ragged |= factors_[i] % t.size(i) != 0;
     }
     const double output_bytes = real(size_of(structure_.output.type()));
     const Reads reads = count_reads(t, ragged);
@@ -243,7 +249,8 @@ class DirectSpace : public KnobSpace<Tiling> {
   // Compilers do not merge repeats of a guarded load, so a padded input's window is worth a private stage.
   bool can_hold(const Access& access) const {
     const Expr& e = access.access;
-    if (e->op != ir::Op::inlined || e->has_reduce || terms_ > max_unrolled_terms || structure_.accesses.size() > 2)
+    if (e->op != ir::Op::inlined || e->has_reduce || !is_static(structure_.reduced) || terms_ > max_unrolled_terms ||
+        structure_.accesses.size() > 2)
       return false;
     const auto is_affine = [](const Expr& index) {
       const ir::Linear sum = ir::Linear::of(ir::simplify(index));
@@ -273,7 +280,10 @@ class DirectSpace : public KnobSpace<Tiling> {
   }
 
   std::vector<Axis> tiled_;  // the last axes that vary, the last first
+  Shape extents_;            // beside those: their typical lengths,
+  Shape factors_;            // and what divides all of their lengths
   int64_t terms_;
+  int64_t outputs_;
   std::vector<Pattern> patterns_;  // beside the accesses
   Tensor held_;
   bool terms_are_contiguous_ = false;

@@ -93,10 +93,10 @@ class IntrinsicSpace : public KnobSpace<Tiling> {
         team_m_(is_matrix() ? ir::wave_rows : 1),
         team_n_(is_matrix() ? ir::wave_columns : 1),
         size_(product_.a.element_bytes),
-        m_(points(product_.rows)),
-        n_(points(product_.columns)),
-        k_(structure_.terms()),
-        batch_(points(product_.batch)),
+        m_(task_.typical(product_.rows)),
+        n_(task_.typical(product_.columns)),
+        k_(task_.typical(structure_.reduced)),
+        batch_(task_.typical(product_.batch)),
         a_run_(run_of(product_.a)),
         b_run_(run_of(product_.b)),
         fill_widths_(product_.a.loads > 1 || a_run_ * size_ < 4 ? std::vector{4, 8} : std::vector{a_run_}) {
@@ -223,9 +223,12 @@ class IntrinsicSpace : public KnobSpace<Tiling> {
   Schedule schedule_tiling(const Tiling& t) const override {
     Schedule s = structure_.schedule;
     Stage out = s[structure_.output];
-    const auto [mo, mt] = out.split(out.fuse(product_.rows), t.rows * t.teams_m * team_m_, Tail::pad);
-    const auto [no, nt] = out.split(out.fuse(product_.columns), t.columns * t.teams_n * team_n_, Tail::pad);
-    const auto [ko, kt] = out.split(out.fuse(structure_.reduced), t.steps * t.slices * step_terms(t), Tail::pad);
+    const Axis rows = out.fuse(product_.rows);
+    const auto [mo, mt] = out.split(rows, t.rows * t.teams_m * team_m_, Tail::pad);
+    const Axis columns = out.fuse(product_.columns);
+    const auto [no, nt] = out.split(columns, t.columns * t.teams_n * team_n_, Tail::pad);
+    const Axis all_terms = out.fuse(structure_.reduced);
+    const auto [ko, kt] = out.split(all_terms, t.steps * t.slices * step_terms(t), Tail::pad);
     const auto [kc, kv] = out.split(kt, step_terms(t));
     const auto [ki, ks] = out.split(kc, t.slices);
     const auto [team_m, mr] = out.split(mt, t.rows * team_m_);
@@ -246,8 +249,13 @@ class IntrinsicSpace : public KnobSpace<Tiling> {
     const Loops b_order = is_matrix() ? Loops{kc, nt, kv} : Loops{kc, ni, nv, team_n, tn, kv};
     Tensor a = product_.a.access->tensor;
     Tensor b = product_.b.access->tensor;
-    if (product_.a.constant) a = out.cache_read(a, product_.batch + Loops{mo, ko} + a_order);
-    if (product_.b.constant) b = out.cache_read(b, product_.batch + Loops{no, ko} + b_order);
+    // Weights that bands share are laid out for no particular tile.
+    const auto pack = [&](const Tensor& weights, const Axis& lines, const Loops& tiled) {
+      const bool is_shared = task_.shares_packing(weights) && k_ * size_ % widest_load == 0;
+      return out.cache_read(weights, product_.batch + (is_shared ? Loops{lines, all_terms} : tiled));
+    };
+    if (product_.a.constant) a = pack(a, rows, Loops{mo, ko} + a_order);
+    if (product_.b.constant) b = pack(b, columns, Loops{no, ko} + b_order);
     if (t.stage_a) {
       Stage tile = s[out.cache_read(a, ko, product_.a.constant ? a_order : Loops{mt, kc, kv})];
       // A row of padding puts the steps that neighbouring threads fill in different banks.
@@ -269,7 +277,7 @@ class IntrinsicSpace : public KnobSpace<Tiling> {
   int run_of(const Access& operand) const {
     const Axis& last = last_varying(structure_.reduced);
     if (!operand.constant && !operand.is_contiguous_along(last)) return 1;
-    return static_cast<int>(std::gcd(operand.constant ? 0 : last.extent(), widest_load / size_));
+    return static_cast<int>(std::gcd(operand.constant ? 0 : known_factor(last), widest_load / size_));
   }
 
   // If the operand is staged, the thread first fills its share of the tile's `lines`.
@@ -280,7 +288,7 @@ class IntrinsicSpace : public KnobSpace<Tiling> {
     const bool dense = run >= lanes;
     const bool gathered = !operand.constant && operand.access->op == ir::Op::inlined;
     const double words = lanes * size_ / 4.0;
-    const int64_t last_run = last_varying(structure_.reduced).extent();
+    const int64_t last_run = known_factor(last_varying(structure_.reduced));
     Supply supply{.reads = reads, .loads = fetched * operand.loads * (dense ? 1 : lanes)};
 
     supply.instructions = supply.loads * (dense ? 1 : 1 + costs_[scalar_instructions]);

@@ -32,12 +32,12 @@ class RowSpace : public KnobSpace<Tiling> {
  public:
   explicit RowSpace(const Subject& subject) : KnobSpace(subject), totals_(task_.all(Trait::row_total)) {
     std::tie(outer_, inner_) = axes_across_and_along_rows(task_, structure_);
-    rows_ = points(outer_);
-    length_ = points(inner_);
+    rows_ = task_.typical(outer_);
+    length_ = task_.typical(inner_);
     // A vector must not straddle two runs of memory, in the output or in what a total reads.
-    int64_t run = last_varying(inner_).extent();
+    int64_t run = known_factor(last_varying(inner_));
     for (const Tensor& total : totals_)
-      run = std::gcd(run, last_varying(structure_.schedule.state()[total].reduced).extent());
+      run = std::gcd(run, known_factor(last_varying(structure_.schedule.state()[total].reduced)));
     for (const Tensor& input : task_.pipeline.inputs())
       element_bytes_ = std::max(element_bytes_, real(size_of(input.type())));
     offer("threads_in_row", &Tiling::sharers, up_to({1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024}, length_));

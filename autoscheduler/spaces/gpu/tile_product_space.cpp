@@ -75,7 +75,7 @@ Feed feed_of(const Access& operand, const Loops& terms, const Loops& lines) {
   if (operand.constant) return {false, piece, true};
   const auto run = [&](const Loops& axes) {
     const Axis& last = last_varying(axes);
-    return operand.is_contiguous_along(last) ? static_cast<int>(std::gcd(last.extent(), piece)) : 1;
+    return operand.is_contiguous_along(last) ? static_cast<int>(std::gcd(known_factor(last), piece)) : 1;
   };
   const bool transposed = run(lines) > run(terms);
   const int lanes = run(transposed ? lines : terms);
@@ -87,10 +87,10 @@ class TileProductSpace : public KnobSpace<Tiling> {
   explicit TileProductSpace(const Subject& subject)
       : KnobSpace(subject),
         product_(*structure_.contraction),
-        m_(points(product_.rows)),
-        n_(points(product_.columns)),
-        k_(structure_.terms()),
-        batch_(points(product_.batch)),
+        m_(task_.typical(product_.rows)),
+        n_(task_.typical(product_.columns)),
+        k_(task_.typical(structure_.reduced)),
+        batch_(task_.typical(product_.batch)),
         a_(feed_of(product_.a, structure_.reduced, product_.rows)),
         b_(feed_of(product_.b, structure_.reduced, product_.columns)) {
     const int64_t blocks = ceil_div(m_, ir::tile_rows);
@@ -205,9 +205,12 @@ class TileProductSpace : public KnobSpace<Tiling> {
   Schedule schedule_tiling(const Tiling& t) const override {
     Schedule s = structure_.schedule;
     Stage out = s[structure_.output];
-    const auto [mo, mt] = out.split(out.fuse(product_.rows), t.rows(), Tail::pad);
-    const auto [no, nt] = out.split(out.fuse(product_.columns), t.width(), Tail::pad);
-    const auto [ko, kt] = out.split(out.fuse(structure_.reduced), t.terms, Tail::pad);
+    const Axis rows = out.fuse(product_.rows);
+    const auto [mo, mt] = out.split(rows, t.rows(), Tail::pad);
+    const Axis columns = out.fuse(product_.columns);
+    const auto [no, nt] = out.split(columns, t.width(), Tail::pad);
+    const Axis terms = out.fuse(structure_.reduced);
+    const auto [ko, kt] = out.split(terms, t.terms, Tail::pad);
     const auto [ki, kv] = out.split(kt, ir::tile_terms);
     const auto [team_m, mr] = out.split(mt, t.blocks * ir::tile_rows);
     const auto [block, mb] = out.split(mr, ir::tile_rows);
@@ -229,8 +232,13 @@ class TileProductSpace : public KnobSpace<Tiling> {
 
     Tensor a = product_.a.access->tensor;
     Tensor b = product_.b.access->tensor;
-    if (product_.a.constant) a = out.cache_read(a, product_.batch + Loops{mo, ko, mt, kt});
-    if (product_.b.constant) b = out.cache_read(b, product_.batch + Loops{no, ko, nt, kt});
+    // Weights that bands share are laid out for no particular tile.
+    const auto pack = [&](const Tensor& weights, const Axis& lines, const Loops& tiled) {
+      const bool is_shared = task_.shares_packing(weights) && k_ % piece == 0;
+      return out.cache_read(weights, product_.batch + (is_shared ? Loops{lines, terms} : tiled));
+    };
+    if (product_.a.constant) a = pack(a, rows, {mo, ko, mt, kt});
+    if (product_.b.constant) b = pack(b, columns, {no, ko, nt, kt});
     stream(s, out.cache_read(a, ko, a_.transposed ? Loops{kt, mt} : Loops{mt, kt}), a_, ir::tile_rows, 2, t.slots);
     stream(s, out.cache_read(b, ko, b_.transposed ? Loops{kt, nt} : Loops{nt, kt}), b_, t.columns, lanes(t), t.slots);
     return s;
