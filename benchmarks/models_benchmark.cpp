@@ -109,7 +109,7 @@ void compare_arenas(const std::vector<std::string>& files) {
 models::Graph deep_network(int layers) {
   constexpr std::int64_t channels = 16;
   models::Graph graph;
-  models::ValueId x = graph.add_input("image", f32, {1, channels, 32, 32}, {});
+  models::ValueId x = graph.add_input("image", f32, {1, channels, 32, 32});
   const auto name = [&] { return fmt::format("v{}", graph.values.size()); };
   const auto weights = [&](const Shape& shape) {
     return graph.add_constant(name(), Buffer::random(f32, shape, graph.values.size()));

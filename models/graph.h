@@ -4,11 +4,13 @@
 // file's own axes, and `assign_layouts` later permutes whole stages, so that no definition deals with layouts.
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "dsl/types.h"
 #include "weft/model.h"
 #include "weft/ops.h"
 
@@ -34,6 +36,8 @@ struct Convolution {
   std::vector<int> filter_order;
   /// What follows the bias, such as an activation or a requantisation. Its operand has channels last.
   Epilogue epilogue;
+  /// If not empty, the part of each spatial dimension of the result that is kept, where padding depends on lengths.
+  Extents origin, size;
 };
 
 /// Inputs: data, scale, bias, mean and variance, the last four with one element for each position along `axis`.
@@ -57,6 +61,7 @@ struct Dequantize {
 /// A node that cannot be computed. It is an error only if an output depends on it.
 struct Unsupported {
   std::string reason;  // empty if the node is only waiting on another such node's result
+  std::string flags;   // that fix the lengths of its operands, if those may be to blame
 };
 
 using Operation = std::variant<Definition, MultiDefinition, Convolution, BatchNorm, Quantize, Dequantize, Unsupported>;
@@ -64,13 +69,18 @@ using Operation = std::variant<Definition, MultiDefinition, Convolution, BatchNo
 struct Value {
   std::string name;
   Type type = f32;
-  Shape shape;
+  Extents shape;
   Quantization quantization;
   bool known = true;      // false after an unsupported node, where type and shape mean nothing
   bool constant = false;  // depends on no input
+  bool symbolic = false;  // depends on the inputs' lengths, but not on their elements
   bool internal = false;  // made by an importer or a pass: the file has no such tensor
   int producer = -1;      // in `Graph::nodes`
-  Tensor tensor;          // what definitions see while importing: a placeholder, or stages of constants
+  Tensor tensor;          // what definitions see while importing: a placeholder, or else its own stages
+
+  bool reads_no_input() const { return constant || symbolic; }
+  bool is_empty() const { return element_count(shape.max()) == 0; }
+  bool is_single() const { return shape.is_static() && element_count(shape.max()) == 1; }
 };
 
 struct Node {
@@ -88,14 +98,27 @@ struct Result {
   bool internal = false;
 };
 
+/// What an operator needs of the lengths, where that does not hold for all of them.
+struct Condition {
+  Extent slack;  // must be 0, or at least 0
+  bool is_equation = false;
+  std::string message;
+  std::size_t nodes_before = 0;
+};
+
+/// A tensor that is kept between calls.
+struct Kept {
+  ValueId value;
+  ValueId next;
+};
+
 class Graph {
  public:
-  /// Applies the options' `shapes`, `batch` and `constants`. In `shape`, a free extent is negative. A `batch` replaces
-  /// a fixed first extent only if `resizable`.
-  ValueId add_input(const std::string& name, Type type, Shape shape, const ModelOptions& options,
-                    Quantization quantization = {}, bool resizable = false);
-  /// `data` may be empty.
+  ValueId add_input(const std::string& name, Type type, const Extents& shape, Quantization quantization = {});
+  /// It keeps its value until its entry in `state` says otherwise.
+  ValueId add_state(const std::string& name, Type type, const Extents& shape, Quantization quantization = {});
   ValueId add_constant(const std::string& name, Buffer data, Quantization quantization = {});
+  ValueId add_constant(const std::string& name, std::shared_ptr<const Buffer> data, Quantization quantization = {});
   /// Appends a node, and returns its outputs. The definition may give more tensors than `results` asks for. If an input
   /// is not `known`, or the operation is `Unsupported`, neither are the outputs. Throws what the definition throws, and
   /// then adds nothing.
@@ -109,6 +132,14 @@ class Graph {
   const Buffer& data(ValueId id);
   /// The same as whole numbers, exact over the whole range of an i64.
   std::vector<std::int64_t> integers(ValueId id);
+  /// The same as formulas, of a value that may also be `symbolic`. That may hold floats, if they are whole.
+  Extents extents(ValueId id);
+
+  void require(Condition condition);
+  /// Those of the nodes up to the tensors named `cuts`, or all if there are none.
+  std::vector<Condition> conditions_for(const std::vector<std::string>& cuts) const;
+  /// The flags that would make `ids` independent of lengths.
+  std::string flags_to_fix(const std::vector<ValueId>& ids) const;
 
   /// The stages of `node`, given those of its inputs.
   std::vector<Tensor> define(const Node& node, const std::vector<Tensor>& inputs) const;
@@ -119,8 +150,15 @@ class Graph {
   std::vector<Node> nodes;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
+  std::vector<Kept> state;
+  std::vector<Condition> conditions;
+  std::map<std::string, std::string> length_flags;  ///< By the name of the length that each would fix.
   std::vector<std::string> notes;
   std::vector<std::string> side_files;  ///< That held weights.
+
+ private:
+  ValueId add_source(const Tensor& tensor, Quantization quantization);
+  void settle(Value& value, const Tensor& tensor, bool reads_no_input, bool reads_lengths);
 };
 
 /// The definition of one use of a custom operator. `call` lacks only its name and its inputs.

@@ -11,6 +11,7 @@
 #include "dsl/simplify.h"
 #include "dsl/traverse.h"
 #include "models/passes.h"
+#include "models/state.h"
 
 namespace weft::models {
 namespace {
@@ -26,9 +27,9 @@ Order identity(std::size_t rank) {
   return order;
 }
 
-template <typename T>
-std::vector<T> permute(const std::vector<T>& items, const Order& order) {
-  std::vector<T> result;
+template <typename List>
+List permute(const List& items, const Order& order) {
+  List result;
   for (int i : order) result.push_back(items[i]);
   return result;
 }
@@ -57,7 +58,7 @@ Order transposition_of(const Tensor& stage) {
     if (found == body->args.end()) return {};
     order.push_back(static_cast<int>(found - body->args.begin()));
   }
-  return permute(body->tensor.shape(), order) == stage.shape() && order != identity(order.size()) ? order : Order{};
+  return permute(body->tensor.extents(), order) == stage.extents() && order != identity(order.size()) ? order : Order{};
 }
 
 // Whether `load` suits a source in the layout of `stage`: each index follows the axis at its own position. It may
@@ -94,8 +95,11 @@ Expr as_one_read(const Tensor& stage) {
 
 class LayoutAssigner {
  public:
-  explicit LayoutAssigner(const std::vector<Tensor>& outputs)
-      : outputs_(outputs), stages_(ir::stages_in_order(outputs)), fixed_(fixed_tensors(stages_)) {}
+  explicit LayoutAssigner(const Pipeline& model)
+      : outputs_(results_of(model)),
+        stages_(model.stages()),
+        fixed_(fixed_tensors(stages_)),
+        updates_(updates_of(model)) {}
 
   std::vector<Tensor> run() {
     find_views();
@@ -178,7 +182,7 @@ class LayoutAssigner {
 
   void find_regions() {
     for (const Tensor& stage : stages_) {
-      if (!is_computed(stage) || is_contraction(stage)) continue;
+      if (!is_computed(stage) || is_contraction(stage) || updates_.contains(stage.node())) continue;
       for (const Expr& load : loads_of(stage)) {
         if (!is_aligned(stage, load)) continue;
         const auto [own, is_new] = region_index_.emplace(stage.node(), regions_.size());
@@ -251,11 +255,12 @@ class LayoutAssigner {
     return transpose(name, stored(source), permute(inverse(stored_order(source)), order), {});
   }
 
-  Expr reroute(const Read& read, const Expr& load) {
+  // An update is known by its indices, so `keeps_indices` converts even where only extents of 1 move.
+  Expr reroute(const Read& read, const Expr& load, bool keeps_indices) {
     const Tensor& source = read.view.source;
     const std::vector<Expr> index = permute(load->args, inverse(read.view.order));
     const Order have = stored_order(source), wanted = wanted_order(read);
-    if (same_sequence(wanted, have, source.shape()))
+    if (keeps_indices ? wanted == have : same_sequence(wanted, have, source.shape()))
       return ir::make_load(stored(source), permute(index, have), load->where);
     Tensor& conversion = conversions_[{source.node(), wanted}];
     if (!conversion.defined()) conversion = converted(source.name() + ".transposed", source, wanted);
@@ -266,12 +271,13 @@ class LayoutAssigner {
     for (const Tensor& stage : stages_) {
       if (!is_computed(stage)) continue;
       Expr body = ir::rewrite(as_one_read(stage), [&](const Expr& e) {
-        return e->op == Op::load && !fixed_.contains(e->tensor.node()) ? reroute(read_of(stage, e), e) : e;
+        if (e->op != Op::load || fixed_.contains(e->tensor.node())) return e;
+        return reroute(read_of(stage, e), e, updates_.contains(stage.node()));
       });
       const Order order = stored_order(stage);
       std::vector<Axis> axes = stage.axes();
       if (order != identity(order.size())) {
-        axes = ops::axes_of(permute(stage.shape(), order));
+        axes = ops::axes_of(permute(stage.extents(), order));
         ir::Substitution renamed;
         for (std::size_t d = 0; d < axes.size(); ++d) renamed[stage.axes()[order[d]].node().get()] = axes[d];
         body = ir::substitute(body, renamed);
@@ -287,9 +293,10 @@ class LayoutAssigner {
     return outputs;
   }
 
-  const std::vector<Tensor>& outputs_;
-  const std::vector<Tensor> stages_;
+  const std::vector<Tensor> outputs_;
+  const std::vector<Tensor>& stages_;
   const TensorSet fixed_;
+  const Updates updates_;
   std::unordered_map<const ir::TensorNode*, View> views_;
   std::unordered_map<const ir::TensorNode*, int> region_index_;
   std::vector<Region> regions_;  // a union-find forest, in which only roots have reads
@@ -299,6 +306,6 @@ class LayoutAssigner {
 
 }  // namespace
 
-std::vector<Tensor> assign_layouts(const std::vector<Tensor>& outputs) { return LayoutAssigner(outputs).run(); }
+Pipeline assign_layouts(const Pipeline& model) { return with_results(model, LayoutAssigner(model).run()); }
 
 }  // namespace weft::models

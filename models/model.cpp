@@ -4,10 +4,14 @@
 #include <cstdio>
 #include <map>
 #include <set>
+#include <span>
+#include <utility>
 
 #include "dsl/ops/support.h"
+#include "models/matching.h"
 #include "models/passes.h"
 #include "models/precision.h"
+#include "models/state.h"
 #include "models/tflite/load.h"
 
 namespace weft {
@@ -18,26 +22,6 @@ std::vector<std::string> quoted_names(const Graph& graph, const std::vector<Valu
   std::vector<std::string> names;
   for (ValueId id : ids) names.push_back("'" + graph[id].name + "'");
   return names;
-}
-
-void check_options(const Graph& graph, const ModelOptions& options) {
-  const auto require_input = [&](const std::string& name, bool found) {
-    if (found) return;
-    fail("unknown-tensor", {}, fmt::format("the model has no input '{}'", name),
-         {"its inputs are " + join(quoted_names(graph, graph.inputs))});
-  };
-  for (const auto& shape : options.shapes) {
-    require_input(shape.first,
-                  std::ranges::any_of(graph.inputs, [&](ValueId id) { return graph[id].name == shape.first; }));
-  }
-  for (const auto& bound : options.constants) {
-    require_input(bound.first, std::ranges::any_of(graph.values, [&](const Value& v) {
-                    return v.name == bound.first && v.producer < 0;
-                  }));
-  }
-  if (options.precision && !is_float(*options.precision)) {
-    fail("bad-option", {}, "the precision is f16 or f32, not " + to_string(*options.precision));
-  }
 }
 
 ValueId find_tensor(const Graph& graph, const std::string& name, const char* purpose) {
@@ -53,13 +37,21 @@ ValueId find_tensor(const Graph& graph, const std::string& name, const char* pur
                         : "it has " + join(quoted_names(graph, similar))});
 }
 
-// The nodes that an output depends on, in order. Constants need none: their values hold their stages.
+// The outputs, and the next value of each state.
+std::vector<ValueId> result_values(const Graph& graph) {
+  std::vector<ValueId> results = graph.outputs;
+  for (const Kept& kept : graph.state) results.push_back(kept.next);
+  return results;
+}
+
+// The nodes that a result depends on, in order. A value that reads no input needs none: it holds its stages.
 std::vector<const Node*> live_nodes(const Graph& graph) {
   std::vector<bool> needed(graph.values.size());
-  for (ValueId id : graph.outputs) needed[id] = true;
+  for (ValueId id : result_values(graph)) needed[id] = true;
   std::vector<const Node*> live;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](ValueId id) { return needed[id] && !graph[id].constant; })) continue;
+    if (std::ranges::none_of(node->outputs, [&](ValueId id) { return needed[id] && !graph[id].reads_no_input(); }))
+      continue;
     live.push_back(&*node);
     for (ValueId id : node->inputs) {
       if (id != no_value) needed[id] = true;
@@ -69,11 +61,30 @@ std::vector<const Node*> live_nodes(const Graph& graph) {
   return live;
 }
 
+// Cuts the model, and drops the state that only the rest of it reads.
+void cut(Graph& graph, const std::vector<std::string>& names) {
+  std::vector<ValueId> cuts;
+  for (const std::string& name : names) cuts.push_back(find_tensor(graph, name, "to cut at"));
+  graph.outputs = cuts;
+  const std::vector<Kept> all = std::exchange(graph.state, {});
+  for (std::size_t count = SIZE_MAX; count != graph.state.size();) {
+    count = graph.state.size();
+    const std::vector<ValueId> results = result_values(graph);
+    std::set<ValueId> read(results.begin(), results.end());
+    for (const Node* node : live_nodes(graph)) read.insert(node->inputs.begin(), node->inputs.end());
+    graph.state = all;
+    // State that has lengths stays, as shapes may use them.
+    std::erase_if(graph.state,
+                  [&](const Kept& kept) { return !read.contains(kept.value) && graph[kept.value].shape.is_static(); });
+  }
+}
+
 void require_supported(const std::string& name, const Graph& graph) {
   std::map<std::pair<std::string, std::string>, std::vector<const Node*>> faults;
   std::set<ValueId> cuts;
   const auto offer = [&](ValueId id) {
-    if (id != no_value && graph[id].known && !graph[id].constant && !graph[id].internal && graph[id].producer >= 0)
+    if (id != no_value && graph[id].known && !graph[id].reads_no_input() && !graph[id].internal &&
+        graph[id].producer >= 0)
       cuts.insert(id);
   };
   for (const Node* node : live_nodes(graph)) {
@@ -82,7 +93,7 @@ void require_supported(const std::string& name, const Graph& graph) {
     const auto* unsupported = std::get_if<Unsupported>(&node->operation);
     if (unsupported != nullptr && !unsupported->reason.empty()) faults[{node->op, unsupported->reason}].push_back(node);
   }
-  if (std::ranges::all_of(graph.outputs, [&](ValueId id) { return graph[id].known; })) return;
+  if (std::ranges::all_of(result_values(graph), [&](ValueId id) { return graph[id].known; })) return;
   std::ranges::for_each(graph.outputs, offer);
 
   std::vector<std::string> ops, notes;
@@ -91,6 +102,8 @@ void require_supported(const std::string& name, const Graph& graph) {
     const std::string others = nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "";
     notes.push_back(
         fmt::format("{} at '{}'{}: {}", fault.first, graph[nodes[0]->outputs[0]].name, others, fault.second));
+    if (const std::string& fix = std::get<Unsupported>(nodes[0]->operation).flags; !fix.empty())
+      notes.push_back("its operands have run-time extents; if those are to blame, fix them with " + fix);
   }
   std::vector<std::string> flags;
   for (const std::string& cut : quoted_names(graph, {cuts.begin(), cuts.end()})) flags.push_back("--output " + cut);
@@ -126,6 +139,7 @@ std::vector<Tensor> define_values(const Graph& graph) {
 std::vector<Tensor> output_stages(const Graph& graph, const std::vector<Tensor>& tensors) {
   std::set<std::string> names;
   for (ValueId id : graph.inputs) names.insert(graph[id].name);
+  for (const Kept& kept : graph.state) names.insert(graph[kept.value].name);
   std::vector<Tensor> outputs;
   for (ValueId id : graph.outputs) {
     std::string name = graph[id].name;
@@ -136,6 +150,61 @@ std::vector<Tensor> output_stages(const Graph& graph, const std::vector<Tensor>&
                           : ops::map(name, tensor, [](const Expr& x) { return x; }));
   }
   return outputs;
+}
+
+void check_next_value(const Graph& graph, const Kept& kept) {
+  const Value &old = graph[kept.value], &next = graph[kept.next];
+  const auto fits = [](const Extent& room, const Extent& extent) {
+    return room.is_static() ? room.is(extent) : !room.is(extent);
+  };
+  if (next.type == old.type && std::ranges::equal(old.shape, next.shape, fits)) return;
+  std::vector<std::string> notes{
+      "a dimension of state is one number if calls keep it, and a range if they change it, as in "
+      "--dim batch=1 --dim past=0..512"};
+  fail("bad-shape", {},
+       fmt::format("the state '{}' ({} {}) cannot keep '{}' ({} {})", old.name, ir::extents_text(old.shape),
+                   to_string(old.type), next.name, ir::extents_text(next.shape), to_string(next.type)),
+       std::move(notes));
+}
+
+std::vector<State> state_stages(const Graph& graph, const std::vector<Tensor>& tensors) {
+  std::vector<State> state;
+  for (const Kept& kept : graph.state) {
+    check_next_value(graph, kept);
+    const Tensor& next = tensors[kept.next];
+    state.push_back(
+        {tensors[kept.value],
+         ir::is_stage(next) ? next : ops::map(graph[kept.next].name + ".next", next, [](const Expr& x) { return x; })});
+  }
+  return state;
+}
+
+void note_growing_state(const Pipeline& pipeline, std::vector<std::string>& notes) {
+  const Updates updates = updates_of(pipeline);
+  const auto note_first = [&](const char* text, const auto& holds) {
+    const auto found = std::ranges::find_if(pipeline.state(), holds);
+    if (found != pipeline.state().end()) notes.push_back(fmt::format("the state '{}' {}", found->tensor.name(), text));
+  };
+  note_first("starts with zeros in it, as its range does not start at 0", [](const State& each) {
+    return std::ranges::any_of(each.tensor.extents(), [](const Extent& e) { return !e.is_static() && e.min() > 0; });
+  });
+  note_first("is copied at each call, as its next value does not only append to it", [&](const State& each) {
+    return !each.tensor.extents().is_static() && !updates.contains(each.next.node());
+  });
+}
+
+// The smallest output that is never empty makes the checks, or else every output does.
+Pipeline with_checks(const Pipeline& pipeline, std::size_t own_outputs, const std::vector<Condition>& conditions) {
+  if (conditions.empty()) return pipeline;
+  std::vector<Tensor> results = results_of(pipeline);
+  const std::span<Tensor> candidates(results.data(), own_outputs > 0 ? own_outputs : results.size());
+  const auto cost = [](const Tensor& t) {
+    return ir::product_of(t.extents()).min() == 0 ? INT64_MAX : element_count(t.shape());
+  };
+  Tensor& smallest = *std::ranges::min_element(candidates, {}, cost);
+  for (Tensor& result : cost(smallest) == INT64_MAX ? candidates : std::span(&smallest, 1))
+    result = checked(result, conditions);
+  return with_results(pipeline, results);
 }
 
 std::vector<TensorInfo> describe(const Graph& graph, const std::vector<ValueId>& ids) {
@@ -169,23 +238,24 @@ bool has_tflite_identifier(const std::string& path) {
 }  // namespace
 
 Model build_model(const std::string& name, Graph graph, const ModelOptions& options) {
-  check_options(graph, options);
-  if (!options.outputs.empty()) {
-    std::vector<ValueId> cuts;
-    for (const std::string& cut : options.outputs) cuts.push_back(find_tensor(graph, cut, "to cut at"));
-    graph.outputs = cuts;
+  if (options.precision && !is_float(*options.precision)) {
+    fail("bad-option", {}, "the precision is f16 or f32, not " + to_string(*options.precision));
   }
-  if (graph.outputs.empty()) fail("bad-model", {}, fmt::format("model '{}' has no outputs", name));
+  const std::vector<Condition> conditions = graph.conditions_for(options.outputs);
+  if (!options.outputs.empty()) cut(graph, options.outputs);
+  if (result_values(graph).empty()) fail("bad-model", {}, fmt::format("model '{}' has no outputs", name));
   require_supported(name, graph);
   const std::size_t own_outputs = graph.outputs.size();
   if (options.keep_tensors) keep_every_tensor(graph);
   fold_batch_norms(graph);
 
   const std::vector<Tensor> tensors = define_values(graph);
-  const std::vector<Tensor> outputs = assign_layouts(output_stages(graph, tensors));
   std::vector<Tensor> inputs;
   for (ValueId id : graph.inputs) inputs.push_back(tensors[id]);
-  return {assign_precision(Pipeline(name, inputs, outputs, {}, {}), precision_options(graph, options, own_outputs)),
+  Pipeline pipeline(name, inputs, output_stages(graph, tensors), {}, state_stages(graph, tensors), Location{});
+  pipeline = assign_precision(assign_layouts(pipeline), precision_options(graph, options, own_outputs));
+  note_growing_state(pipeline, graph.notes);
+  return {with_checks(pipeline, own_outputs, conditions),
           describe(graph, graph.inputs),
           describe(graph, graph.outputs),
           own_outputs,

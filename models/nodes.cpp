@@ -8,6 +8,7 @@
 #include "dsl/ops/scalar.h"
 #include "dsl/ops/support.h"
 #include "dsl/ops/window.h"
+#include "models/folding.h"
 
 namespace weft::models {
 namespace {
@@ -20,8 +21,9 @@ Expr parameter(const std::string& name, Type type, const std::vector<T>& list, i
                const std::vector<Expr>& index) {
   if (list.size() <= 1) return ops::scalar(type, list.empty() ? 0 : list[0]);
   axis = ops::resolve_axis(name, axis, tensor.rank());
-  if (std::ssize(list) != tensor.shape()[axis]) {
-    refuse(name, fmt::format("has {} entries for axis {} of {}", list.size(), axis, shape_text(tensor.shape())));
+  if (!tensor.extents()[axis].is(std::ssize(list))) {
+    refuse(name,
+           fmt::format("has {} entries for axis {} of {}", list.size(), axis, ops::extents_text(tensor.extents())));
   }
   return ops::lookup(name, type, {list.begin(), list.end()}, index[axis]);
 }
@@ -43,6 +45,16 @@ std::vector<int> rotated_axes(int rank, bool channels_to_back) {
   return order;
 }
 
+// A part of the spatial dimensions of `image`, which has channels last.
+Tensor cropped(const std::string& name, const Tensor& image, const Extents& origin, const Extents& size) {
+  ops::Margins margins{Extents(image.rank()), Extents(image.rank())};
+  for (std::size_t d = 0; d < size.size(); ++d) {
+    margins.before[1 + d] = -origin[d];
+    margins.after[1 + d] = origin[d] + size[d] - image.extents()[1 + d];
+  }
+  return ops::pad_by(name, image, margins);
+}
+
 // Gives each kind of operation its stages.
 struct Definer {
   const Graph& graph;
@@ -56,10 +68,10 @@ struct Definer {
   }
 
   // Input `i`, which has one element for each of `channels`.
-  const Tensor& per_channel(std::size_t i, std::int64_t channels) const {
-    if (input(i).shape() != Shape{channels}) {
-      refuse(name,
-             fmt::format("has {} channels, but '{}' is {}", channels, input(i).name(), shape_text(input(i).shape())));
+  const Tensor& per_channel(std::size_t i, const Extent& channels) const {
+    if (input(i).extents() != Extents{channels}) {
+      refuse(name, fmt::format("has {} channels, but '{}' is {}", to_string(channels), input(i).name(),
+                               ops::extents_text(input(i).extents())));
     }
     return input(i);
   }
@@ -70,7 +82,7 @@ struct Definer {
 
   std::vector<Tensor> operator()(const Convolution& conv) const {
     const int rank = input(0).rank();
-    if (rank < 3) refuse(name, "cannot convolve " + shape_text(input(0).shape()));
+    if (rank < 3) refuse(name, "cannot convolve " + ops::extents_text(input(0).extents()));
     Tensor filter = input(1);
     ops::ConvolutionOptions options{conv.window, conv.groups, 0, conv.epilogue};
     if (is_integer(input(0).type())) {
@@ -88,22 +100,26 @@ struct Definer {
     if (!conv.filter_order.empty()) filter = transpose(name + ".weights", filter, conv.filter_order, {});
     if (inputs.size() > 2 && inputs[2].defined()) {
       options.epilogue = [&](const std::string& last, const Tensor& sums) {
-        const Tensor bias = ops::convert(name + ".bias", per_channel(2, sums.shape().back()), sums.type());
+        const Tensor bias = ops::convert(name + ".bias", per_channel(2, sums.extents().back()), sums.type());
         return conv.epilogue ? conv.epilogue(last, add(last + ".biased", sums, bias, {})) : add(last, sums, bias, {});
       };
     }
-    const auto convolve = conv.transposed ? ops::convolve_transposed : ops::convolve;
-    if (!conv.channels_first) return {convolve(name, input(0), filter, options, {})};
+    const auto convolve = [&](const std::string& last, const Tensor& image) {
+      const auto whole = conv.transposed ? ops::convolve_transposed : ops::convolve;
+      if (conv.size.empty()) return whole(last, image, filter, options, {});
+      return cropped(last, whole(last + ".uncropped", image, filter, options, {}), conv.origin, conv.size);
+    };
+    if (!conv.channels_first) return {convolve(name, input(0))};
     const Tensor image = transpose(name + ".input", input(0), rotated_axes(rank, true), {});
-    return {transpose(name, convolve(name + ".conv", image, filter, options, {}), rotated_axes(rank, false), {})};
+    return {transpose(name, convolve(name + ".conv", image), rotated_axes(rank, false), {})};
   }
 
   std::vector<Tensor> operator()(const BatchNorm& norm) const {
     const Tensor& x = input(0);
     const int axis = ops::resolve_axis(name, norm.axis, x.rank());
-    const auto statistic = [&](std::size_t i) { return per_channel(i, x.shape()[axis]); };
+    const auto statistic = [&](std::size_t i) { return per_channel(i, x.extents()[axis]); };
     const Line line = batch_norm_line(name, norm, statistic(1), statistic(2), statistic(3), statistic(4));
-    return {ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
+    return {ops::generate(name, x.extents(), [&](const std::vector<Expr>& index) {
       return cast(x.type(), cast(f32, x.at(index)) * line.slope(index[axis]) + line.offset(index[axis]));
     })};
   }
@@ -111,7 +127,7 @@ struct Definer {
   std::vector<Tensor> operator()(const Quantize& how) const {
     const Quantization& q = graph[node.outputs[0]].quantization;
     const Tensor& x = input(0);
-    return {ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
+    return {ops::generate(name, x.extents(), [&](const std::vector<Expr>& index) {
       const Expr steps = steps_of(x.at(index), scale_at(name, q, x, index), how.precision);
       return cast(how.type, round(steps) + cast(f32, zero_point_at(name, q, x, index)));
     })};
@@ -130,7 +146,7 @@ Tensor without_zero_point(const std::string& name, const Tensor& tensor, const Q
   };
   if (all_are(0)) return tensor;
   const Type type = tensor.type() == u8 && all_are(128) ? i8 : bits_of(tensor.type()) == 8 ? i16 : i32;
-  return ops::generate(name, tensor.shape(), [&](const std::vector<Expr>& index) {
+  return ops::generate(name, tensor.extents(), [&](const std::vector<Expr>& index) {
     return cast(type, cast(i32, tensor.at(index)) - zero_point_at(name, quantization, tensor, index));
   });
 }
@@ -144,13 +160,37 @@ std::uint64_t range_length(std::int64_t start, std::int64_t limit, std::int64_t 
   return advances ? (distance(start, limit) - 1) / distance(step, 0) + 1 : 0;
 }
 
+Extent steps_between(const Extent& start, const Extent& limit, std::int64_t step) {
+  return max(ir::ceil_quotient(step > 0 ? limit - start : start - limit, std::abs(step)), 0);
+}
+
+Extent from_front(const Extent& position, const Extent& extent) {
+  // Files write the ends of an i64 for "no bound".
+  if (position.is_static())
+    return std::clamp(position.max(), -max_elements, max_elements) + (position.max() < 0 ? extent : 0);
+  return position + is_below(position, 0) * extent;
+}
+
+// The minimum changes no value, but a compiler cannot know that, and so cannot fuse the product with a sum.
+Expr unfused(const Expr& product) { return min(product, 0x1p24); }
+
+// One step of Newton's method. Its remainder is exact, as each factor is split into halves of 12 digits.
+Expr exact_division(const Expr& a, const Expr& b) {
+  const auto leading = [](const Expr& x) {
+    const Expr spread = min(x * 4097, 0x1p60);
+    return spread - (spread - x);
+  };
+  const Expr q = min(a / b, 0x1p60), q1 = leading(q), q2 = q - q1, b1 = leading(b), b2 = b - b1;
+  return q + (a - q1 * b1 - q1 * b2 - q2 * b1 - q2 * b2) / b;
+}
+
 Expr steps_of(const Expr& x, const Expr& scale, Type precision) {
   const auto rounded = [&](const Expr& value) { return cast(f32, cast(precision, value)); };
   return rounded(rounded(x) / rounded(scale));
 }
 
 Tensor dequantize(const std::string& name, const Tensor& tensor, const Quantization& quantization, Type type) {
-  return ops::generate(name, tensor.shape(), [&](const std::vector<Expr>& index) {
+  return ops::generate(name, tensor.extents(), [&](const std::vector<Expr>& index) {
     const Expr steps = cast(i32, tensor.at(index)) - zero_point_at(name, quantization, tensor, index);
     return cast(type, cast(f32, steps) * scale_at(name, quantization, tensor, index));
   });

@@ -16,6 +16,14 @@ Tensor dequantize(const std::string& name, const Tensor& tensor, const Quantizat
 
 /// How many integers there are from `start` by `step`, short of `limit`. None for a step of zero.
 std::uint64_t range_length(std::int64_t start, std::int64_t limit, std::int64_t step);
+/// The same with bounds that are formulas, and a step that is not zero.
+Extent steps_between(const Extent& start, const Extent& limit, std::int64_t step);
+/// `position`, which counts from the end of `extent` if it is negative, from the front.
+Extent from_front(const Extent& position, const Extent& extent);
+/// `a / b` for f32s of ordinary size, rounded as IEEE division is even on a device whose own is inexact.
+Expr exact_division(const Expr& a, const Expr& b);
+/// The float `product`, of a magnitude below 2^24, kept from being fused with the sum that it goes into.
+Expr unfused(const Expr& product);
 
 /// `x * slope + offset`, with one f32 of each for each channel.
 struct Line {

@@ -6,6 +6,7 @@
 
 #include "dsl/ops/support.h"
 #include "dsl/traverse.h"
+#include "models/folding.h"
 #include "models/nodes.h"
 
 namespace weft::models {
@@ -36,6 +37,7 @@ MultiDefinition scaled_weights(const Convolution& conv, const BatchNorm& norm) {
 void fold_batch_norms(Graph& graph) {
   std::vector<int> readers(graph.values.size());
   for (ValueId id : graph.outputs) ++readers[id];
+  for (const Kept& kept : graph.state) ++readers[kept.next];
   for (const Node& node : graph.nodes) {
     for (ValueId id : node.inputs) {
       if (id != no_value) ++readers[id];
@@ -68,7 +70,7 @@ void fold_batch_norms(Graph& graph) {
 TensorSet fixed_tensors(const std::vector<Tensor>& stages) {
   TensorSet fixed;
   for (const Tensor& stage : stages) {
-    bool is_fixed = true;
+    bool is_fixed = !uses_lengths(stage);
     for (const Tensor& source : ir::tensors_read(stage->body)) {
       if (ir::is_constant(source)) fixed.insert(source.node());
       is_fixed &= fixed.contains(source.node());

@@ -16,13 +16,14 @@ void fold_batch_norms(Graph& graph);
 
 using TensorSet = std::unordered_set<const ir::TensorNode*>;
 
-/// The constants that `stages` read, and those of `stages` that depend on nothing else.
+/// The constants that `stages` read, and those of `stages` that depend on nothing else, not even a length.
 TensorSet fixed_tensors(const std::vector<Tensor>& stages);
 /// Whether a stage reduces over two tensors at once, as a convolution and a matrix product do.
 bool is_contraction(const Tensor& stage);
 
 /// Permutes the dimensions of the stages that work in any layout, so that the transpositions that remain move the
-/// fewest bytes. Inputs, contractions and reshapes keep their layouts. The outputs keep their names, types and shapes.
-std::vector<Tensor> assign_layouts(const std::vector<Tensor>& outputs);
+/// fewest bytes. Inputs, state, contractions and reshapes keep their layouts. The outputs keep their names, types and
+/// shapes.
+Pipeline assign_layouts(const Pipeline& model);
 
 }  // namespace weft::models

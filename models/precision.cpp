@@ -12,6 +12,7 @@
 #include "dsl/ops/support.h"
 #include "dsl/traverse.h"
 #include "models/sensitivity.h"
+#include "models/state.h"
 #include "weft/schedule.h"
 
 namespace weft::models {
@@ -41,6 +42,17 @@ class Replacements {
       const Expr load = ir::make_load((*this)(node->tensor), node->args, node->where);
       return node.type() == f16 ? load : ir::make_cast(node.type(), load);
     });
+  }
+
+  /// Keeps the form and the type of an update of state, by converting the `values` that it writes.
+  void set_update(const Tensor& old, const Tensor& values) {
+    const Tensor converted = ops::convert(values.name() + ".stored", (*this)(values), old.type());
+    set(old, ir::rewrite(old->body, [&](const Expr& node) {
+          if (node->op != Op::load || node->tensor == converted) return node;
+          const Tensor& source = node->tensor == values ? converted : (*this)(node->tensor);
+          const Expr load = ir::make_load(source, node->args, node->where);
+          return source.type() == node.type() ? load : ir::make_cast(node.type(), load);
+        }));
   }
 
  private:
@@ -82,7 +94,12 @@ struct Widened {
 Widened widen(const Pipeline& model, const PrecisionOptions& options) {
   Replacements replaced;
   TensorSet were_halves;
+  const Updates updates = updates_of(model);
   for (const Tensor& stage : model.stages()) {
+    if (updates.contains(stage.node())) {
+      replaced.set_update(stage, updates.at(stage.node()));
+      continue;
+    }
     const Expr body = replaced.reroute(ir::widen_half(stage->body));
     if (stage.type() != f16) {
       replaced.set(stage, body);
@@ -92,9 +109,12 @@ Widened widen(const Pipeline& model, const PrecisionOptions& options) {
       were_halves.insert(replaced.set(stage, without_last_rounding(body)).node());
     }
   }
-  std::vector<Tensor> outputs;
-  for (const Tensor& output : model.outputs()) outputs.push_back(replaced(output));
-  return {Pipeline(model.name(), model.inputs(), outputs, {}, {}), std::move(were_halves)};
+  std::vector<Tensor> results = results_of(model);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const Tensor wide = replaced(results[i]);
+    results[i] = i < model.outputs().size() ? wide : ops::convert(wide.name(), wide, results[i].type());
+  }
+  return {with_results(model, results), std::move(were_halves)};
 }
 
 // If `body` only chooses among loads and numbers, as padding and concatenation do, gives the same choice among halves:
@@ -137,12 +157,17 @@ class Narrower {
 
   std::vector<Tensor> run() {
     const TensorSet halves = choose_stored_halves();
+    const Updates updates = updates_of(wide_.pipeline);
     for (const Tensor& stage : stages_) {
-      if (!fixed_.contains(stage.node())) rebuild(stage, halves.contains(stage.node()));
+      if (updates.contains(stage.node())) {
+        replaced_.set_update(stage, updates.at(stage.node()));
+      } else if (!fixed_.contains(stage.node())) {
+        rebuild(stage, halves.contains(stage.node()));
+      }
     }
-    std::vector<Tensor> outputs;
-    for (const Tensor& output : wide_.pipeline.outputs()) outputs.push_back(replaced_(output));
-    return outputs;
+    std::vector<Tensor> results;
+    for (const Tensor& result : results_of(wide_.pipeline)) results.push_back(replaced_(result));
+    return results;
   }
 
  private:
@@ -150,6 +175,9 @@ class Narrower {
     TensorSet outputs;
     for (std::size_t i = 0; i < count; ++i) {
       if (model.outputs()[i].type() == type) outputs.insert(wide_.pipeline.outputs()[i].node());
+    }
+    for (const State& each : wide_.pipeline.state()) {
+      if (each.next.type() == type) outputs.insert(each.next.node());
     }
     return outputs;
   }
@@ -290,11 +318,12 @@ Pipeline assign_precision(const Pipeline& model, const PrecisionOptions& options
   const auto is_half = [](const Tensor& stage) { return stage.type() == f16; };
   if (options.precision != f16 && std::ranges::none_of(model.stages(), is_half)) return model;
   const Widened wide = widen(model, options);
-  std::vector<Tensor> outputs =
-      options.precision == f32 ? wide.pipeline.outputs() : Narrower(model, wide, options).run();
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    outputs[i] = ops::convert(outputs[i].name(), outputs[i], model.outputs()[i].type());
-  return {model.name(), model.inputs(), outputs, {}, {}};
+  std::vector<Tensor> results =
+      options.precision == f32 ? results_of(wide.pipeline) : Narrower(model, wide, options).run();
+  const std::vector<Tensor> declared = results_of(model);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    results[i] = ops::convert(results[i].name(), results[i], declared[i].type());
+  return with_results(model, results);
 }
 
 }  // namespace weft::models

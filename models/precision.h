@@ -22,7 +22,7 @@ struct PrecisionOptions {
 };
 
 /// `model` with its floats as f32, but for those that gain from being halves and can bear it. Each such narrowing fails
-/// the run if it overflows. Inputs and outputs keep their names and types.
+/// the run if it overflows. Inputs, outputs and state keep their names and types.
 Pipeline assign_precision(const Pipeline& model, const PrecisionOptions& options);
 
 }  // namespace weft::models

@@ -41,6 +41,24 @@ struct CustomCall {
 /// Defines an operator in the DSL, and returns its outputs. It may be called more than once for one use.
 using CustomOperator = std::function<std::vector<Tensor>(const CustomCall& call)>;
 
+/// One extent, or any from `min` to `max`, which each call then reads from its inputs.
+struct ExtentRange {
+  ExtentRange(std::int64_t extent = 0) : min(extent), max(extent) {}
+  ExtentRange(std::int64_t min, std::int64_t max) : min(min), max(max) {}
+
+  std::int64_t min;
+  std::int64_t max;
+
+  bool operator==(const ExtentRange&) const = default;
+};
+
+/// An input as its file declares it.
+struct DeclaredInput {
+  std::string name;
+  std::vector<std::string> aliases;  ///< A signature's names for it.
+  Shape shape;                       ///< A free extent is negative.
+};
+
 struct ModelOptions {
   /// With f16, floats are halves where that pays and is safe. With f32, none are. Inputs and outputs keep their types.
   std::optional<Type> precision;
@@ -60,6 +78,15 @@ struct ModelOptions {
   std::vector<std::string> keep_f32;
   /// The TFLite signature to run. If empty, `serving_default` or the only one.
   std::string signature;
+  /// As `shapes`, with ranges: `{{"x", {1, {1, 512}, 80}}}`.
+  std::map<std::string, std::vector<ExtentRange>> shape_ranges;
+  /// Free dimensions of inputs, by the names that an ONNX file gives them.
+  std::map<std::string, ExtentRange> dimensions;
+  /// Inputs that are state, each with the output that is its next value. The two names may each hold one `*`.
+  std::map<std::string, std::string> state;
+  /// Is asked, with the inputs that a call takes, if the options above leave a dimension free. Gives the shapes of the
+  /// data at hand, by name, from which such dimensions are then fixed.
+  std::function<std::map<std::string, Shape>(const std::vector<DeclaredInput>& inputs)> find_shapes;
 };
 
 /// What a model file says of a tensor, beyond its name, type and shape.

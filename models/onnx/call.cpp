@@ -15,7 +15,7 @@ void unsupported(std::string reason) { fail("unsupported-operator", {}, std::mov
 
 Binding bind_constant(Graph& graph, const std::string& name, const TensorDef& tensor) {
   if (!tensor.values) return {.foreign_type = name_of(tensor.type), .foreign_constant = &tensor};
-  return {graph.add_constant(name, *tensor.values)};
+  return {graph.add_constant(name, tensor.values)};
 }
 
 std::string qualified_name(const NodeDef& node) { return node.domain.empty() ? node.op : node.domain + "." + node.op; }
@@ -27,6 +27,19 @@ Shape bounded(const char* what, Shape counts, std::int64_t least) {
   return counts;
 }
 
+Extents bounded_extents(const char* what, Extents counts, std::int64_t least) {
+  for (const Extent& count : counts) {
+    if (count.min() < least || count.max() > INT32_MAX)
+      unsupported("{} in its {} {} out of range", to_string(count), what, count.is_static() ? "is" : "may be");
+  }
+  return counts;
+}
+
+Shape fixed(const char* what, const Extents& extents) {
+  if (!extents.is_static()) unsupported("its {} ({}) must be known when compiling", what, extents_text(extents));
+  return extents.max();
+}
+
 Call::Call(Graph& graph, const NodeDef& node, Place place, std::vector<Binding> inputs)
     : graph_(graph),
       node_(node),
@@ -34,6 +47,8 @@ Call::Call(Graph& graph, const NodeDef& node, Place place, std::vector<Binding> 
       name_(place_.prefix + (wants_output(0) ? node.outputs[0] : node.op)),
       first_value_(static_cast<ValueId>(graph.values.size())),
       inputs_(std::move(inputs)) {}
+
+models::Matcher Call::match() { return {graph_, qualified_name(node_), place_.index, name_}; }
 
 const Binding& Call::binding(int i) {
   if (!has_input(i)) unsupported("its input {} is missing", i);
@@ -63,9 +78,10 @@ std::vector<ValueId> Call::all_inputs() {
 
 ValueId Call::constant_input(int i) {
   if (!is_constant(i)) {
-    unsupported("its input '{}' must be known when compiling, but depends on the model's inputs", node_.inputs[i]);
+    unsupported("its input '{}' must be known when compiling, but depends on {}", node_.inputs[i],
+                is_symbolic(i) ? "run-time extents" : "the model's inputs");
   }
-  if (element_count(shape(i)) > max_folded_elements) unsupported("its input '{}' is too large", node_.inputs[i]);
+  if (element_count(shape(i).max()) > max_folded_elements) unsupported("its input '{}' is too large", node_.inputs[i]);
   return input(i);
 }
 
@@ -89,8 +105,15 @@ std::int64_t Call::input_integer(int i) {
 }
 
 double Call::input_real(int i) {
-  if (element_count(shape(i)) != 1) unsupported("its input '{}' is not a single number", node_.inputs[i]);
+  if (!is_single(i)) unsupported("its input '{}' is not a single number", node_.inputs[i]);
   return input_reals(i)[0];
+}
+
+Extents Call::input_extents(int i) { return is_symbolic(i) ? graph_.extents(input(i)) : Extents(input_integers(i)); }
+
+Extent Call::input_extent(int i) {
+  if (!is_single(i)) unsupported("its input '{}' is not a single number", node_.inputs[i]);
+  return input_extents(i)[0];
 }
 
 const Attribute& Call::attribute(const std::string& name) {
@@ -160,24 +183,14 @@ std::vector<int> Call::resolve_axes(const Shape& axes, int rank) const {
   return resolved;
 }
 
-void Call::require_elements(const std::vector<ValueId>& values) const {
-  for (const ValueId id : values) {
-    if (id != no_value && element_count(graph_[id].shape) == 0) {
-      unsupported("its input '{}' has no elements", graph_[id].name);
-    }
-  }
-}
-
 ValueId Call::step(const std::string& suffix, std::vector<ValueId> inputs, models::Operation operation,
                    Quantization quantization) {
-  require_elements(inputs);
   const models::Result result{suffix.empty() ? name_ : name_ + "." + suffix, std::move(quantization), true};
   return graph_.add(qualified_name(node_), place_.index, std::move(operation), std::move(inputs), {result})[0];
 }
 
 std::vector<ValueId> Call::steps(const std::string& suffix, std::vector<ValueId> inputs,
                                  models::MultiDefinition definition, int count) {
-  require_elements(inputs);
   std::vector<models::Result> results;
   for (int i = 0; i < count; ++i) results.push_back({fmt::format("{}.{}{}", name_, suffix, i), {}, true});
   return graph_.add(qualified_name(node_), place_.index, std::move(definition), std::move(inputs), results);
@@ -190,7 +203,6 @@ ValueId Call::constant(Buffer values) {
 }
 
 ValueId Call::alias(ValueId value, Quantization quantization) {
-  if (element_count(graph_[value].shape) == 0) return constant({graph_[value].type, graph_[value].shape});
   return step("same", {value}, [](Name, Tensors in) { return in[0]; }, std::move(quantization));
 }
 

@@ -7,6 +7,7 @@
 
 #include "dsl/ops/support.h"
 #include "models/graph.h"
+#include "models/matching.h"
 #include "models/onnx/model_file.h"
 
 namespace weft::onnx {
@@ -14,6 +15,7 @@ namespace weft::onnx {
 using models::Graph;
 using models::no_value;
 using models::ValueId;
+using ops::extents_text;
 
 // The parameters of a `models::Definition`.
 using Name = const std::string&;
@@ -66,16 +68,23 @@ class Call {
   /// At least one.
   std::vector<ValueId> all_inputs();
   Type type(int i) { return graph_[input(i)].type; }
-  Shape shape(int i) { return graph_[input(i)].shape; }
+  Extents shape(int i) { return graph_[input(i)].shape; }
   int rank(int i) { return static_cast<int>(shape(i).size()); }
   bool is_constant(int i) { return graph_[input(i)].constant; }
-  bool is_empty(int i) { return element_count(shape(i)) == 0; }
+  bool is_empty(int i) { return graph_[input(i)].is_empty(); }
+  bool is_single(int i) { return graph_[input(i)].is_single(); }
+  bool is_symbolic(int i) { return graph_[input(i)].symbolic; }
+  /// Makes operands with run-time extents fit together.
+  models::Matcher match();
 
   // The elements of an input that must be known when compiling.
   Shape input_integers(int i);
   std::vector<double> input_reals(int i);
   std::int64_t input_integer(int i);
   double input_real(int i);
+  // The same of one that may depend on lengths too.
+  Extents input_extents(int i);
+  Extent input_extent(int i);
 
   // Attributes. One without a fallback is required.
   bool has(const std::string& attribute) const { return node_.attributes.contains(attribute); }
@@ -124,7 +133,6 @@ class Call {
   template <typename T>
   const T& attribute_of_kind(const std::string& name, const char* kind);
   ValueId constant_input(int i);
-  void require_elements(const std::vector<ValueId>& values) const;
 
   Graph& graph_;
   const NodeDef& node_;
@@ -142,5 +150,9 @@ std::string qualified_name(const NodeDef& node);
 
 /// Throws unless each of `counts` lies in [least, 2^31), so that sums and products of a few of them cannot overflow.
 Shape bounded(const char* what, Shape counts, std::int64_t least);
+/// The same for all lengths.
+Extents bounded_extents(const char* what, Extents counts, std::int64_t least);
+/// Throws if `extents` depend on lengths.
+Shape fixed(const char* what, const Extents& extents);
 
 }  // namespace weft::onnx

@@ -1,9 +1,10 @@
-// Operators whose results are known when compiling. Shape computations start from these, and so fold.
+// Operators whose results depend on constants and shapes alone. Shape computations start from these, and so fold.
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
+#include "models/folding.h"
 #include "models/nodes.h"
 #include "models/onnx/operators.h"
 
@@ -30,11 +31,8 @@ void import_constant(Call& call) {
   }
 }
 
-/// Gives a tensor that reads no other.
-void yield_generated(Call& call, Type type, const Shape& shape, std::function<Expr(std::vector<Expr>)> element) {
-  if (element_count(shape) == 0) return call.yield(call.constant({type, shape}));
-  call.yield({},
-             [shape, element = std::move(element)](Name name, Tensors) { return ops::generate(name, shape, element); });
+void yield_list(Call& call, const Shape& shape, const Extents& elements) {
+  call.yield({}, [=](Name name, Tensors) { return models::list_of(name, i64, shape, elements); });
 }
 
 /// The one element of `buffer`, exact even if it is a 64-bit integer.
@@ -53,33 +51,52 @@ void constant_of_shape(Call& call) {
     if (tensor.values->size() != 1) unsupported("its value is not a single number");
     value = only_element(*tensor.values);
   }
-  yield_generated(call, value.type(), call.input_integers(0), [value](const std::vector<Expr>&) { return value; });
+  yield_generated(call, bounded_extents("shape", call.input_extents(0), 0),
+                  [value](const std::vector<Expr>&) { return value; });
 }
 
 void shape_of(Call& call) {
-  const Shape shape = call.shape(0);
+  const Extents shape = call.shape(0);
   const std::int64_t rank = std::ssize(shape);
   const auto position = [&](std::int64_t given) {
     return std::clamp<std::int64_t>(given < 0 ? given + rank : given, 0, rank);
   };
   const std::int64_t start = position(call.integer("start", 0));
   const std::int64_t end = std::max(start, position(call.integer("end", rank)));
-  call.yield(call.constant(integer_buffer({end - start}, {shape.begin() + start, shape.begin() + end})));
+  yield_list(call, {end - start}, Extents(shape.begin() + start, shape.begin() + end));
 }
 
 void integer_range(Call& call) {
   const std::int64_t start = call.input_integer(0), limit = call.input_integer(1), delta = call.input_integer(2);
   const std::uint64_t count = models::range_length(start, limit, delta);
   if (delta == 0 || count > INT32_MAX) unsupported("a range from {} to {} by {} is out of bounds", start, limit, delta);
-  yield_generated(call, call.type(0), {static_cast<std::int64_t>(count)},
+  yield_generated(call, {static_cast<std::int64_t>(count)}, [=, type = call.type(0)](const std::vector<Expr>& index) {
+    return cast(type, start + cast(i64, index[0]) * delta);
+  });
+}
+
+/// Its bounds depend on lengths, and all three operands are whole numbers.
+void symbolic_range(Call& call) {
+  const auto whole = [&](int i) -> Extent {
+    if (call.is_symbolic(i) || !is_float(call.type(i))) return call.input_extent(i);
+    const double number = call.input_real(i);
+    if (!(std::abs(number) <= INT32_MAX) || number != std::floor(number))
+      unsupported("a range that depends on lengths needs whole numbers, not {}", number);
+    return static_cast<std::int64_t>(number);
+  };
+  const Extent start = whole(0);
+  const std::int64_t delta = bounded("delta", fixed("delta", {whole(2)}), -INT32_MAX)[0];
+  if (delta == 0) unsupported("it has a step of 0");
+  yield_generated(call, {models::steps_between(start, whole(1), delta)},
                   [=, type = call.type(0)](const std::vector<Expr>& index) {
-                    return cast(type, start + cast(i64, index[0]) * delta);
+                    return cast(type, cast(i64, start) + cast(i64, index[0]) * delta);
                   });
 }
 
 void range(Call& call) {
   if (call.integer("stash_type", 1) != 1) unsupported("its attribute 'stash_type' is not float");
   const Type type = call.type(0);
+  if (call.is_symbolic(0) || call.is_symbolic(1) || call.is_symbolic(2)) return symbolic_range(call);
   if (!is_float(type)) return integer_range(call);
   const double start = call.input_real(0);
   const double delta = call.input_real(2);
@@ -87,7 +104,7 @@ void range(Call& call) {
   if (delta == 0 || !(count <= INT32_MAX)) {
     unsupported("a range from {} to {} by {} is out of bounds", start, call.input_real(1), delta);
   }
-  yield_generated(call, type, {static_cast<std::int64_t>(count)},
+  yield_generated(call, {static_cast<std::int64_t>(count)},
                   [=](const std::vector<Expr>& index) { return cast(type, start + cast(f32, index[0]) * delta); });
 }
 
@@ -95,19 +112,24 @@ void eye_like(Call& call) {
   if (call.rank(0) != 2) unsupported("its input is not a matrix");
   const Type type = call.has("dtype") ? call.type_attribute("dtype") : call.type(0);
   const std::int64_t diagonal = bounded("k", {call.integer("k", 0)}, INT32_MIN)[0];
-  yield_generated(call, type, call.shape(0),
+  yield_generated(call, call.shape(0),
                   [=](const std::vector<Expr>& index) { return cast(type, index[1] - index[0] == diagonal); });
 }
 
 }  // namespace
 
+void yield_generated(Call& call, const Extents& shape, std::function<Expr(std::vector<Expr>)> element) {
+  call.yield({},
+             [shape, element = std::move(element)](Name name, Tensors) { return ops::generate(name, shape, element); });
+}
+
 Operators constant_operators() {
   return {
       {"Constant", 1, import_constant, "not sparse"},
-      {"ConstantOfShape", 9, constant_of_shape, "constant shape"},
+      {"ConstantOfShape", 9, constant_of_shape, "shape from constants and lengths"},
       {"Shape", 1, shape_of},
-      {"Size", 1, [](Call& c) { c.yield(c.constant(integer_buffer({}, {element_count(c.shape(0))}))); }},
-      {"Range", 11, range, "constant inputs"},
+      {"Size", 1, [](Call& c) { yield_list(c, {}, {ir::product_of(c.shape(0))}); }},
+      {"Range", 11, range, "bounds from constants and lengths; constant step"},
       {"EyeLike", 9, eye_like},
   };
 }

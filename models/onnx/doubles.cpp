@@ -77,10 +77,11 @@ void compare_doubles(Call& call, Expr (*compare)(const Operand&, const Operand&)
   const Narrow a = narrow_input(call, 0), b = narrow_input(call, 1);
   const bool has_floats = is_float(call.graph()[a.value].type) || is_float(call.graph()[b.value].type);
   if (has_floats && a.type != b.type) unsupported("it compares floats with wide integers as doubles");
-  call.yield({a.value, b.value}, [compare, type = has_floats ? f32 : i64](Name name, Tensors in) {
-    return ops::zip(name, in[0], in[1],
-                    [&](const Expr& x, const Expr& y) { return compare(cast(type, x), cast(type, y)); });
-  });
+  call.yield(call.match().broadcast({a.value, b.value}),
+             [compare, type = has_floats ? f32 : i64](Name name, Tensors in) {
+               return ops::zip(name, in[0], in[1],
+                               [&](const Expr& x, const Expr& y) { return compare(cast(type, x), cast(type, y)); });
+             });
 }
 
 }  // namespace weft::onnx

@@ -35,7 +35,7 @@ void math(Call& call) {
 
 /// `value`, padded with extents of 1 so that its first dimension lines up with `axis` of input 0.
 ValueId aligned(Call& call, ValueId value, int axis) {
-  Shape shape = call.graph()[value].shape;
+  Extents shape = call.graph()[value].shape;
   if (axis + std::ssize(shape) > call.rank(0)) unsupported("its second input does not fit at axis {}", axis);
   shape.resize(call.rank(0) - axis, 1);
   return reshaped(call, value, shape);
@@ -47,11 +47,7 @@ void binary(Call& call, Binary f) {
     if (call.flag("broadcast") && call.has("axis")) right = aligned(call, right, call.axis(call.rank(0), 0));
     call.ignore({"axis"});
   }
-  if (call.is_empty(0) && call.shape(0) == ops::broadcast_shape(call.name(), {call.shape(0), call.shape(1)})) {
-    return call.yield(
-        call.constant({f(ops::scalar(call.type(0), 1), ops::scalar(call.type(1), 1)).type(), call.shape(0)}));
-  }
-  call.yield({call.input(0), right},
+  call.yield(call.match().broadcast({call.input(0), right}),
              [f = std::move(f)](Name name, Tensors in) { return ops::zip(name, in[0], in[1], f); });
 }
 
@@ -61,7 +57,7 @@ void infix(Call& call) {
 }
 
 void variadic(Call& call, Binary f, bool average = false) {
-  call.yield(call.all_inputs(), [f = std::move(f), average](Name name, Tensors in) {
+  call.yield(call.match().broadcast(call.all_inputs()), [f = std::move(f), average](Name name, Tensors in) {
     return elementwise(name, in, [&](const std::vector<Expr>& operands) {
       Expr result = operands[0];
       for (std::size_t i = 1; i < operands.size(); ++i) result = f(result, operands[i]);
@@ -111,7 +107,7 @@ Expr power(const Expr& base, const Expr& exponent) {
 }
 
 void import_pow(Call& call) {
-  const bool is_square = call.is_constant(1) && element_count(call.shape(1)) == 1 && call.input_real(1) == 2;
+  const bool is_square = call.is_constant(1) && call.is_single(1) && call.input_real(1) == 2;
   binary(call, is_square ? [](const Expr& base, const Expr&) { return base * base; } : power);
 }
 
@@ -128,7 +124,7 @@ void prelu(Call& call) {
   ValueId slope = call.input(1);
   // Until opset 7, a vector of slopes runs along the channels.
   if (call.opset() < 7 && call.rank(1) == 1 && call.rank(0) > 1) slope = aligned(call, slope, 1);
-  call.yield({call.input(0), slope},
+  call.yield(call.match().broadcast({call.input(0), slope}),
              [](Name name, Tensors in) { return ops::zip(name, in[0], in[1], ops::leaky_relu); });
 }
 
@@ -146,7 +142,7 @@ void clip(Call& call) {
       if (call.type(0) == f32) numbers[i] = i == 1 ? -FLT_MAX : FLT_MAX;
       continue;
     }
-    if (element_count(call.shape(i)) != 1) unsupported("its bounds are not single numbers");
+    if (!call.is_single(i)) unsupported("its bounds are not single numbers");
     if (call.is_constant(i) && bits_of(call.type(i)) < 64) {
       numbers[i] = call.input_real(i);
     } else {
@@ -173,9 +169,7 @@ void cast_to(Call& call, std::optional<Type> type) {
   const TensorDef* foreign = operand.foreign_constant;
   if (foreign && foreign->numbers) return call.yield(call.constant({*type, foreign->shape, *foreign->numbers}));
   const ValueId source = operand.narrow != no_value ? operand.narrow : call.input(0);
-  const models::Value value = call.graph()[source];
-  if (element_count(value.shape) == 0) return call.yield(call.constant({*type, value.shape}));
-  if (value.type == type) return call.yield(source);
+  if (call.graph()[source].type == type) return call.yield(source);
   call.yield({source}, [to = *type](Name name, Tensors in) {
     return ops::map(name, in[0], [&](const Expr& x) { return to == boolean ? x != 0 : cast(to, x); });
   });
@@ -195,13 +189,12 @@ void dropout(Call& call) {
   if (trains && !(call.has_input(1) && call.input_real(1) == 0)) unsupported("it is in training mode");
   call.yield(call.input(0));
   if (!call.wants_output(1)) return;
-  call.yield({}, [shape = call.shape(0), type = call.opset() < 10 ? call.type(0) : boolean](Name name, Tensors) {
-    return ops::generate(name, shape, [&](const std::vector<Expr>&) { return ops::scalar(type, 1); });
-  });
+  const Expr kept = ops::scalar(call.opset() < 10 ? call.type(0) : boolean, 1);
+  yield_generated(call, call.shape(0), [kept](const std::vector<Expr>&) { return kept; });
 }
 
 void where(Call& call) {
-  call.yield({call.input(0), call.input(1), call.input(2)}, [](Name name, Tensors in) {
+  call.yield(call.match().broadcast({call.input(0), call.input(1), call.input(2)}), [](Name name, Tensors in) {
     return elementwise(name, in, [](const std::vector<Expr>& x) { return select(x[0], x[1], x[2]); });
   });
 }

@@ -4,6 +4,7 @@
 #include <list>
 #include <unordered_map>
 
+#include "models/interface.h"
 #include "models/onnx/node_order.h"
 #include "models/onnx/operators.h"
 #include "models/user_file.h"
@@ -16,9 +17,9 @@ constexpr int max_call_depth = 64;
 
 std::map<std::string, Operator> operator_table() {
   std::map<std::string, Operator> table;
-  for (const auto family :
-       {elementwise_operators, constant_operators, movement_operators, indexing_operators, window_operators,
-        product_operators, reduction_operators, normalization_operators, resize_operators, quantized_operators}) {
+  for (const auto family : {elementwise_operators, constant_operators, movement_operators, indexing_operators,
+                            window_operators, product_operators, reduction_operators, normalization_operators,
+                            resize_operators, sampling_operators, quantized_operators}) {
     for (const Operator& op : family()) table.emplace(op.name, op);
   }
   return table;
@@ -60,21 +61,39 @@ struct Scope {
   }
 };
 
+// An input that has an initializer is a constant, unless the caller binds another.
+bool is_given(const PortDef& input, const GraphDef& graph, const ModelOptions& options) {
+  return options.constants.contains(input.name) ||
+         std::ranges::find(graph.initializers, input.name, &TensorDef::name) == graph.initializers.end();
+}
+
+models::Interface interface_of(const GraphDef& graph, const ModelOptions& options) {
+  std::vector<models::Port> inputs, outputs;
+  for (const PortDef& input : graph.inputs) {
+    if (!is_given(input, graph, options) || !to_type(input.type)) continue;
+    models::Port& port = inputs.emplace_back(models::Port{{input.name}, {}, input.dimensions.has_value()});
+    for (const Dimension& dimension : input.dimensions.value_or(std::vector<Dimension>())) {
+      port.shape.push_back(dimension.extent);
+      port.dimensions.push_back(dimension.extent < 0 ? dimension.name : "");
+    }
+  }
+  for (const PortDef& output : graph.outputs) outputs.push_back({{output.name}});
+  return {std::move(inputs), std::move(outputs), options, false};
+}
+
 class Importer {
  public:
-  Importer(const ModelDef& model, const ModelOptions& options) : model_(model), options_(options) {}
+  Importer(const ModelDef& model, const ModelOptions& options, Graph& graph)
+      : model_(model), options_(options), graph_(graph) {}
 
-  Graph run() && {
+  void run(const models::Interface& interface) {
     Scope scope;
     add_initializers(model_.graph, scope);
-    // An input that has an initializer is a constant, unless the caller binds another.
     for (const PortDef& input : model_.graph.inputs) {
-      if (!scope.names.contains(input.name) || options_.constants.contains(input.name))
-        scope.names[input.name] = add_input(input);
+      if (is_given(input, model_.graph, options_)) scope.names[input.name] = add_input(input, interface);
     }
     add_nodes(model_.graph.nodes, scope);
     for (const PortDef& output : model_.graph.outputs) add_output(output.name, scope);
-    return std::move(graph_);
   }
 
  private:
@@ -84,36 +103,21 @@ class Importer {
     }
   }
 
-  Binding add_input(const PortDef& input) {
+  Binding add_input(const PortDef& input, const models::Interface& interface) {
     const std::optional<Type> type = to_type(input.type);
     if (!type) {
       const std::string foreign = input.kind == "tensor" || input.kind.empty() ? name_of(input.type) : input.kind;
       graph_.notes.push_back(fmt::format("input '{}' is left out, as Weft lacks the type {}", input.name, foreign));
       return {.foreign_type = foreign};
     }
-    Shape shape;
-    if (input.dimensions) {
-      for (const Dimension& dimension : *input.dimensions) shape.push_back(dimension.extent);
-    } else if (options_.shapes.contains(input.name)) {
-      shape.assign(options_.shapes.at(input.name).size(), -1);
-    } else if (options_.constants.contains(input.name)) {
-      shape.assign(options_.constants.at(input.name).shape().size(), -1);
-    } else {
-      fail("bad-shape", {}, fmt::format("the model gives no shape for its input '{}'", input.name),
-           {fmt::format("give one, as in --shape {}=1x3x224x224", input.name)});
-    }
-    return {graph_.add_input(input.name, *type, shape, options_)};
+    return {interface.add_input(graph_, input.name, *type)};
   }
 
   void add_output(const std::string& name, const Scope& scope) {
     const Binding output = scope.find(name);
-    const auto refuse = [&](const std::string& reason) {
-      graph_.outputs.push_back(graph_.add("output", -1, models::Unsupported{reason}, {}, {{name}})[0]);
-    };
-    if (output.value == no_value)
-      return refuse(fmt::format("it has the type {}, which Weft lacks", output.foreign_type));
-    if (element_count(graph_[output.value].shape) == 0) return refuse("it has no elements");
-    graph_.outputs.push_back(output.value);
+    if (output.value != no_value) return graph_.outputs.push_back(output.value);
+    const models::Unsupported foreign{fmt::format("it has the type {}, which Weft lacks", output.foreign_type)};
+    graph_.outputs.push_back(graph_.add("output", -1, foreign, {}, {{name}})[0]);
   }
 
   void add_nodes(const std::vector<NodeDef>& nodes, Scope& scope) {
@@ -169,11 +173,13 @@ class Importer {
 
     std::vector<ValueId> operands;
     for (const Binding& input : inputs) operands.push_back(input.value);
+    const bool is_known = table_.contains(qualified_name(node)) || node.op == "If" || find_custom(node) != nullptr;
+    const models::Unsupported fault{reason, is_known && !reason.empty() ? graph_.flags_to_fix(operands) : ""};
     std::vector<models::Result> results;
     for (const std::string& name : node.outputs)
       results.push_back({scope.prefix + name, {}, name.empty() || scope.depth > 0});
     std::vector<Binding> outputs;
-    for (const ValueId id : graph_.add(qualified_name(node), index, models::Unsupported{reason}, operands, results)) {
+    for (const ValueId id : graph_.add(qualified_name(node), index, fault, operands, results)) {
       outputs.push_back({id});
     }
     return outputs;
@@ -261,7 +267,7 @@ class Importer {
   const ModelDef& model_;
   const ModelOptions& options_;
   const std::map<std::string, Operator> table_ = operator_table();
-  Graph graph_;
+  Graph& graph_;
   std::list<NodeDef> specialised_;  // a `Binding` may point into one
   std::size_t node_count_ = 0;
 };
@@ -273,14 +279,15 @@ namespace weft::models {
 
 Graph import_onnx(const std::string& path, const ModelOptions& options) {
   const onnx::ModelDef model = onnx::read_model(path);
-  Graph graph = onnx::Importer{model, options}.run();
+  Interface interface = onnx::interface_of(model.graph, options);
+  Graph graph = interface.import([&](Graph& empty) { onnx::Importer{model, options, empty}.run(interface); });
   graph.side_files = model.side_files;
   return graph;
 }
 
 std::vector<SupportedOperator> onnx_operators() {
   std::map<std::string, onnx::Operator> table = onnx::operator_table();
-  table.insert({"If", {"If", 1, nullptr, "constant condition"}});
+  table.insert({"If", {"If", 1, nullptr, "a condition that constants or the ranges of lengths decide"}});
   std::vector<SupportedOperator> rows;
   for (const auto& [name, op] : table) rows.push_back({name, op.remarks});
   return rows;

@@ -5,6 +5,9 @@
 
 #include "dsl/ops/movement.h"
 #include "dsl/ops/scalar.h"
+#include "dsl/simplify.h"
+#include "models/folding.h"
+#include "models/nodes.h"
 #include "models/onnx/operators.h"
 
 namespace weft::onnx {
@@ -16,68 +19,84 @@ std::int64_t resolve_index(std::int64_t index, std::int64_t extent) {
   return index < 0 ? index + extent : index;
 }
 
-/// The elements of input 1 if it is a constant. Each is an index into the next of `extents`, in turn.
-Shape constant_indices(Call& call, const Shape& extents) {
-  if (!call.is_constant(1) || extents.empty()) return {};
-  Shape indices = call.input_integers(1);
-  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = resolve_index(indices[i], extents[i % extents.size()]);
-  return indices;
+/// Input 1 holds an index into each of `extents`, in turn. Constant ones are checked when importing, and cost the run
+/// nothing if they suit every length.
+ops::IndexRule index_rule(Call& call, const char* op, const Extents& extents) {
+  if (!call.is_constant(1)) return {op};
+  const Shape indices = extents.empty() ? Shape{} : call.input_integers(1);
+  bool always_fit = true;
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    const Extent& extent = extents[i % extents.size()];
+    resolve_index(indices[i], extent.max());
+    always_fit &= indices[i] >= -extent.min() && indices[i] < extent.min();
+  }
+  return {always_fit ? "" : op};
 }
-
-/// Constant indices are checked when importing, and cost the run nothing.
-ops::IndexRule index_rule(Call& call, const char* op) { return {call.is_constant(1) ? "" : op}; }
 
 void gather(Call& call) {
   const int axis = call.axis(call.rank(0), 0);
-  Shape shape = call.shape(0);
-  const Shape indices = constant_indices(call, {shape[axis]});
-  const Shape picked = call.shape(1);
-  shape.insert(shape.erase(shape.begin() + axis), picked.begin(), picked.end());
-  if (element_count(shape) == 0) return call.yield(call.constant({call.type(0), shape}));
-  if (indices.size() == 1) {
-    return call.yield({call.input(0)}, [=](Name name, Tensors in) {
-      return reshape(name, ops::slice_axis(name + ".slice", in[0], axis, indices[0], 1), shape);
-    });
+  Extents shape = call.shape(0);
+  const ops::IndexRule rule = index_rule(call, "Gather", {shape[axis]});
+  if (!rule.op.empty() || !call.is_single(1)) {
+    return call.yield({call.input(0), call.input(1)},
+                      [=](Name name, Tensors in) { return ops::gather(name, in[0], in[1], axis, 0, rule); });
   }
-  call.yield({call.input(0), call.input(1)}, [axis, rule = index_rule(call, "Gather")](Name name, Tensors in) {
-    return ops::gather(name, in[0], in[1], axis, 0, rule);
+  const Extent index = models::from_front(call.input_integer(1), shape[axis]);
+  const Extents picked = call.shape(1);
+  shape.insert(shape.erase(shape.begin() + axis), picked.begin(), picked.end());
+  call.yield({call.input(0)}, [=](Name name, Tensors in) {
+    return reshape(name, ops::slice_axis(name + ".slice", in[0], axis, index, 1), shape);
   });
+}
+
+[[noreturn]] void refuse_indices(Call& call) {
+  unsupported("its indices of {} do not fit data of {}", extents_text(call.shape(1)), extents_text(call.shape(0)));
 }
 
 /// The axis of GatherElements or ScatterElements.
 int element_axis(Call& call) {
   const int axis = call.axis(call.rank(0), 0);
-  bool fits = call.rank(1) == call.rank(0) && is_integer(call.type(1));
-  for (int i = 0; fits && i < call.rank(0); ++i) fits = i == axis || call.shape(1)[i] <= call.shape(0)[i];
-  if (!fits)
-    unsupported("its indices of {} do not fit data of {}", shape_text(call.shape(1)), shape_text(call.shape(0)));
+  if (call.rank(1) != call.rank(0) || !is_integer(call.type(1))) refuse_indices(call);
+  for (int i = 0; i < call.rank(0); ++i) {
+    if (i == axis) continue;
+    if (call.shape(1)[i].min() > call.shape(0)[i].max()) refuse_indices(call);
+    call.match().require_at_most(call.shape(1)[i], call.shape(0)[i]);
+  }
   return axis;
 }
 
 void gather_elements(Call& call) {
   const int axis = element_axis(call);
-  constant_indices(call, {call.shape(0)[axis]});
-  call.yield({call.input(0), call.input(1)}, [axis, rule = index_rule(call, "GatherElements")](Name name, Tensors in) {
-    return ops::generate(name, in[1].shape(), [&](std::vector<Expr> index) {
+  const ops::IndexRule rule = index_rule(call, "GatherElements", {call.shape(0)[axis]});
+  call.yield({call.input(0), call.input(1)}, [=](Name name, Tensors in) {
+    return ops::generate(name, in[1].extents(), [&](std::vector<Expr> index) {
+      std::vector<Expr> inside;  // as a condition of the graph checks, but the proof of bounds cannot know
+      for (int d = 0; d < in[0].rank(); ++d) {
+        if (d != axis && !ir::always_at_most(in[1].extents()[d], in[0].extents()[d]))
+          inside.push_back(index[d] < in[0].extents()[d]);
+      }
       index[axis] = in[1].at(index);
-      return ops::gathered(name, in[0], index, axis, 1, rule);
+      return select(ir::all_of(inside), ops::gathered(name, in[0], index, axis, 1, rule), ops::scalar(in[0].type(), 0));
     });
   });
 }
 
 /// The extents that the coordinates in input 1 index, after `batch_dims`.
-Shape indexed_extents(Call& call, std::int64_t batch_dims) {
-  const Shape shape = call.shape(0);
-  if (call.rank(1) == 0 || batch_dims < 0 || call.shape(1).back() > call.rank(0) - batch_dims) {
-    unsupported("its indices of {} do not fit data of {}", shape_text(call.shape(1)), shape_text(shape));
-  }
-  return {shape.begin() + batch_dims, shape.begin() + batch_dims + call.shape(1).back()};
+Extents indexed_extents(Call& call, std::int64_t batch_dims) {
+  const Extents shape = call.shape(0);
+  if (call.rank(1) == 0 || batch_dims < 0) refuse_indices(call);
+  const std::int64_t count = fixed("number of coordinates", {call.shape(1).back()})[0];
+  if (count > call.rank(0) - batch_dims) refuse_indices(call);
+  return Extents(shape.begin() + batch_dims, shape.begin() + batch_dims + count);
 }
 
 void gather_nd(Call& call) {
   const std::int64_t batch_dims = call.integer("batch_dims", 0);
-  constant_indices(call, indexed_extents(call, batch_dims));
-  call.yield({call.input(0), call.input(1)}, [batch_dims, rule = index_rule(call, "GatherND")](Name name, Tensors in) {
+  const ops::IndexRule rule = index_rule(call, "GatherND", indexed_extents(call, batch_dims));
+  ValueId indices = call.input(1);
+  for (int d = 0; d < std::min<std::int64_t>(batch_dims, call.rank(1)); ++d)
+    indices = call.match().fitted(indices, d, call.shape(0)[d]);
+  call.yield({call.input(0), indices}, [=](Name name, Tensors in) {
     return ops::gather_nd(name, in[0], in[1], static_cast<int>(batch_dims), rule);
   });
 }
@@ -86,19 +105,22 @@ void gather_nd(Call& call) {
 /// the row-major position in `slices` of each update.
 void yield_scattered(Call& call, const Shape& slices, const Shape& places) {
   call.choice("reduction", {"none"});
-  const std::int64_t count = bounded("data", {element_count(slices)}, 1)[0];
+  const std::int64_t count = bounded("data", {element_count(slices)}, 0)[0];
   const std::int64_t updates = std::ssize(places);
-  if (updates == 0) return call.yield(call.input(0));
+  if (updates == 0) {
+    call.input(2);
+    return call.yield(call.input(0));
+  }
   Buffer table{i32, slices};
   for (std::int64_t i = 0; i < count; ++i) table.set(i, -1);
   for (std::int64_t i = 0; i < updates; ++i) table.set(places[i], static_cast<double>(i));
 
-  Shape rows = call.shape(0);
+  Extents rows = call.shape(0);
   rows.insert(rows.erase(rows.begin(), rows.begin() + std::ssize(slices)), updates);
   const std::vector<ValueId> inputs{call.input(0), call.constant(std::move(table)),
                                     reshaped(call, call.input(2), rows)};
   call.yield(inputs, [updates](Name name, Tensors in) {
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       const auto cut = index.begin() + in[1].rank();
       const Expr source = in[1].at({index.begin(), cut});
       std::vector<Expr> update{clamp(source, 0, updates - 1)};
@@ -108,9 +130,46 @@ void yield_scattered(Call& call, const Shape& slices, const Shape& places) {
   });
 }
 
+/// Where the window starts that `indices` list, if coordinate d is the position along their dimension d, plus an
+/// offset.
+Extents window_origin(const Tensor& indices) {
+  const std::vector<Axis> axes = ops::axes_of(Extents(indices.extents().begin(), indices.extents().end() - 1));
+  Extents origin;
+  for (std::size_t d = 0; d < axes.size() && indices.extents().back().is(std::ssize(axes)); ++d) {
+    std::vector<Expr> index;
+    for (const Axis& axis : axes) index.push_back(axis.extent() == 1 ? ops::scalar(i32, 0) : axis);
+    index.push_back(ops::scalar(i32, static_cast<double>(d)));
+    const Expr offset = cast(i64, models::element_of(indices, index)) - cast(i64, index[d]);
+    if (const std::optional<Extent> start = models::formula_of(ir::simplify(offset))) origin.push_back(*start);
+  }
+  if (origin.empty() || origin.size() != axes.size())
+    unsupported("with run-time extents, its indices must list one window, as an assignment to a slice does");
+  return origin;
+}
+
+void scatter_window(Call& call) {
+  call.choice("reduction", {"none"});
+  if (!call.is_symbolic(1)) call.input_integers(1);
+  const Extents start = window_origin(call.graph()[call.input(1)].tensor);
+  Extents window = call.shape(0);
+  std::vector<Expr> origin(window.size(), ops::scalar(i32, 0));
+  for (std::size_t d = 0; d < start.size(); ++d) {
+    const Extent count = call.shape(1)[d], first = models::from_front(start[d], window[d]);
+    if (start[d].min() < 0) call.match().require_at_most(start[d] + count, 0);
+    call.match().require_at_most(0, first);
+    call.match().require_at_most(first + count, window[d]);
+    origin[d] = first;
+    window[d] = count;
+  }
+  call.yield({call.input(0), reshaped(call, call.match().fitted(call.input(2), window), window)},
+             [origin](Name name, Tensors in) { return update(name, in[0], origin, in[1]); });
+}
+
 void scatter_nd(Call& call) {
-  const Shape slices = indexed_extents(call, 0);
-  if (slices.empty()) unsupported("its indices have no coordinates");
+  const Extents indexed = indexed_extents(call, 0);
+  if (indexed.empty()) unsupported("its indices have no coordinates");
+  if (!indexed.is_static() || call.is_symbolic(1)) return scatter_window(call);
+  const Shape slices = indexed.max();
   const Shape indices = call.input_integers(1);
   Shape places(indices.size() / slices.size());
   for (std::size_t i = 0; i < indices.size(); ++i) {
@@ -122,8 +181,8 @@ void scatter_nd(Call& call) {
 
 void scatter_elements(Call& call) {
   const int axis = element_axis(call);
-  const Shape shape = call.shape(0);
-  const Shape extents = call.shape(1);
+  const Shape shape = fixed("data's shape", call.shape(0));
+  const Shape extents = call.shape(1).max();
   Shape places = call.input_integers(1);
   for (std::int64_t i = 0; i < std::ssize(places); ++i) {
     std::int64_t rest = i;
@@ -140,19 +199,20 @@ void scatter_elements(Call& call) {
 }
 
 void one_hot(Call& call) {
-  const double given = call.input_real(1);
+  const double given = call.is_symbolic(1) ? 1 : call.input_real(1);
   if (!(given >= 1 && given <= INT32_MAX)) unsupported("its depth of {} is out of range", given);
-  const auto depth = static_cast<std::int64_t>(given);
+  const Extent depth = call.is_symbolic(1) ? call.input_extent(1) : static_cast<std::int64_t>(given);
   const int axis = call.axis(call.rank(0) + 1, -1);
   const bool wraps = call.opset() >= 11;
   call.yield({call.input(0), reshaped(call, call.input(2), {2})}, [=](Name name, Tensors in) {
-    Shape shape = in[0].shape();
+    Extents shape = in[0].extents();
     shape.insert(shape.begin() + axis, depth);
     return ops::generate(name, shape, [&](std::vector<Expr> index) {
       const Expr position = cast(i64, index[axis]);
       index.erase(index.begin() + axis);
       const Expr hot = cast(i64, in[0].at(index));
-      return select(hot == position || (Expr{wraps} && hot + depth == position), in[1](1), in[1](0));
+      return select(hot == position || (Expr{wraps} && hot + ir::as_operand(depth, i64) == position), in[1](1),
+                    in[1](0));
     });
   });
 }
@@ -161,7 +221,7 @@ void triangle(Call& call) {
   if (call.rank(0) < 2) unsupported("its input has fewer than two dimensions");
   const ValueId diagonal = call.has_input(1) ? reshaped(call, call.input(1), {}) : call.constant({i64, {}});
   call.yield({call.input(0), diagonal}, [upper = call.flag("upper", true)](Name name, Tensors in) {
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       const Expr offset = cast(i64, index.back() - index[index.size() - 2]);
       return select(upper ? offset >= in[1]() : offset <= in[1](), in[0].at(index), ops::scalar(in[0].type(), 0));
     });
@@ -169,9 +229,9 @@ void triangle(Call& call) {
 }
 
 /// Ranks each element by counting those that beat it, which takes time quadratic in the axis but needs no sort.
-std::vector<Tensor> define_top_k(Name name, const Tensor& input, int axis, std::int64_t k, bool largest) {
-  const std::int64_t extent = input.shape()[axis];
-  const Tensor ranks = ops::generate(name + ".ranks", input.shape(), [&](std::vector<Expr> index) {
+std::vector<Tensor> define_top_k(Name name, const Tensor& input, int axis, const Extent& k, bool largest) {
+  const Extent extent = input.extents()[axis];
+  const Tensor ranks = ops::generate(name + ".ranks", input.extents(), [&](std::vector<Expr> index) {
     const Axis rival{"rival", extent};
     const Expr position = index[axis];
     const Expr mine = input.at(index);
@@ -181,7 +241,7 @@ std::vector<Tensor> define_top_k(Name name, const Tensor& input, int axis, std::
     const Expr loses = largest ? ops::ranks_above(mine, theirs) : ops::ranks_above(theirs, mine);
     return sum({rival}, cast(i32, wins || (!loses && rival < position)));
   });
-  Shape shape = input.shape();
+  Extents shape = input.extents();
   shape[axis] = k;
   const Tensor positions = ops::generate(name + ".positions", shape, [&](std::vector<Expr> index) {
     const Axis candidate{"candidate", extent};
@@ -190,7 +250,7 @@ std::vector<Tensor> define_top_k(Name name, const Tensor& input, int axis, std::
   });
   const Tensor values = ops::generate(name, shape, [&](std::vector<Expr> index) {
     index[axis] = clamp(positions.at(index), 0, extent - 1);
-    return input.at(index);
+    return ops::unless_empty(input, axis, axis + 1, input.at(index));
   });
   return {values, ops::convert(name + ".indices", positions, i64)};
 }
@@ -198,8 +258,10 @@ std::vector<Tensor> define_top_k(Name name, const Tensor& input, int axis, std::
 void top_k(Call& call) {
   call.ignore({"sorted"});
   const int axis = call.axis(call.rank(0), -1);
-  const std::int64_t k = call.opset() < 10 ? call.integer("k") : call.input_integer(1);
-  if (k < 1 || k > call.shape(0)[axis]) unsupported("it asks for {} of {} elements", k, call.shape(0)[axis]);
+  const Extent k = call.opset() < 10 ? call.integer("k") : call.input_extent(1), extent = call.shape(0)[axis];
+  if (k.min() < 0 || k.min() > extent.max())
+    unsupported("it asks for {} of {} elements", to_string(k), to_string(extent));
+  call.match().require_at_most(k, extent);
   const auto definition = [=, largest = call.flag("largest", true)](Name name, Tensors in) {
     return define_top_k(name, in[0], axis, k, largest);
   };
@@ -209,17 +271,17 @@ void top_k(Call& call) {
 }  // namespace
 
 Operators indexing_operators() {
-  constexpr const char* scatters = "constant indices; no reduction";
+  constexpr const char* scatters = "constant indices; static extents; no reduction";
   return {
       {"Gather", 1, gather},
       {"GatherElements", 11, gather_elements},
       {"GatherND", 11, gather_nd},
       {"Scatter", 9, scatter_elements, scatters},
       {"ScatterElements", 11, scatter_elements, scatters},
-      {"ScatterND", 11, scatter_nd, scatters},
-      {"OneHot", 9, one_hot, "constant depth"},
+      {"ScatterND", 11, scatter_nd, "constant indices, or with run-time extents one window; no reduction"},
+      {"OneHot", 9, one_hot, "depth from constants and lengths"},
       {"Trilu", 14, triangle},
-      {"TopK", 1, top_k, "constant k; time is quadratic in the axis"},
+      {"TopK", 1, top_k, "k from constants and lengths; time is quadratic in the axis"},
   };
 }
 

@@ -1,11 +1,13 @@
-// Operators that move elements to places that are known when compiling.
+// Operators that move elements to places that depend on constants and lengths alone.
 
 #include "dsl/ops/movement.h"
 
 #include <algorithm>
 #include <numeric>
 
+#include "models/nodes.h"
 #include "models/onnx/operators.h"
+#include "models/state.h"
 
 namespace weft::onnx {
 namespace {
@@ -16,48 +18,53 @@ Shape list_of(Call& call, const char* attribute, int opset, int i) {
   return call.has_input(i) ? call.input_integers(i) : Shape{};
 }
 
-/// Shape computations pass through empty tensors, which no stage can hold.
-void yield_moved(Call& call, const Shape& shape, models::Definition definition) {
-  if (element_count(shape) == 0) return call.yield(call.constant({call.type(0), shape}));
-  call.yield({call.input(0)}, std::move(definition));
+/// The same for a list that may depend on lengths.
+Extents extents_of(Call& call, const char* attribute, int opset, int i) {
+  if (call.opset() < opset) return call.integers(attribute);
+  return call.has_input(i) ? call.input_extents(i) : Extents{};
 }
 
-void yield_reshaped(Call& call, const Shape& shape) {
-  if (element_count(shape) != element_count(call.shape(0))) {
-    unsupported("it cannot reshape {} to {}", shape_text(call.shape(0)), shape_text(shape));
-  }
-  yield_moved(call, shape, [shape](Name name, Tensors in) { return reshape(name, in[0], shape); });
+void yield_reshaped(Call& call, Extents shape) {
+  const ValueId data = call.match().for_reshape(call.input(0), shape);
+  call.yield({data}, [shape](Name name, Tensors in) { return reshape(name, in[0], shape); });
 }
 
 void import_reshape(Call& call) {
-  const Shape from = call.shape(0);
-  Shape shape = bounded("shape", call.input_integers(1), -1);
+  const Extents from = call.shape(0);
+  Extents shape = call.input_extents(1);
   const bool keeps_zero = call.flag("allowzero");
-  for (std::size_t i = 0; i < shape.size() && !keeps_zero; ++i) {
-    if (shape[i] == 0 && i < from.size()) shape[i] = from[i];
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    bounded_extents("shape", {shape[i]}, shape[i].is_static() ? -1 : 0);
+    if (keeps_zero || i >= from.size() || shape[i].min() != 0 || shape[i].is(from[i])) continue;
+    if (shape[i].is(0)) {
+      shape[i] = from[i];
+    } else {
+      call.match().require_at_most(
+          min(from[i], 1), shape[i],
+          fmt::format("{} to be above 0, as a 0 would stand for {}", to_string(shape[i]), to_string(from[i])));
+    }
   }
-  if (std::ranges::count(shape, -1) > 1) unsupported("its shape has more than one -1");
-  if (const auto rest = std::ranges::find(shape, -1); rest != shape.end()) {
-    *rest = 1;
-    *rest = element_count(from) / std::max<std::int64_t>(element_count(shape), 1);
-  }
+  const auto is_rest = [](const Extent& extent) { return extent.is(-1); };
+  if (std::ranges::count_if(shape, is_rest) > 1) unsupported("its shape has more than one -1");
+  if (call.is_empty(0)) std::ranges::replace_if(shape, is_rest, Extent(0));
   yield_reshaped(call, shape);
 }
 
 void flatten(Call& call) {
-  const Shape shape = call.shape(0);
+  const Extents shape = call.shape(0);
   const auto cut = call.integer("axis", 1) == call.rank(0) ? shape.end() : shape.begin() + call.axis(call.rank(0), 1);
-  yield_reshaped(call, {element_count({shape.begin(), cut}), element_count({cut, shape.end()})});
+  yield_reshaped(call, {ir::product_of(Extents(shape.begin(), cut)), ir::product_of(Extents(cut, shape.end()))});
 }
 
 void squeeze(Call& call) {
   const std::vector<int> axes = call.resolve_axes(list_of(call, "axes", 13, 1), call.rank(0));
-  const Shape from = call.shape(0);
-  Shape shape;
+  const Extents from = call.shape(0);
+  Extents shape;
   for (int i = 0; i < call.rank(0); ++i) {
-    const bool is_listed = std::ranges::count(axes, i) > 0;
-    if (is_listed && from[i] != 1) unsupported("axis {} of {} is not of extent 1", i, shape_text(from));
-    if (axes.empty() ? from[i] != 1 : !is_listed) shape.push_back(from[i]);
+    const bool drops = axes.empty() ? from[i].min() <= 1 && from[i].max() >= 1 : std::ranges::count(axes, i) > 0;
+    if (drops && !from[i].is(1))
+      unsupported("axis {} of {} is not {}of extent 1", i, extents_text(from), from[i].is_static() ? "" : "always ");
+    if (!drops) shape.push_back(from[i]);
   }
   yield_reshaped(call, shape);
 }
@@ -67,7 +74,7 @@ void unsqueeze(Call& call) {
   if (listed.size() > max_rank) unsupported("it adds {} axes", listed.size());
   std::vector<int> axes = call.resolve_axes(listed, call.rank(0) + static_cast<int>(listed.size()));
   std::ranges::sort(axes);
-  Shape shape = call.shape(0);
+  Extents shape = call.shape(0);
   for (const int axis : axes) shape.insert(shape.begin() + axis, 1);
   yield_reshaped(call, shape);
 }
@@ -83,37 +90,34 @@ void import_transpose(Call& call) {
 
 void import_concat(Call& call) {
   std::vector<ValueId> parts = call.all_inputs();
-  std::erase_if(parts, [&](ValueId part) { return element_count(call.graph()[part].shape) == 0; });
-  if (parts.empty()) {
-    const int axis = call.axis(call.rank(0), {});
-    Shape shape = call.shape(0);
-    for (int i = 1; i < call.input_count(); ++i) shape[axis] += call.rank(i) > axis ? call.shape(i)[axis] : 0;
-    return yield_moved(call, shape, {});
-  }
+  // Exporters start a concatenation with an empty list, whatever the rank of the rest.
+  const auto is_empty = [&](ValueId part) { return call.graph()[part].is_empty(); };
+  if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
   const int axis = call.axis(static_cast<int>(call.graph()[parts[0]].shape.size()), {});
-  call.yield(parts, [axis](Name name, Tensors in) { return concat(name, in, axis); });
+  call.yield(call.match().for_concat(parts, axis),
+             [axis](Name name, Tensors in) { return models::join_parts(name, in, axis); });
 }
 
 void split(Call& call) {
   const int axis = call.axis(call.rank(0), 0);
-  Shape shape = call.shape(0);
-  const std::int64_t extent = shape[axis];
+  const Extent extent = call.shape(0)[axis];
   const std::int64_t count = call.output_count();
-  Shape sizes = bounded("split", list_of(call, "split", 13, 1), 0);
+  Extents sizes = bounded_extents("split", extents_of(call, "split", 13, 1), 0);
   if (count == 0 || call.integer("num_outputs", count) != count)
     unsupported("'num_outputs' is not its {} outputs", count);
   if (sizes.empty()) {
-    sizes.assign(count, ceil_div(extent, count));
-    if (call.opset() >= 18) sizes.back() = std::max<std::int64_t>(extent - (count - 1) * sizes[0], 0);
+    sizes.assign(count, ir::ceil_quotient(extent, count));
+    if (call.opset() >= 18) sizes.back() = max(extent - (count - 1) * sizes[0], 0);
   }
-  if (std::ssize(sizes) != count || std::reduce(sizes.begin(), sizes.end()) != extent) {
-    unsupported("it cannot split an extent of {} into {} parts of {}", extent, count, shape_text(sizes));
+  const Extent total = std::accumulate(sizes.begin(), sizes.end(), Extent(0));
+  const ValueId whole = call.match().fitted(call.input(0), axis, total);
+  if (std::ssize(sizes) != count || !call.graph()[whole].shape[axis].is(total)) {
+    unsupported("it cannot split an extent of {} into {} parts of {}", to_string(extent), count, extents_text(sizes));
   }
-  std::int64_t begin = 0;
-  for (const std::int64_t size : sizes) {
-    shape[axis] = size;
-    yield_moved(call, shape, [=](Name name, Tensors in) { return ops::slice_axis(name, in[0], axis, begin, size); });
-    begin += size;
+  Extent begin;
+  for (const Extent& size : sizes) {
+    call.yield({whole}, [=](Name name, Tensors in) { return ops::slice_axis(name, in[0], axis, begin, size); });
+    begin = begin + size;
   }
 }
 
@@ -126,38 +130,36 @@ std::vector<int> axes_or_first(Call& call, const Shape& listed, std::size_t coun
 }
 
 void slice(Call& call) {
-  const Shape starts = list_of(call, "starts", 10, 1);
-  const Shape ends = list_of(call, "ends", 10, 2);
+  const Extents starts = extents_of(call, "starts", 10, 1);
+  const Extents ends = extents_of(call, "ends", 10, 2);
   const std::vector<int> axes = axes_or_first(call, list_of(call, "axes", 10, 3), starts.size());
   const Shape steps = call.opset() >= 10 && call.has_input(4) ? call.input_integers(4) : Shape(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size()) unsupported("its lists differ in length");
 
-  Shape shape = call.shape(0);
-  Shape begin(shape.size(), 0);
+  Extents shape = call.shape(0);
+  Extents begin(shape.size());
   Shape stride(shape.size(), 1);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const std::int64_t extent = shape[axes[i]];
+    const Extent extent = shape[axes[i]];
     if (steps[i] == 0) unsupported("it has a step of 0");
-    if (extent == 0) continue;
-    const std::int64_t step = std::clamp(steps[i], -extent, extent);
-    const std::int64_t last = step > 0 ? extent : extent - 1;
-    const auto from_front = [&](std::int64_t position) { return position < 0 ? position + extent : position; };
-    const std::int64_t start = std::clamp<std::int64_t>(from_front(starts[i]), 0, last);
-    const std::int64_t end = std::clamp<std::int64_t>(from_front(ends[i]), step > 0 ? 0 : -1, last);
-    begin[axes[i]] = start;
-    stride[axes[i]] = step;
-    shape[axes[i]] = std::max<std::int64_t>(ceil_div(end - start, step), 0);
+    if (extent.is(0)) continue;
+    const std::int64_t step = stride[axes[i]] = std::clamp(steps[i], -extent.max(), extent.max());
+    const auto place = [&](const Extent& position, std::int64_t least) {
+      return min(max(models::from_front(position, extent), least), step > 0 ? extent : extent - 1);
+    };
+    begin[axes[i]] = place(starts[i], 0);
+    shape[axes[i]] = models::steps_between(begin[axes[i]], place(ends[i], step > 0 ? 0 : -1), step);
   }
-  yield_moved(call, shape, [=](Name name, Tensors in) { return ops::slice(name, in[0], begin, shape, stride); });
+  call.yield({call.input(0)}, [=](Name name, Tensors in) { return ops::slice(name, in[0], begin, shape, stride); });
 }
 
 void import_pad(Call& call) {
   const std::string mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const Shape pads = bounded("pads", list_of(call, "pads", 11, 1), INT32_MIN);
+  const Extents pads = bounded_extents("pads", extents_of(call, "pads", 11, 1), INT32_MIN);
   const Shape listed = call.opset() >= 18 && call.has_input(3) ? call.input_integers(3) : Shape{};
   const std::vector<int> axes = axes_or_first(call, listed, listed.empty() ? call.rank(0) : listed.size());
   if (pads.size() != 2 * axes.size()) unsupported("it has {} pads for {} axes", pads.size(), axes.size());
-  Padding padding{Shape(call.rank(0), 0), Shape(call.rank(0), 0)};
+  ops::Margins padding{Extents(call.rank(0)), Extents(call.rank(0))};
   for (std::size_t i = 0; i < axes.size(); ++i) {
     padding.before[axes[i]] = pads[i];
     padding.after[axes[i]] = pads[axes.size() + i];
@@ -168,44 +170,46 @@ void import_pad(Call& call) {
   if (mode != "constant") {
     using enum ops::Border;
     const ops::Border border = mode == "reflect" ? reflect : mode == "edge" ? edge : wrap;
-    Padding crop = padding;
-    for (std::int64_t& count : crop.before) count = std::min<std::int64_t>(count, 0);
-    for (std::int64_t& count : crop.after) count = std::min<std::int64_t>(count, 0);
-    for (std::int64_t& count : padding.before) count = std::max<std::int64_t>(count, 0);
-    for (std::int64_t& count : padding.after) count = std::max<std::int64_t>(count, 0);
-    const bool crops = std::ranges::any_of(pads, [](std::int64_t count) { return count < 0; });
+    ops::Margins crop = padding;
+    for (Extent& count : crop.before) count = min(count, 0);
+    for (Extent& count : crop.after) count = min(count, 0);
+    for (Extent& count : padding.before) count = max(count, 0);
+    for (Extent& count : padding.after) count = max(count, 0);
+    const bool crops = std::ranges::any_of(pads, [](const Extent& count) { return count.min() < 0; });
     return call.yield({call.input(0)}, [=](Name name, Tensors in) {
-      const Tensor kept = crops ? pad(name + ".cropped", in[0], crop) : in[0];
+      const Tensor kept = crops ? ops::pad_by(name + ".cropped", in[0], crop) : in[0];
       return ops::pad_border(name, kept, padding.before, padding.after, border);
     });
   }
   if (has_value && (!call.is_constant(2) || std::abs(call.input_real(2)) >= 0x1p53)) {
+    const Padding counts{fixed("pads", padding.before), fixed("pads", padding.after)};
     return call.yield({call.input(0), reshaped(call, call.input(2), {})},
-                      [padding](Name name, Tensors in) { return ops::pad_with(name, in[0], padding, in[1]); });
+                      [counts](Name name, Tensors in) { return ops::pad_with(name, in[0], counts, in[1]); });
   }
   if (has_value) padding.value = call.input_real(2);
-  call.yield({call.input(0)}, [padding](Name name, Tensors in) { return pad(name, in[0], padding); });
+  call.yield({call.input(0)}, [padding](Name name, Tensors in) { return ops::pad_by(name, in[0], padding); });
 }
 
 void center_crop_pad(Call& call) {
-  const Shape sizes = bounded("shape", call.input_integers(1), 1);
+  const Extents sizes = bounded_extents("shape", call.input_extents(1), 0);
   const std::vector<int> axes = axes_or_first(call, call.integers("axes"), sizes.size());
-  Padding padding{Shape(call.rank(0), 0), Shape(call.rank(0), 0)};
+  ops::Margins padding{Extents(call.rank(0)), Extents(call.rank(0))};
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const std::int64_t growth = sizes[i] - call.shape(0)[axes[i]];
-    padding.before[axes[i]] = growth / 2;
-    padding.after[axes[i]] = growth - growth / 2;
+    const Extent growth = sizes[i] - call.shape(0)[axes[i]];
+    padding.before[axes[i]] = max(growth, 0) / 2 - max(-growth, 0) / 2;
+    padding.after[axes[i]] = growth - padding.before[axes[i]];
   }
-  call.yield({call.input(0)}, [padding](Name name, Tensors in) { return pad(name, in[0], padding); });
+  call.yield({call.input(0)}, [padding](Name name, Tensors in) { return ops::pad_by(name, in[0], padding); });
 }
 
 void expand(Call& call) {
-  const Shape shape = ops::broadcast_shape(call.name(), {call.shape(0), bounded("shape", call.input_integers(1), 0)});
-  yield_moved(call, shape, [shape](Name name, Tensors in) { return ops::expand(name, in[0], shape); });
+  const Extents shape = bounded_extents("shape", call.input_extents(1), 0);
+  call.yield({call.match().fitted(call.input(0), shape)},
+             [shape](Name name, Tensors in) { return ops::expand(name, in[0], shape); });
 }
 
 void tile(Call& call) {
-  const Shape repeats = bounded("repeats", call.input_integers(1), 1);
+  const Extents repeats = bounded_extents("repeats", call.input_extents(1), 0);
   call.yield({call.input(0)}, [repeats](Name name, Tensors in) { return ops::tile(name, in[0], repeats); });
 }
 
@@ -219,11 +223,12 @@ void depth_to_space(Call& call) {
 void space_to_depth(Call& call) {
   const std::int64_t block = bounded("blocksize", {call.integer("blocksize")}, 1)[0];
   const bool blocks_last = call.choice("mode", {"DCR", "CRD"}) == "CRD";
-  call.yield({call.input(0)}, [=](Name name, Tensors in) {
+  models::Matcher match = call.match();
+  call.yield({match.in_blocks(match.in_blocks(call.input(0), 2, block), 3, block)}, [=](Name name, Tensors in) {
     if (!blocks_last) return ops::space_to_depth(name, in[0], block, 1);
     const Tensor deep = ops::space_to_depth(name + ".deep", in[0], block, 1);
-    return ops::generate(name, deep.shape(), [&](std::vector<Expr> index) {
-      index[1] = index[1] % (block * block) * in[0].shape()[1] + index[1] / (block * block);
+    return ops::generate(name, deep.extents(), [&](std::vector<Expr> index) {
+      index[1] = index[1] % (block * block) * in[0].extents()[1] + index[1] / (block * block);
       return deep.at(index);
     });
   });
@@ -237,7 +242,7 @@ std::vector<int> axis_range(int first, int end) {
   return axes;
 }
 
-ValueId reshaped(Call& call, ValueId value, const Shape& shape) {
+ValueId reshaped(Call& call, ValueId value, const Extents& shape) {
   if (call.graph()[value].shape == shape) return value;
   return call.step("reshaped", {value}, [shape](Name name, Tensors in) { return reshape(name, in[0], shape); });
 }
@@ -251,18 +256,18 @@ ValueId transposed_if(Call& call, bool condition, ValueId value) {
 
 Operators movement_operators() {
   return {
-      {"Reshape", 5, import_reshape, "constant shape"},
+      {"Reshape", 5, import_reshape, "shape from constants and lengths"},
       {"Flatten", 1, flatten},
       {"Squeeze", 1, squeeze, "constant axes"},
       {"Unsqueeze", 1, unsqueeze, "constant axes"},
       {"Transpose", 1, import_transpose},
       {"Concat", 4, import_concat},
-      {"Split", 2, split, "constant sizes"},
-      {"Slice", 1, slice, "constant bounds"},
-      {"Pad", 2, import_pad, "constant pads"},
-      {"CenterCropPad", 18, center_crop_pad, "constant shape"},
-      {"Expand", 8, expand, "constant shape"},
-      {"Tile", 6, tile, "constant repeats"},
+      {"Split", 2, split, "sizes from constants and lengths"},
+      {"Slice", 1, slice, "bounds from constants and lengths; constant axes and steps"},
+      {"Pad", 2, import_pad, "pads from constants and lengths"},
+      {"CenterCropPad", 18, center_crop_pad, "shape from constants and lengths"},
+      {"Expand", 8, expand, "shape from constants and lengths"},
+      {"Tile", 6, tile, "repeats from constants and lengths"},
       {"DepthToSpace", 1, depth_to_space},
       {"SpaceToDepth", 1, space_to_depth},
   };

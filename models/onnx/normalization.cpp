@@ -19,7 +19,7 @@ Tensor scale_and_shift(Name name, const Tensor& values, const Tensor& scale, con
     const Expr scaled = x[0] * cast(f32, x[1]);
     return cast(type, bias.defined() ? scaled + cast(f32, x[2]) : scaled);
   });
-  if (result.shape() != values.shape()) unsupported("its scale or its bias is larger than its input");
+  if (result.extents() != values.extents()) unsupported("its scale or its bias is larger than its input");
   return result;
 }
 
@@ -32,7 +32,7 @@ ValueId by_channel(Call& call, int i, std::int64_t count, int rank) {
 
 std::int64_t channels_of(Call& call) {
   if (call.rank(0) < 2) unsupported("its input has no channels");
-  return call.shape(0)[1];
+  return fixed("channels", {call.shape(0)[1]})[0];
 }
 
 void batch_norm(Call& call) {
@@ -64,7 +64,7 @@ void group_norm(Call& call) {
   const std::int64_t channels = channels_of(call);
   const std::int64_t groups = bounded("num_groups", {call.integer("num_groups")}, 1)[0];
   if (channels % groups != 0) unsupported("it cannot split {} channels into {} groups", channels, groups);
-  Shape grouped = call.shape(0);
+  Extents grouped = call.shape(0);
   grouped[1] = channels / groups;
   grouped.insert(grouped.begin() + 1, groups);
   // Until opset 21 there is one scale and one bias for each group, and from then on for each channel.
@@ -105,7 +105,8 @@ void rms_norm(Call& call) {
   call.yield({call.float_input(0), call.input(1)}, [axes = trailing_axes(call), epsilon = epsilon_of(call)](
                                                        Name name, Tensors in) {
     const Tensor squares = sum_of_powers(name, in[0], axes, 2);
-    const std::int64_t count = element_count(in[0].shape()) / element_count(squares.shape());
+    const Extent terms = ir::product_of(Extents(in[0].extents().begin() + axes[0], in[0].extents().end()));
+    const Expr count = ir::as_operand(terms, f32);
     const Tensor values = ops::zip(name + ".normalized", in[0], squares, [&](const Expr& x, const Expr& total) {
       return cast(f32, x) / sqrt(total / count + epsilon);
     });

@@ -26,6 +26,7 @@ Operators product_operators();
 Operators reduction_operators();
 Operators normalization_operators();
 Operators resize_operators();
+Operators sampling_operators();
 Operators quantized_operators();
 
 /// The attributes of a convolution or its transpose, checked against its operands.
@@ -42,6 +43,8 @@ std::vector<int> axis_range(int first, int end);
 /// `value` with its last two axes swapped, if `condition` holds.
 ValueId transposed_if(Call& call, bool condition, ValueId value);
 /// `value` with the shape `shape`.
-ValueId reshaped(Call& call, ValueId value, const Shape& shape);
+ValueId reshaped(Call& call, ValueId value, const Extents& shape);
+/// Gives a tensor that reads no other.
+void yield_generated(Call& call, const Extents& shape, std::function<Expr(std::vector<Expr>)> element);
 
 }  // namespace weft::onnx

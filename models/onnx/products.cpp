@@ -14,7 +14,8 @@ namespace {
 /// Input 0 times input 1, each perhaps transposed. A product of dequantised operands runs on their integers.
 ValueId multiply_inputs(Call& call, bool transpose_a, bool transpose_b) {
   const auto product_of = [&](ValueId a, ValueId b) {
-    return call.step("product", {transposed_if(call, transpose_a, a), transposed_if(call, transpose_b, b)},
+    const ValueId left = transposed_if(call, transpose_a, a);
+    return call.step("product", call.match().for_product(left, transposed_if(call, transpose_b, b)),
                      [](Name name, Tensors in) { return matrix_product(name, in[0], in[1]); });
   };
   const std::optional<Quantized> a = quantized_source(call.graph(), call.input(0));
@@ -36,11 +37,11 @@ void gemm(Call& call) {
   const double beta = call.real("beta", 1);
   std::vector<ValueId> terms{product};
   if (call.optional_input(2) != no_value && beta != 0) {
-    const Shape shape = call.graph()[product].shape;
-    if (ops::broadcast_shape(call.name(), {shape, call.shape(2)}) != shape) {
-      unsupported("it cannot add {} to a product of {}", shape_text(call.shape(2)), shape_text(shape));
+    const Extents shape = call.graph()[product].shape;
+    terms.push_back(call.match().fitted(call.input(2), shape));
+    if (ops::broadcast_extents(call.name(), {shape, call.graph()[terms[1]].shape}) != shape) {
+      unsupported("it cannot add {} to a product of {}", extents_text(call.shape(2)), extents_text(shape));
     }
-    terms.push_back(call.input(2));
   }
   if (alpha == 1 && terms.size() == 1) return call.yield(product);
   call.yield(terms, [=](Name name, Tensors in) {
@@ -104,11 +105,11 @@ Equation parse_equation(std::string text, const std::vector<Tensor>& inputs) {
 
 Tensor einsum(Name name, const std::string& text, Tensors inputs) {
   const Equation equation = parse_equation(text, inputs);
-  std::map<char, std::int64_t> extents;
+  std::map<char, Extent> extents;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     for (int d = 0; d < inputs[i].rank(); ++d) {
-      std::int64_t& extent = extents.emplace(equation.operands[i][d], 1).first->second;
-      extent = ops::broadcast_shape(name, {{extent}, {inputs[i].shape()[d]}})[0];
+      Extent& extent = extents.emplace(equation.operands[i][d], 1).first->second;
+      extent = ops::broadcast_extents(name, {{extent}, {inputs[i].extents()[d]}})[0];
     }
   }
   std::map<char, Axis> axes;
@@ -132,8 +133,20 @@ Tensor einsum(Name name, const std::string& text, Tensors inputs) {
 }
 
 void import_einsum(Call& call) {
-  call.yield(call.all_inputs(),
-             [text = call.text("equation")](Name name, Tensors in) { return einsum(name, text, in); });
+  const std::string text = call.text("equation");
+  std::vector<ValueId> inputs = call.all_inputs();
+  std::vector<Tensor> tensors;
+  for (const ValueId id : inputs) tensors.push_back(call.graph()[id].tensor);
+  const Equation equation = parse_equation(text, tensors);
+  std::map<char, Extent> lengths;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    Extents shape = tensors[i].extents();
+    for (std::size_t d = 0; d < shape.size(); ++d) {
+      if (!shape[d].is_static()) shape[d] = lengths.emplace(equation.operands[i][d], shape[d]).first->second;
+    }
+    inputs[i] = call.match().fitted(inputs[i], shape);
+  }
+  call.yield(inputs, [text](Name name, Tensors in) { return einsum(name, text, in); });
 }
 
 }  // namespace
@@ -142,7 +155,7 @@ Tensor matrix_product(Name name, const Tensor& a, const Tensor& b) {
   if (a.rank() != 1 && b.rank() != 1) return matmul(name, a, b);
   const Tensor product = matmul(name + ".matrix", a.rank() == 1 ? reshape(name + ".row", a, {1, -1}) : a,
                                 b.rank() == 1 ? reshape(name + ".column", b, {-1, 1}) : b);
-  Shape shape = product.shape();
+  Extents shape = product.extents();
   if (a.rank() == 1) shape.erase(shape.end() - 2);
   if (b.rank() == 1) shape.pop_back();
   return reshape(name, product, shape);

@@ -9,23 +9,23 @@ namespace weft::onnx {
 namespace {
 
 std::int64_t count_of(const Graph& graph, ValueId value) {
-  return value == no_value ? 1 : element_count(graph[value].shape);
+  return value == no_value ? 1 : element_count(fixed("scale or zero point", graph[value].shape));
 }
 
 /// Throws unless the scale and the zero point fit a tensor of `shape`. Returns the axis, counted from the front.
-int check(Call& call, const Shape& shape, const Scaling& scaling) {
+int check(Call& call, const Extents& shape, const Scaling& scaling) {
   int axis = 0;
   for (const ValueId parameter : {scaling.scale, scaling.zero_point}) {
     if (count_of(call.graph(), parameter) == 1) continue;
     axis = call.resolve_axes({scaling.axis}, static_cast<int>(shape.size()))[0];
-    Shape expected{shape[axis]};
+    Extents expected{shape[axis]};
     if (scaling.block > 0) {
       expected = shape;
-      expected[axis] = ceil_div(shape[axis], scaling.block);
+      expected[axis] = ir::ceil_quotient(shape[axis], scaling.block);
     }
     if (const models::Value& given = call.graph()[parameter]; given.shape != expected) {
-      unsupported("'{}' has the shape {}, where {} is needed", given.name, shape_text(given.shape),
-                  shape_text(expected));
+      unsupported("'{}' has the shape {}, where {} is needed", given.name, extents_text(given.shape),
+                  extents_text(expected));
     }
   }
   return axis;
@@ -47,6 +47,7 @@ std::optional<Quantization> constant_scaling(Call& call, ValueId value, const Sc
   Quantization result{.axis = check(call, graph[value].shape, scaling)};
   const std::int64_t count = std::max(count_of(graph, scaling.scale), count_of(graph, scaling.zero_point));
   const auto varies = [&](ValueId parameter) { return parameter != no_value && !graph[parameter].constant; };
+  if (count_of(graph, scaling.scale) == 0 || count_of(graph, scaling.zero_point) == 0) return std::nullopt;
   if (varies(scaling.scale) || varies(scaling.zero_point) || (scaling.block > 0 && count > 1)) return std::nullopt;
   const auto element = [&](ValueId parameter, std::int64_t i, double absent) {
     return parameter == no_value ? absent : graph.data(parameter).get(i % count_of(graph, parameter));
@@ -118,7 +119,7 @@ ValueId quantize(Call& call, ValueId real, const Scaling& scaling, Type fallback
   }
   const int axis = check(call, call.graph()[real].shape, scaling);
   return call.step("quantized", {real, scaling.scale, scaling.zero_point}, [=](Name name, Tensors in) {
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       const Expr steps =
           models::steps_of(in[0].at(index), parameter_at(in[1], index, axis, scaling.block, f32, 1), scaling.precision);
       return to_stored(type, steps, parameter_at(in[2], index, axis, scaling.block, f32, 0));
@@ -136,7 +137,7 @@ ValueId dequantize(Call& call, ValueId stored, const Scaling& scaling, Type type
   }
   const int axis = check(call, graph[stored].shape, scaling);
   return call.step("real", {stored, scaling.scale, scaling.zero_point}, [=](Name name, Tensors in) {
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       const Expr steps = cast(i32, in[0].at(index)) - parameter_at(in[2], index, axis, scaling.block, i32, 0);
       return cast(type, cast(f32, steps) * parameter_at(in[1], index, axis, scaling.block, f32, 1));
     });
@@ -170,7 +171,7 @@ ValueId centered(Call& call, const Quantized& operand) {
   if (std::ranges::count(zero_points, 0) == std::ssize(zero_points)) return operand.stored;
   return call.step("centered", {operand.stored}, [zero_points, axis = quantization.axis](Name name, Tensors in) {
     const Type type = difference_type(in[0].type());
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       return cast(type, in[0].at(index)) - ops::lookup(name + ".zero_points", type, zero_points, index.at(axis));
     });
   });
@@ -179,14 +180,14 @@ ValueId centered(Call& call, const Quantized& operand) {
 ValueId centered(Call& call, ValueId stored, const Scaling& scaling) {
   const models::Value operand = call.graph()[stored];
   if (!is_integer(operand.type) || bits_of(operand.type) != 8 || operand.shape.empty()) {
-    unsupported("it takes arrays of 8-bit integers, not {} {}", shape_text(operand.shape), to_string(operand.type));
+    unsupported("it takes arrays of 8-bit integers, not {} {}", extents_text(operand.shape), to_string(operand.type));
   }
   if (const auto known = constant_scaling(call, stored, scaling)) return centered(call, {stored, *known});
   if (scaling.zero_point == no_value) return stored;
   const int axis = check(call, operand.shape, scaling);
   return call.step("centered", {stored, scaling.zero_point}, [axis](Name name, Tensors in) {
     const Type type = difference_type(in[0].type());
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       return cast(type, in[0].at(index)) - parameter_at(in[1], index, axis, 0, type, 0);
     });
   });
@@ -194,12 +195,12 @@ ValueId centered(Call& call, ValueId stored, const Scaling& scaling) {
 
 ValueId scale_sums(Call& call, ValueId sums, const Quantized& data, const Quantized& weights, int axis, Type type) {
   const std::vector<float>& weight_scales = weights.quantization.scales;
-  std::vector<double> scales(call.graph()[sums].shape.at(axis));
+  std::vector<double> scales(weight_scales.size() == 1 ? 1 : fixed("channels", {call.graph()[sums].shape.at(axis)})[0]);
   for (std::size_t i = 0; i < scales.size(); ++i) {
     scales[i] = data.quantization.scales[0] * weight_scales[i % weight_scales.size()];
   }
   return call.step("real", {sums}, [=](Name name, Tensors in) {
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       return cast(type, cast(f32, in[0].at(index)) * ops::lookup(name + ".scales", f32, scales, index[axis]));
     });
   });
@@ -223,7 +224,7 @@ ValueId requantize_sums(Call& call, ValueId sums, const Scaling& data, const Sca
     for (const float scale : of_weights->scales) multipliers.push_back(of_data->scales[0] * scale / known->scales[0]);
   }
   const auto definition = [=](Name name, Tensors in) {
-    return ops::generate(name, in[0].shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, in[0].extents(), [&](const std::vector<Expr>& index) {
       const auto scale = [&](int i, int axis) { return parameter_at(in[i], index, axis, 0, f32, 1); };
       const Expr multiplier = multipliers.empty() ? scale(1, data_axis) * scale(2, weight_axis) / scale(3, 0)
                                                   : ops::lookup(name + ".multipliers", f32, multipliers,

@@ -64,7 +64,7 @@ void dynamic_quantize_linear(Call& call) {
 ValueId convolve_integers(Call& call, ValueId data, const Scaling& of_data, ValueId filter, const Scaling& of_filter,
                           ValueId bias) {
   const models::Convolution convolution = read_convolution(call, data, filter);
-  if (of_data.zero_point != no_value && element_count(call.graph()[of_data.zero_point].shape) != 1) {
+  if (of_data.zero_point != no_value && !call.graph()[of_data.zero_point].is_single()) {
     unsupported("its data has more than one zero point");
   }
   return call.step("sums",
@@ -89,7 +89,8 @@ constexpr int rows = -2;
 constexpr int columns = -1;
 
 ValueId multiply_integers(Call& call, ValueId a, const Scaling& of_a, ValueId b, const Scaling& of_b) {
-  return call.step("sums", {centered(call, a, of_a), centered(call, b, of_b)},
+  const ValueId left = centered(call, a, of_a);
+  return call.step("sums", call.match().for_product(left, centered(call, b, of_b)),
                    [](Name name, Tensors in) { return matrix_product(name, in[0], in[1]); });
 }
 
@@ -138,7 +139,7 @@ void yield_quantized(Call& call, std::vector<ValueId> inputs, int result, models
 
 template <Tensor (*f)(Name, const Tensor&, const Tensor&, Location)>
 void qlinear_binary(Call& call) {
-  yield_quantized(call, {real_input(call, 0), real_input(call, 3)}, 6,
+  yield_quantized(call, call.match().broadcast({real_input(call, 0), real_input(call, 3)}), 6,
                   [](Name name, Tensors in) { return f(name, in[0], in[1], {}); });
 }
 
@@ -175,9 +176,10 @@ void qlinear_global_average_pool(Call& call) {
 
 void qlinear_where(Call& call) {
   const ValueId chosen =
-      call.step("float", {call.input(0), real_input(call, 1), real_input(call, 4)}, [](Name name, Tensors in) {
-        return elementwise(name, in, [](const std::vector<Expr>& x) { return select(x[0], x[1], x[2]); });
-      });
+      call.step("float", call.match().broadcast({call.input(0), real_input(call, 1), real_input(call, 4)}),
+                [](Name name, Tensors in) {
+                  return elementwise(name, in, [](const std::vector<Expr>& x) { return select(x[0], x[1], x[2]); });
+                });
   call.yield(quantize(call, chosen, scaling_at(call, 7), call.type(1)));
 }
 
@@ -186,9 +188,9 @@ void qlinear_concat(Call& call) {
   for (int i = 2; i < std::max(call.input_count(), 3); i += 3) {
     parts.push_back(quantize(call, real_input(call, i), scaling_at(call, 0), call.type(i)));
   }
-  const auto definition = [axis = call.axis(call.rank(2), {})](Name name, Tensors in) {
-    return concat(name, in, axis);
-  };
+  const int axis = call.axis(call.rank(2), {});
+  const auto definition = [axis](Name name, Tensors in) { return concat(name, in, axis); };
+  parts = call.match().for_concat(parts, axis);
   call.yield(call.step("joined", parts, definition, call.graph()[parts[0]].quantization));
 }
 

@@ -19,14 +19,10 @@ std::vector<int> reduced_axes(Call& call, int inputs_since) {
   return axes.empty() && !none_means_none ? axis_range(0, call.rank(0)) : axes;
 }
 
-void yield_reduced(Call& call, ValueId input, Reduction reduction, int inputs_since) {
-  call.yield({input}, [reduction, axes = reduced_axes(call, inputs_since), keep_dims = call.flag("keepdims", true)](
-                          Name name, Tensors in) { return reduction(name, in[0], axes, keep_dims); });
-}
-
 template <Reduction reduction, int inputs_since = 18>
 void reduce(Call& call) {
-  yield_reduced(call, call.input(0), reduction, inputs_since);
+  call.yield({call.input(0)}, [axes = reduced_axes(call, inputs_since), keep_dims = call.flag("keepdims", true)](
+                                  Name name, Tensors in) { return reduction(name, in[0], axes, keep_dims); });
 }
 
 /// One stage that works in a type at least 32 bits wide, and gives the type of its input.
@@ -42,12 +38,6 @@ Expr l1_norm(const Axes& r, const Expr& x) { return sum(r, abs(x)); }
 Expr sum_of_squares(const Axes& r, const Expr& x) { return sum(r, x * x); }
 Expr float_norm(const Axes& r, const Expr& x) { return sqrt(sum_of_squares(r, cast(f32, x))); }
 Expr log_sum(const Axes& r, const Expr& x) { return log(sum(r, cast(f32, x))); }
-
-void reduce_product(Call& call) {
-  // Shape computations take the product of an empty list of extents.
-  const bool is_empty_list = call.shape(0) == Shape{0} && !reduced_axes(call, 18).empty();
-  yield_reduced(call, is_empty_list ? call.constant({call.type(0), {1}, {1}}) : call.input(0), staged<product_of>, 18);
-}
 
 Tensor mean_of(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
   return ops::mean_axes(name, input, axes, keep_dims);
@@ -77,23 +67,25 @@ Tensor log_sum_exp(Name name, const Tensor& input, const std::vector<int>& axes,
     return exp(is_real ? cast(f32, x) - shift : -cast(f32, cast(u64, shift) - cast(u64, x)));
   });
   const Tensor sums = ops::reduce_axes(name + ".sum", terms, axes, keep_dims, total);
-  return ops::zip(name, sums, reshape(name + ".shift", peak, sums.shape()), [&](const Expr& sum, const Expr& shift) {
+  return ops::zip(name, sums, reshape(name + ".shift", peak, sums.extents()), [&](const Expr& sum, const Expr& shift) {
     return cast(input.type(), cast(shift.type(), log(sum)) + shift);
   });
 }
 
 template <bool is_max>
 void arg_extreme(Call& call) {
-  call.yield({call.input(0)}, [axis = call.axis(call.rank(0), 0), keep_dims = call.flag("keepdims", true),
-                               last = call.flag("select_last_index")](Name name, Tensors in) {
+  const int axis = call.axis(call.rank(0), 0);
+  call.match().require_at_most(1, call.shape(0)[axis], "an axis that is not empty");
+  call.yield({call.input(0)}, [axis, keep_dims = call.flag("keepdims", true), last = call.flag("select_last_index")](
+                                  Name name, Tensors in) {
     if (!is_float(in[0].type())) return ops::arg_extreme(name, in[0], axis, keep_dims, is_max, i64, last);
     // As in ONNX Runtime, no number displaces a NaN that comes first, and a later NaN displaces nothing.
     const Tensor best = ops::arg_extreme(name + ".best", in[0], axis, keep_dims, is_max, i64, last);
-    return ops::generate(name, best.shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, best.extents(), [&](const std::vector<Expr>& index) {
       std::vector<Expr> start = index;
       if (!keep_dims) start.insert(start.begin() + axis, 0);
       // Unlike a select, a product lets this stage share the kernel of the reduction.
-      return best.at(index) * cast(i64, in[0].at(start) == in[0].at(start));
+      return best.at(index) * cast(i64, ops::unless_empty(in[0], axis, axis + 1, in[0].at(start) == in[0].at(start)));
     });
   });
 }
@@ -115,14 +107,14 @@ void import_softmax(Call& call) {
 
 void hardmax(Call& call) {
   const std::vector<int> axes = read_softmax_axes(call, call.opset());
-  const Shape shape = call.shape(0);
+  const Extents shape = call.shape(0);
   const auto first = shape.begin() + axes.front();
   const auto end = shape.begin() + axes.back() + 1;
-  const Shape merged{element_count({shape.begin(), first}), element_count({first, end}),
-                     element_count({end, shape.end()})};
+  const Extents merged{ir::product_of(Extents(shape.begin(), first)), ir::product_of(Extents(first, end)),
+                       ir::product_of(Extents(end, shape.end()))};
   const ValueId marks = call.step("marks", {reshaped(call, call.input(0), merged)}, [](Name name, Tensors in) {
     const Tensor best = ops::arg_extreme(name + ".best", in[0], 1, false, true, i32);
-    return ops::generate(name, in[0].shape(),
+    return ops::generate(name, in[0].extents(),
                          [&](const std::vector<Expr>& i) { return cast(in[0].type(), best(i[0], i[2]) == i[1]); });
   });
   call.yield(reshaped(call, marks, shape));
@@ -141,7 +133,7 @@ Operators reduction_operators() {
   return {
       {"ReduceSum", 1, reduce<staged<total>, 13>, axes},
       {"ReduceMean", 1, reduce<mean_of>, axes},
-      {"ReduceProd", 1, reduce_product, axes},
+      {"ReduceProd", 1, reduce<staged<product_of>>, axes},
       {"ReduceMax", 1, reduce<staged<ops::maximum_over>>, axes},
       {"ReduceMin", 1, reduce<staged<ops::minimum_over>>, axes},
       {"ReduceL1", 1, reduce<staged<l1_norm>>, axes},

@@ -31,14 +31,24 @@ Window explicit_window(Call& call, std::size_t dimensions) {
 
 std::string auto_pad(Call& call) { return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}); }
 
-Window read_window(Call& call, const Shape& image, const Shape& size) {
+Window read_window(Call& call, const Extents& image, const Shape& size) {
   Window window = explicit_window(call, size.size());
   const std::string mode = auto_pad(call);
   if (mode == "VALID") window.before = window.after = Shape(size.size(), 0);
   return mode.starts_with("SAME") ? ops::same_padding(call.name(), window, image, size, mode == "SAME_LOWER") : window;
 }
 
-Window read_transposed_window(Call& call, const Shape& image, const Shape& size) {
+/// An image that is too small for its window is an error, where the DSL would give an empty result.
+void require_room(Call& call, const Extents& image, const Shape& size, const Window& window, bool ceil_mode) {
+  for (std::size_t d = 0; d < size.size(); ++d) {
+    if (image[d].is_static() || window.same != SamePadding::none) continue;
+    const Extent slack = ops::cover(window, d, image[d], size[d]).slack + (ceil_mode ? window.stride[d] - 1 : 0);
+    call.match().require_at_most(0, slack,
+                                 fmt::format("{} to be at least {}", to_string(image[d]), to_string(image[d] - slack)));
+  }
+}
+
+Window read_transposed_window(Call& call, const Extents& image, const Shape& size) {
   const std::size_t dimensions = size.size();
   Window window = explicit_window(call, dimensions);
   const std::string mode = auto_pad(call);
@@ -50,8 +60,9 @@ Window read_transposed_window(Call& call, const Shape& image, const Shape& size)
   for (std::size_t d = 0; d < dimensions; ++d) {
     if (mode == "VALID") window.before[d] = window.after[d] = 0;
     if (!wanted.empty() || mode.starts_with("SAME")) {
-      const std::int64_t whole = (image[d] - 1) * window.stride[d] + (size[d] - 1) * window.dilation[d] + 1 + extra[d];
-      const std::int64_t excess = whole - (wanted.empty() ? image[d] * window.stride[d] : wanted[d]);
+      const Extent whole = (image[d] - 1) * window.stride[d] + (size[d] - 1) * window.dilation[d] + 1 + extra[d];
+      const std::int64_t excess =
+          fixed("padding", {whole - (wanted.empty() ? image[d] * window.stride[d] : wanted[d])})[0];
       window.before[d] = (std::max<std::int64_t>(excess, 0) + (mode != "SAME_UPPER")) / 2;
       window.after[d] = excess - window.before[d];
     }
@@ -71,7 +82,7 @@ std::optional<ValueId> convolve_dequantized(Call& call, const models::Convolutio
   const ValueId sums = call.step("sums", {labelled(call, *data), labelled(call, *filter)}, convolution);
   const ValueId real = scale_sums(call, sums, *data, *filter, 1, call.type(0));
   if (!call.has_input(2)) return real;
-  Shape by_channel(call.rank(0) - 1, 1);
+  Extents by_channel(call.rank(0) - 1, Extent(1));
   by_channel[0] = call.graph()[sums].shape[1];
   return call.step("biased", {real, reshaped(call, call.input(2), by_channel)},
                    [](Name name, Tensors in) { return add(name, in[0], in[1]); });
@@ -85,13 +96,14 @@ void convolve(Call& call) {
 }
 
 /// The flat position in `input` of the first element of each window that is its maximum.
-Tensor max_positions(Name name, const Tensor& input, const Shape& windows, const ops::Pool& pool, bool column_major) {
+Tensor max_positions(Name name, const Tensor& input, const Extents& windows, const ops::Pool& pool, bool column_major) {
   const auto first_highest = [](const std::vector<Expr>& a, const std::vector<Expr>& b) {
     const Expr wins = ops::ranks_above(b[0], a[0]) || (!ops::ranks_above(a[0], b[0]) && b[1] < a[1]);
     return std::vector{select(wins, b[0], a[0]), select(wins, b[1], a[1])};
   };
   const std::vector<Expr> none{ops::lowest(input.type()), ops::highest(i64)};
-  const Shape& shape = input.shape();
+  const Extents& shape = input.extents();
+  const auto wide = [](const Extent& extent) { return ir::as_operand(extent, i64); };
   const int dimensions = static_cast<int>(pool.size.size());
   const Tensor taps = ops::generate(name + ".tap", windows, [&](const std::vector<Expr>& index) {
     std::vector<Axis> reduced;
@@ -100,10 +112,11 @@ Tensor max_positions(Name name, const Tensor& input, const Shape& windows, const
     Expr position = cast(i64, 0);
     for (int d = 0; d < dimensions; ++d) {
       const Axis tap = reduced.emplace_back(fmt::format("k{}", d), pool.size[d]);
-      const Expr place = index[2 + d] * pool.window.stride[d] + tap * pool.window.dilation[d] - pool.window.before[d];
+      const Extent before = ops::cover(pool.window, d, shape[2 + d], pool.size[d]).before;
+      const Expr place = index[2 + d] * pool.window.stride[d] + tap * pool.window.dilation[d] - before;
       inside = inside && place >= 0 && place < shape[2 + d];
       source[2 + d] = clamp(place, 0, shape[2 + d] - 1);
-      position = position * shape[2 + d] + cast(i64, place);
+      position = position * wide(shape[2 + d]) + cast(i64, place);
     }
     return reduce(reduced, {select(inside, input.at(source), none[0]), select(inside, position, none[1])}, none,
                   first_highest)[1];
@@ -113,11 +126,12 @@ Tensor max_positions(Name name, const Tensor& input, const Shape& windows, const
     if (column_major) {
       Expr rest = std::exchange(position, cast(i64, 0));
       for (int d = dimensions - 1; d >= 0; --d) {
-        position = position * shape[2 + d] + rest % shape[2 + d];
-        rest = rest / shape[2 + d];
+        position = position * wide(shape[2 + d]) + rest % wide(shape[2 + d]);
+        rest = rest / wide(shape[2 + d]);
       }
     }
-    return (cast(i64, index[0]) * shape[1] + cast(i64, index[1])) * element_count({shape.begin() + 2, shape.end()}) +
+    return (cast(i64, index[0]) * wide(shape[1]) + cast(i64, index[1])) *
+               wide(ir::product_of(Extents(shape.begin() + 2, shape.end()))) +
            position;
   });
 }
@@ -141,18 +155,26 @@ void average_pool(Call& call) {
   call.yield({call.input(0)}, [pool](Name name, Tensors in) { return ops::average_pool(name, in[0], pool); });
 }
 
-void lp_pool(Call& call, const ops::Pool& pool) {
+/// Over all of each image, if there is no `pool`.
+void lp_pool(Call& call, const std::optional<ops::Pool>& pool) {
   const auto p = static_cast<double>(bounded("p", {call.integer("p", 2)}, 1)[0]);
   call.yield({call.float_input(0)}, [pool, p](Name name, Tensors in) {
     const Tensor powers = ops::map(name + ".powers", in[0], [&](const Expr& x) { return pow(abs(cast(f32, x)), p); });
-    return ops::sum_pool(name, powers, pool,
-                         [&](const Expr& sum, const Expr&) { return cast(in[0].type(), pow(sum, 1 / p)); });
+    const auto root = [&](const Expr& total) { return cast(in[0].type(), pow(total, 1 / p)); };
+    if (pool) return ops::sum_pool(name, powers, *pool, [&](const Expr& total, const Expr&) { return root(total); });
+    return ops::reduce_axes(name, powers, axis_range(2, powers.rank()), true,
+                            [&](const std::vector<Axis>& r, const Expr& x) { return root(sum(r, x)); });
   });
 }
 
-Shape spatial_extents(const Shape& shape, int first_axis) {
-  if (shape.size() < 3) unsupported("it needs three or more dimensions, not {}", shape_text(shape));
-  return {shape.begin() + first_axis, shape.end() - 2 + first_axis};
+Extents spatial_extents(const Extents& shape, int first_axis) {
+  if (shape.size() < 3) unsupported("it needs three or more dimensions, not {}", extents_text(shape));
+  return Extents(shape.begin() + first_axis, shape.end() - 2 + first_axis);
+}
+
+void global_lp_pool(Call& call) {
+  const Extents image = spatial_extents(call.shape(0), 2);
+  lp_pool(call, image.is_static() ? std::optional(ops::Pool{image.max(), {}, 2}) : std::nullopt);
 }
 
 std::vector<int> spatial_axes(Call& call) { return axis_range(2, call.rank(0)); }
@@ -171,16 +193,18 @@ void global_max_pool(Call& call) {
 }  // namespace
 
 models::Convolution read_convolution(Call& call, ValueId data, ValueId filter, bool transposed) {
-  const Shape image = spatial_extents(call.graph()[data].shape, 2);
-  const Shape size = spatial_extents(call.graph()[filter].shape, 2);
+  const Extents image = spatial_extents(call.graph()[data].shape, 2);
+  const Shape size = fixed("window", spatial_extents(call.graph()[filter].shape, 2));
   if (size.size() != image.size())
-    unsupported("its window of {} does not suit an image of {}", shape_text(size), shape_text(image));
+    unsupported("its window of {} does not suit an image of {}", shape_text(size), extents_text(image));
   if (const Shape declared = call.integers("kernel_shape"); !declared.empty() && declared != size) {
     unsupported("its kernel_shape is {}, but its filter's is {}", shape_text(declared), shape_text(size));
   }
   std::vector<int> order = axis_range(2, 2 + static_cast<int>(size.size()));
   order.insert(order.end(), {transposed ? 0 : 1, transposed ? 1 : 0});
-  return {.window = transposed ? read_transposed_window(call, image, size) : read_window(call, image, size),
+  const Window window = transposed ? read_transposed_window(call, image, size) : read_window(call, image, size);
+  if (!transposed) require_room(call, image, size, window, false);
+  return {.window = window,
           .groups = bounded("group", {call.integer("group", 1)}, 1)[0],
           .transposed = transposed,
           .channels_first = true,
@@ -188,10 +212,12 @@ models::Convolution read_convolution(Call& call, ValueId data, ValueId filter, b
 }
 
 ops::Pool read_pool(Call& call, int first_axis) {
-  const Shape image = spatial_extents(call.shape(0), first_axis);
+  const Extents image = spatial_extents(call.shape(0), first_axis);
   call.attribute("kernel_shape");
   const Shape size = list_attribute(call, "kernel_shape", image.size(), 1, 1);
-  return {size, read_window(call, image, size), first_axis, call.flag("ceil_mode")};
+  ops::Pool pool{size, read_window(call, image, size), first_axis, call.flag("ceil_mode")};
+  require_room(call, image, size, pool.window, pool.ceil_mode);
+  return pool;
 }
 
 Operators window_operators() {
@@ -203,7 +229,7 @@ Operators window_operators() {
       {"LpPool", 2, [](Call& c) { lp_pool(c, read_pool(c, 2)); }},
       {"GlobalAveragePool", 1, global_average_pool},
       {"GlobalMaxPool", 1, global_max_pool},
-      {"GlobalLpPool", 2, [](Call& c) { lp_pool(c, {spatial_extents(c.shape(0), 2), {}, 2}); }},
+      {"GlobalLpPool", 2, global_lp_pool},
   };
 }
 

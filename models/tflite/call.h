@@ -2,14 +2,19 @@
 
 // What the importer of one operator works with.
 
+#include <algorithm>
+
 #include "dsl/ops/support.h"
 #include "models/graph.h"
+#include "models/interface.h"
+#include "models/matching.h"
 #include "models/tflite/model_file.h"
 #include "models/tflite/quantized.h"
 
 namespace weft::tflite {
 
 using Inputs = std::vector<Tensor>;
+using ops::extents_text;
 using schema::BuiltinOperator;
 
 /// Throws the reason why an operator is not supported as the file uses it.
@@ -25,10 +30,12 @@ class Call {
   int output_count() const { return static_cast<int>(results_.size()); }
   bool has_input(int i) const { return i < input_count() && inputs_[i] != models::no_value; }
   models::Value input(int i) const { return graph_[id(i)]; }
-  Shape shape(int i) const { return input(i).shape; }
+  Extents shape(int i) const { return input(i).shape; }
+  /// Throws if it depends on lengths.
+  Shape fixed_shape(int i) const { return ops::static_shape(output_name(), input(i).tensor); }
   int rank(int i) const { return static_cast<int>(shape(i).size()); }
   /// The shape that the file gives an input, before `--batch` or `--shape` changed it.
-  Shape declared_shape(int i) const;
+  Extents declared_shape(int i) const;
   /// Whether the file itself holds the elements of an input, which therefore cannot follow such a change.
   bool is_stored(int i) const { return input(i).constant && input(i).producer < 0; }
 
@@ -36,6 +43,9 @@ class Call {
   const Buffer& data(int i) { return graph_.data(id(i)); }
   Shape integers(int i) { return graph_.integers(id(i)); }
   Shape integers(int i, std::size_t count);
+  /// The same of an input that may depend on lengths too.
+  Extents extents(int i) { return graph_.extents(id(i)); }
+  Extents extents(int i, std::size_t count);
   /// The one element of an input.
   double number(int i);
   /// The axis of input `of` that `axis` names.
@@ -66,13 +76,21 @@ class Call {
     return *static_cast<const T*>(has_options<T>() ? op_.options() : empty + 4);
   }
 
+  /// Makes operands with run-time extents fit together. `replace` then puts what it gives in their places.
+  models::Matcher match() const { return {graph_, name_, op_index_, output_name()}; }
+  models::ValueId id(int i) const;
+  const std::vector<models::ValueId>& ids() const { return inputs_; }
+  void replace(int i, models::ValueId value) { inputs_.at(i) = value; }
+  void replace(const std::vector<models::ValueId>& first) { std::ranges::copy(first, inputs_.begin()); }
+
   /// Makes `operation`, on the inputs at `positions`, the meaning of the operator.
   void define(models::Operation operation, const std::vector<int>& positions);
   /// The same on every input. One that the file leaves out is not `defined`.
   void define(models::Operation operation);
   /// Gives the one output as `f` of the first input.
   void define_unary(const std::function<Tensor(const std::string& name, const Tensor& x)>& f);
-  void define_constant(const Buffer& values);
+  /// Gives the one output as a tensor that reads no other.
+  void define_generated(const Extents& shape, const std::function<Expr(std::vector<Expr>)>& element);
   /// If weights `i` are integers and the output is a float, replaces them with the floats that they stand for.
   void dequantize_weights(int i);
 
@@ -80,7 +98,6 @@ class Call {
   const std::vector<models::ValueId>& outputs() const { return outputs_; }
 
  private:
-  models::ValueId id(int i) const;
   void define_on(models::Operation operation, const std::vector<models::ValueId>& operands);
 
   const ModelFile& file_;
@@ -105,9 +122,13 @@ std::span<const Builtin> elementwise_builtins();
 std::span<const Builtin> layer_builtins();
 std::span<const Builtin> movement_builtins();
 std::span<const Builtin> reduction_builtins();
+std::span<const Builtin> resize_builtins();
+std::span<const Builtin> shape_builtins();
 
+/// The inputs or the outputs of the chosen subgraph, given their tensors' indices.
+std::vector<models::Port> ports_of(const ModelFile& file, const flatbuffers::Vector<std::int32_t>* indices);
 /// The chosen subgraph of `file`.
-models::Graph import_graph(const ModelFile& file, const ModelOptions& options);
+models::Graph import_graph(const ModelFile& file, const ModelOptions& options, models::Interface interface);
 
 /// The definitions that `ModelOptions::custom_operators` adds to.
 std::map<std::string, CustomOperator> known_custom_operators();

@@ -18,6 +18,7 @@ void unary(Call& call, const Unary& f) {
 }
 
 void binary(Call& call, const Binary& f) {
+  call.replace(call.match().broadcast({call.id(0), call.id(1)}));
   call.define([f](const std::string& name, const Inputs& in) { return ops::zip(name, in[0], in[1], f); }, {0, 1});
 }
 
@@ -269,10 +270,15 @@ void compare(Call& call) {
   });
 }
 
-void choose(Call& call, bool condition_picks_rows) {
+void choose(Call& call, bool may_pick_rows) {
+  const bool picks_rows = may_pick_rows && call.rank(0) == 1 && call.rank(1) > 1;
+  const auto operands = call.match().broadcast({picks_rows ? models::no_value : call.id(0), call.id(1), call.id(2)});
+  const models::ValueId condition = picks_rows ? call.id(0) : operands[0];
+  call.replace(operands);
+  call.replace(0, picks_rows ? call.match().fitted(condition, 0, call.shape(1)[0]) : condition);
   call.define(
       [=](const std::string& name, Inputs in) {
-        if (condition_picks_rows && in[0].rank() == 1 && in[1].rank() > 1) {
+        if (picks_rows) {
           Shape rows(in[1].rank(), 1);
           rows[0] = -1;
           in[0] = reshape(name + ".condition", in[0], rows);
@@ -284,6 +290,7 @@ void choose(Call& call, bool condition_picks_rows) {
 
 void add_all(Call& call) {
   refuse_quantized(call);
+  call.replace(call.match().broadcast(call.ids()));
   call.define([](const std::string& name, const Inputs& in) {
     return elementwise(name, in, [](const std::vector<Expr>& terms) {
       Expr total = terms[0];
@@ -305,10 +312,10 @@ void quantize_floats(Call& call) {
   const Type type = call.output_type();
   if (q.scales.empty() || bits_of(type) > 16) unsupported("its output needs a scale, and 8 or 16 bits");
   const int axis = q.scales.size() == 1 ? -1 : call.axis(q.axis);
-  if (axis >= 0 && std::ssize(q.scales) != call.shape(0)[axis])
-    unsupported(fmt::format("it has {} scales for axis {} of {}", q.scales.size(), axis, shape_text(call.shape(0))));
+  if (axis >= 0 && !call.shape(0)[axis].is(std::ssize(q.scales)))
+    unsupported(fmt::format("it has {} scales for axis {} of {}", q.scales.size(), axis, extents_text(call.shape(0))));
   call.define_unary([=](const std::string& name, const Tensor& x) {
-    return ops::generate(name, x.shape(), [&](const std::vector<Expr>& index) {
+    return ops::generate(name, x.extents(), [&](const std::vector<Expr>& index) {
       const auto of_channel = [&](const std::string& part, const std::vector<double>& values) {
         return ops::lookup(name + part, f32, values, axis < 0 ? Expr(0) : index[axis]);
       };

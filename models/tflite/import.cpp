@@ -3,8 +3,10 @@
 #include <flatbuffers/flexbuffers.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "models/tflite/call.h"
+#include "models/tflite/variables.h"
 
 namespace weft {
 namespace tflite {
@@ -14,7 +16,8 @@ using models::ValueId;
 
 std::map<BuiltinOperator, Builtin> all_builtins() {
   std::map<BuiltinOperator, Builtin> builtins;
-  for (const auto family : {elementwise_builtins(), layer_builtins(), movement_builtins(), reduction_builtins()}) {
+  for (const auto family : {elementwise_builtins(), layer_builtins(), movement_builtins(), reduction_builtins(),
+                            resize_builtins(), shape_builtins()}) {
     for (const Builtin& builtin : family) builtins.emplace(builtin.code, builtin);
   }
   return builtins;
@@ -51,30 +54,80 @@ std::map<std::string, CustomCall::Attribute> attributes_in(const std::vector<std
   return attributes;
 }
 
+constexpr BuiltinOperator variable_builtins[] = {BuiltinOperator::ASSIGN_VARIABLE, BuiltinOperator::CALL_ONCE,
+                                                 BuiltinOperator::READ_VARIABLE, BuiltinOperator::VAR_HANDLE};
+
 class Importer {
  public:
-  Importer(const ModelFile& file, const ModelOptions& options)
-      : file_(file), options_(options), customs_(options.custom_operators) {
+  Importer(const ModelFile& file, const ModelOptions& options, models::Graph& graph)
+      : file_(file), options_(options), customs_(options.custom_operators), graph_(graph), variables_(graph) {
     customs_.merge(known_custom_operators());
   }
 
-  models::Graph run() {
+  void run(const models::Interface& interface) {
     for (int index : items(file_.graph().inputs())) {
-      const schema::Tensor& tensor = file_.tensor(index);
-      if (tensor.type() == schema::TensorType::INT4)
+      if (file_.tensor(index).type() == schema::TensorType::INT4)
         file_.reject(fmt::format("its input '{}' has the type INT4, which only constants may have", file_.name(index)));
-      const Shape signature = numbers(tensor.shape_signature());
-      const Shape shape = signature.empty() ? numbers(tensor.shape()) : signature;
-      bind(index,
-           graph_.add_input(file_.name(index), file_.type(index), shape, options_, file_.quantization(index), true));
+      bind(index, interface.add_input(graph_, file_.name(index), file_.type(index), file_.quantization(index)));
+      is_resized_ |= graph_[values_.at(index)].shape != Extents(numbers(file_.tensor(index).shape()));
     }
-    const auto* operators = file_.graph().operators();
-    for (int i = 0; operators != nullptr && i < operators->size(); ++i) import(*operators->Get(i), i);
+    add_operators(true);
     for (int index : items(file_.graph().outputs())) graph_.outputs.push_back(value_of(index));
-    return std::move(graph_);
+    variables_.finish();
   }
 
  private:
+  BuiltinOperator code_of(const schema::Operator& op) const {
+    const schema::OperatorCode& stored = file_.code_of(op);
+    return std::max(stored.builtin_code(), static_cast<BuiltinOperator>(stored.small_builtin_code()));
+  }
+
+  // `repeats` is false for the subgraph that CALL_ONCE runs.
+  void add_operators(bool repeats) {
+    const auto* operators = file_.graph().operators();
+    if (operators == nullptr) return;
+    for (const schema::Operator* op : *operators) declare_variables(*op, repeats);
+    for (int i = 0; i < operators->size(); ++i) import(*operators->Get(i), i);
+  }
+
+  void declare_variables(const schema::Operator& op, bool repeats) {
+    const BuiltinOperator code = code_of(op);
+    const std::vector<int> inputs = items(op.inputs()), outputs = items(op.outputs());
+    if (const auto* handle = op.options_as_VarHandleOptions();
+        code == BuiltinOperator::VAR_HANDLE && outputs.size() == 1) {
+      const std::string container = handle == nullptr ? "" : flatbuffers::GetString(handle->container());
+      const std::string name = handle == nullptr ? "" : flatbuffers::GetString(handle->shared_name());
+      handles_[outputs[0]] = (container.empty() ? "" : container + "/") + (name.empty() ? "variable" : name);
+    }
+    if (code == BuiltinOperator::ASSIGN_VARIABLE) {
+      if (inputs.size() != 2 || !handles_.contains(inputs[0]))
+        file_.reject("an ASSIGN_VARIABLE has no VAR_HANDLE before it");
+      if (repeats) variables_.will_assign(handles_.at(inputs[0]));
+    }
+    if (code != BuiltinOperator::CALL_ONCE) return;
+    const auto* once = op.options_as_CallOnceOptions();
+    if (!repeats || once == nullptr || std::exchange(has_setup_, true))
+      file_.reject("it has more than one CALL_ONCE, or one with no subgraph");
+    const ModelFile part = file_.subgraph(once->init_subgraph_index());
+    models::Graph constants;
+    Importer setup(part, options_, constants);
+    setup.add_operators(false);
+    variables_.start_from(setup.variables_);
+  }
+
+  ValueId read_variable(const schema::Operator& op, int op_index) {
+    const std::vector<int> inputs = items(op.inputs());
+    const int output = op.outputs()->Get(0);
+    if (inputs.size() != 1 || op.outputs()->size() != 1 || !handles_.contains(inputs[0]))
+      unsupported("its input is not from a VAR_HANDLE");
+    const Quantization quantization = file_.quantization(output);
+    const ValueId value = variables_.read(handles_.at(inputs[0]), file_.type(output),
+                                          numbers(file_.tensor(output).shape()), quantization);
+    if (graph_[value].known && graph_[value].type != file_.type(output)) unsupported("its variable has another type");
+    const models::Definition same = [](const std::string&, const Inputs& in) { return in[0]; };
+    return graph_.add("READ_VARIABLE", op_index, same, {value}, {{file_.name(output), quantization}})[0];
+  }
+
   void bind(int index, ValueId id) {
     if (!values_.emplace(index, id).second)
       file_.reject(fmt::format("tensor '{}' gets its value twice", file_.name(index)));
@@ -98,19 +151,29 @@ class Importer {
 
   void import(const schema::Operator& op, int op_index) {
     const schema::OperatorCode& stored = file_.code_of(op);
-    const auto code = std::max(stored.builtin_code(), static_cast<BuiltinOperator>(stored.small_builtin_code()));
+    const BuiltinOperator code = code_of(op);
+    if (code == BuiltinOperator::VAR_HANDLE) return;
+    if (code == BuiltinOperator::ASSIGN_VARIABLE)
+      return variables_.assign(handles_.at(op.inputs()->Get(0)), value_of(op.inputs()->Get(1)));
     const bool is_custom = code == BuiltinOperator::CUSTOM;
     std::string name = is_custom ? flatbuffers::GetString(stored.custom_code()) : EnumNameBuiltinOperator(code);
     if (name.empty()) name = fmt::format("operator code {}", static_cast<int>(code));
 
     std::vector<ValueId> inputs, outputs;
-    for (int index : items(op.inputs())) inputs.push_back(index == -1 ? models::no_value : value_of(index));
+    for (int index : items(op.inputs()))
+      inputs.push_back(index == -1 || handles_.contains(index) ? models::no_value : value_of(index));
     std::vector<models::Result> results;
     for (int index : items(op.outputs())) results.push_back({file_.name(index)});
     if (results.empty()) return;
 
-    std::string reason;
-    if (is_custom ? !customs_.contains(name) : !builtins_.contains(code)) {
+    std::string reason, flags;
+    if (code == BuiltinOperator::READ_VARIABLE) {
+      try {
+        outputs = {read_variable(op, op_index)};
+      } catch (const Error& error) {
+        reason = error.diagnostic().message;
+      }
+    } else if (is_custom ? !customs_.contains(name) : !builtins_.contains(code)) {
       reason =
           is_custom ? "it is a custom operator, and no definition of it is registered" : "Weft has no such operator";
     } else if (!is_custom && stored.version() > builtins_.at(code).newest_version) {
@@ -118,15 +181,16 @@ class Importer {
                            builtins_.at(code).newest_version);
     } else if (std::ranges::all_of(inputs, [&](ValueId id) { return id == models::no_value || graph_[id].known; })) {
       try {
-        Call call(file_, op_index, name, graph_, inputs, options_.batch || !options_.shapes.empty());
+        Call call(file_, op_index, name, graph_, inputs, is_resized_);
         is_custom ? call.define(models::define_custom(customs_.at(name), custom_call(op, inputs)))
                   : builtins_.at(code).import(call);
         outputs = call.outputs();
       } catch (const Error& error) {
         reason = error.diagnostic().message;
+        flags = graph_.flags_to_fix(inputs);
       }
     }
-    if (outputs.empty()) outputs = graph_.add(name, op_index, models::Unsupported{reason}, inputs, results);
+    if (outputs.empty()) outputs = graph_.add(name, op_index, models::Unsupported{reason, flags}, inputs, results);
     for (std::size_t i = 0; i < outputs.size(); ++i) bind(op.outputs()->Get(i), outputs[i]);
   }
 
@@ -145,8 +209,12 @@ class Importer {
   const ModelOptions& options_;
   const std::map<BuiltinOperator, Builtin> builtins_ = all_builtins();
   std::map<std::string, CustomOperator> customs_;
-  models::Graph graph_;
-  std::map<int, ValueId> values_;  // by tensor index
+  models::Graph& graph_;
+  Variables variables_;
+  std::map<int, ValueId> values_;       // by tensor index
+  std::map<int, std::string> handles_;  // the variable that each such tensor stands for
+  bool has_setup_ = false;
+  bool is_resized_ = false;
 };
 
 Encoding encoding_of(const std::string& name, Type type, const Quantization& q) {
@@ -180,13 +248,18 @@ ValueId Call::id(int i) const {
   return inputs_[i];
 }
 
-Shape Call::declared_shape(int i) const {
-  const Shape actual = shape(i), declared = numbers(file_.tensor(op_.inputs()->Get(i)).shape());
+Extents Call::declared_shape(int i) const {
+  const Extents actual = shape(i), declared = numbers(file_.tensor(op_.inputs()->Get(i)).shape());
   return resized_ && declared.size() == actual.size() ? declared : actual;
 }
 
 Shape Call::integers(int i, std::size_t count) {
-  Shape values = integers(i);
+  data(i);
+  return extents(i, count).max();
+}
+
+Extents Call::extents(int i, std::size_t count) {
+  Extents values = extents(i);
   if (values.size() != count)
     unsupported(fmt::format("'{}' has {} entries, where {} are needed", input(i).name, values.size(), count));
   return values;
@@ -194,7 +267,7 @@ Shape Call::integers(int i, std::size_t count) {
 
 double Call::number(int i) {
   if (data(i).size() != 1)
-    unsupported(fmt::format("'{}' must be one number, not {}", input(i).name, shape_text(shape(i))));
+    unsupported(fmt::format("'{}' must be one number, not {}", input(i).name, extents_text(shape(i))));
   return data(i).get(0);
 }
 
@@ -231,9 +304,8 @@ void Call::define_unary(const std::function<Tensor(const std::string&, const Ten
   define([f](const std::string& name, const Inputs& in) { return f(name, in[0]); }, {0});
 }
 
-void Call::define_constant(const Buffer& values) {
-  inputs_ = {graph_.add_constant(results_[0].name, values)};
-  define_unary([](const std::string&, const Tensor& x) { return x; });
+void Call::define_generated(const Extents& shape, const std::function<Expr(std::vector<Expr>)>& element) {
+  define([=](const std::string& name, const Inputs&) { return ops::generate(name, shape, element); }, {});
 }
 
 void Call::dequantize_weights(int i) {
@@ -257,7 +329,18 @@ void Call::dequantize_weights(int i) {
   if (std::ranges::find(graph_.notes, note) == graph_.notes.end()) graph_.notes.push_back(note);
 }
 
-models::Graph import_graph(const ModelFile& file, const ModelOptions& options) { return Importer(file, options).run(); }
+std::vector<models::Port> ports_of(const ModelFile& file, const flatbuffers::Vector<std::int32_t>* indices) {
+  std::vector<models::Port> ports;
+  for (int index : items(indices)) {
+    const Shape signature = numbers(file.tensor(index).shape_signature());
+    ports.push_back({{file.name(index), {}, signature.empty() ? numbers(file.tensor(index).shape()) : signature}});
+  }
+  return ports;
+}
+
+models::Graph import_graph(const ModelFile& file, const ModelOptions& options, models::Interface interface) {
+  return interface.import([&](models::Graph& graph) { Importer(file, options, graph).run(interface); });
+}
 
 }  // namespace tflite
 
@@ -267,6 +350,8 @@ std::vector<models::SupportedOperator> models::tflite_operators() {
     const std::string limits = *builtin.remarks != 0 ? fmt::format("; {}", builtin.remarks) : "";
     rows.push_back({EnumNameBuiltinOperator(code), fmt::format("up to version {}{}", builtin.newest_version, limits)});
   }
+  for (const auto code : tflite::variable_builtins)
+    rows.push_back({EnumNameBuiltinOperator(code), "variables of one static shape"});
   for (const auto& custom : tflite::known_custom_operators()) rows.push_back({custom.first, "custom operator"});
   std::ranges::sort(rows, {}, &SupportedOperator::name);
   return rows;

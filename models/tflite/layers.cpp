@@ -1,12 +1,10 @@
-// Convolutions, matrix products, pooling and resizing.
+// Convolutions, matrix products and pooling.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
-#include "dsl/ops/movement.h"
 #include "dsl/ops/window.h"
 #include "models/nodes.h"
 #include "models/tflite/call.h"
@@ -20,12 +18,15 @@ using schema::PaddingMode;
 void require_rank(const Call& call, int i, int rank) {
   if (call.rank(i) != rank)
     unsupported(
-        fmt::format("'{}' must have {} dimensions, but is {}", call.input(i).name, rank, shape_text(call.shape(i))));
+        fmt::format("'{}' must have {} dimensions, but is {}", call.input(i).name, rank, extents_text(call.shape(i))));
 }
 
-Shape spatial(const Shape& shape) { return {shape.begin() + 1, shape.end() - 1}; }
+template <typename List>
+List spatial(const List& shape) {
+  return List(shape.begin() + 1, shape.end() - 1);
+}
 
-Window padded(const Call& call, PaddingMode mode, const Window& window, const Shape& image, const Shape& size) {
+Window padded(const Call& call, PaddingMode mode, const Window& window, const Extents& image, const Shape& size) {
   if (mode == PaddingMode::SAME) return ops::same_padding(call.output_name(), window, image, size);
   if (mode != PaddingMode::VALID) unsupported(fmt::format("it has the padding mode {}", static_cast<int>(mode)));
   return window;
@@ -75,11 +76,13 @@ void convolution(Call& call) {
   require_rank(call, 1, 4);
   const auto& o = call.options<Options>();
   const Window window{{o.stride_h(), o.stride_w()}, {o.dilation_h(), o.dilation_w()}};
+  const std::int64_t channels = ops::static_extent(call.output_name(), call.input(0).tensor, 3);
   call.define(
-      models::Convolution{.window = padded(call, o.padding(), window, spatial(call.shape(0)), spatial(call.shape(1))),
-                          .groups = call.shape(0)[3] / (depthwise ? 1 : std::max<std::int64_t>(call.shape(1)[3], 1)),
-                          .filter_order = depthwise ? std::vector{1, 2, 0, 3} : std::vector{1, 2, 3, 0},
-                          .epilogue = epilogue_of(call, 0, 1, depthwise ? 3 : 0, o.activation())},
+      models::Convolution{
+          .window = padded(call, o.padding(), window, spatial(call.shape(0)), spatial(call.fixed_shape(1))),
+          .groups = channels / (depthwise ? 1 : std::max<std::int64_t>(call.fixed_shape(1)[3], 1)),
+          .filter_order = depthwise ? std::vector{1, 2, 0, 3} : std::vector{1, 2, 3, 0},
+          .epilogue = epilogue_of(call, 0, 1, depthwise ? 3 : 0, o.activation())},
       with_bias(call, {0, 1}, 2));
 }
 
@@ -88,7 +91,7 @@ void convolution_3d(Call& call) {
   require_rank(call, 1, 5);
   const auto& o = call.options<schema::Conv3DOptions>();
   const Window window{{o.stride_d(), o.stride_h(), o.stride_w()}, {o.dilation_d(), o.dilation_h(), o.dilation_w()}};
-  const Shape filter = call.shape(1);
+  const Shape filter = call.fixed_shape(1);
   call.define(models::Convolution{.window = padded(call, o.padding(), window, spatial(call.shape(0)),
                                                    {filter.begin(), filter.end() - 2}),
                                   .epilogue = epilogue_of(call, 0, 1, 4, o.activation())},
@@ -100,19 +103,30 @@ void transposed_convolution(Call& call) {
   require_rank(call, 1, 4);
   require_rank(call, 2, 4);
   const auto& o = call.options<schema::TransposeConvOptions>();
-  const Shape output = spatial(call.integers(0, 4)), size = spatial(call.shape(1)), image = spatial(call.shape(2));
+  const Extents output = spatial(call.extents(0, 4)), image = spatial(call.shape(2));
+  const Shape size = spatial(call.fixed_shape(1));
   if (image != spatial(call.declared_shape(2)) && call.is_stored(0)) {
-    unsupported(fmt::format("its output shape is fixed for an input of {}", shape_text(call.declared_shape(2))));
+    unsupported(fmt::format("its output shape is fixed for an input of {}", extents_text(call.declared_shape(2))));
   }
-  Window window =
+  const Window forward =
       ops::complete(call.output_name(), padded(call, o.padding(), {{o.stride_h(), o.stride_w()}}, output, size), 2);
-  for (int d = 0; d < 2; ++d)
-    window.after[d] = (image[d] - 1) * window.stride[d] + size[d] - window.before[d] - output[d];
-  call.define(models::Convolution{.window = window,
+  Extents before, after;
+  for (int d = 0; d < 2; ++d) {
+    before.push_back(ops::cover(forward, d, output[d], size[d]).before);
+    after.push_back((image[d] - 1) * forward.stride[d] + size[d] - before[d] - output[d]);
+  }
+  models::Convolution convolution{.window = {forward.stride,
+                                             forward.dilation,
+                                             {before[0].min(), before[1].min()},
+                                             {after[0].min(), after[1].min()}},
                                   .transposed = true,
                                   .filter_order = {1, 2, 3, 0},
-                                  .epilogue = epilogue_of(call, 2, 1, 0, o.activation())},
-              with_bias(call, {2, 1}, 3));
+                                  .epilogue = epilogue_of(call, 2, 1, 0, o.activation())};
+  if (!before.is_static() || !after.is_static()) {
+    convolution.origin = {before[0] - before[0].min(), before[1] - before[1].min()};
+    convolution.size = output;
+  }
+  call.define(convolution, with_bias(call, {2, 1}, 3));
 }
 
 // An operand of a matrix product, less its zero point. int16 products are summed in 64 bits.
@@ -131,8 +145,8 @@ void fully_connected(Call& call) {
   const Quantization data_q = call.input(0).quantization, weights_q = call.input(1).quantization;
   call.define(
       [=, keeps_dims = o.keep_num_dims()](const std::string& name, const Inputs& in) {
-        const std::int64_t depth = in[1].shape()[1];
-        const bool fits = keeps_dims || (in[0].rank() == 2 && in[0].shape()[1] == depth);
+        const Extent depth = in[1].extents()[1];
+        const bool fits = keeps_dims || (in[0].rank() == 2 && in[0].extents()[1].is(depth));
         const Tensor rows =
             centered(name + ".input", fits ? in[0] : reshape(name + ".rows", in[0], {-1, depth}), data_q);
         const bool has_bias = in.size() > 2;
@@ -155,6 +169,7 @@ Tensor swap_last_axes(const std::string& name, const Tensor& x, bool wanted) {
 
 void batch_matmul(Call& call) {
   const auto& o = call.options<schema::BatchMatMulOptions>();
+  call.replace(call.match().for_product(call.id(0), call.id(1), o.adj_x(), o.adj_y()));
   const bool gives_sums = call.output_type() == i32;
   const Epilogue epilogue =
       gives_sums ? Epilogue() : epilogue_of(call, 0, 1, call.rank(1) - (o.adj_y() ? 2 : 1), Activation::NONE);
@@ -197,101 +212,6 @@ Tensor root_mean_square(const std::string& name, const Tensor& x, const ops::Poo
   return ops::map(name, mean_square, [](const Expr& e) { return sqrt(e); });
 }
 
-// One axis of a resize.
-struct Stretch {
-  std::int64_t from, to;
-  bool corners, half_pixel;
-
-  // The step in the input for each output, as a fraction.
-  std::int64_t numerator() const { return from - (corners && to > 1); }
-  std::int64_t denominator() const { return to - (corners && to > 1); }
-  float scale() const { return static_cast<float>(numerator()) / static_cast<float>(denominator()); }
-};
-
-template <typename Options>
-std::array<Stretch, 2> stretches(Call& call) {
-  constexpr std::int64_t largest_side = 1 << 20;
-  require_rank(call, 0, 4);
-  const auto& o = call.options<Options>();
-  const Shape from = spatial(call.shape(0)), to = call.integers(1, 2);
-  if (std::ranges::min(to) < 1 || std::ranges::max(to) > largest_side) unsupported("it resizes to " + shape_text(to));
-  return {{{from[0], to[0], o.align_corners(), o.half_pixel_centers()},
-           {from[1], to[1], o.align_corners(), o.half_pixel_centers()}}};
-}
-
-void resize_nearest(Call& call) {
-  std::vector<ops::Taps> taps;
-  for (const Stretch& s : stretches<schema::ResizeNearestNeighborOptions>(call)) {
-    ops::Taps& t = taps.emplace_back(ops::Taps{static_cast<int>(taps.size()) + 1});
-    for (std::int64_t i = 0; i < s.to; ++i) {
-      const float at = (static_cast<float>(i) + (s.half_pixel ? 0.5F : 0)) * s.scale();
-      t.positions.push_back(s.corners ? std::round(at) : std::floor(at));
-    }
-  }
-  call.define_unary([taps](const std::string& name, const Tensor& x) { return ops::resample(name, x, taps); });
-}
-
-// Signed integers are weighted in steps of 1/1024.
-constexpr int weight_bits = 10;
-
-// The two neighbours of each output, and the weight of the second.
-struct Neighbors {
-  std::vector<double> first, second, weight;
-};
-
-Neighbors neighbors_of(const Stretch& s, bool fixed_point) {
-  constexpr std::int64_t one = 1 << weight_bits;
-  const std::int64_t step = (one * s.numerator() + s.denominator() / 2) / s.denominator();
-  Neighbors n;
-  for (std::int64_t i = 0; i < s.to; ++i) {
-    const auto position = static_cast<float>(i);
-    const double at =
-        fixed_point ? std::ldexp(static_cast<double>(i * step + (s.half_pixel ? step / 2 - one / 2 : 0)), -weight_bits)
-        : s.half_pixel ? (position + 0.5F) * s.scale() - 0.5F
-                       : position * s.scale();
-    n.first.push_back(std::max(std::floor(at), 0.0));
-    n.second.push_back(std::ceil(at));
-    n.weight.push_back((at - n.first.back()) * (fixed_point ? one : 1));
-  }
-  return n;
-}
-
-Tensor bilinear(const std::string& name, const Tensor& input, const std::array<Stretch, 2>& axes) {
-  const Type type = input.type();
-  const bool fixed_point = is_signed(type);
-  const Type wide = !fixed_point ? f32 : type == i8 ? i32 : i64;
-  const Expr one = ops::scalar(wide, fixed_point ? 1 << weight_bits : 1);
-  const Shape shape{input.shape()[0], axes[0].to, axes[1].to, input.shape()[3]};
-  return ops::generate(name, shape, [&](const std::vector<Expr>& index) {
-    Expr positions[2][2], weights[2][2];
-    for (int d = 0; d < 2; ++d) {
-      const Neighbors n = neighbors_of(axes[d], fixed_point);
-      const auto table = [&](const char* part, Type of, const std::vector<double>& values) {
-        return ops::lookup(fmt::format("{}.{}_{}", name, part, "yx"[d]), of, values, index[1 + d]);
-      };
-      positions[d][0] = clamp(table("first", i32, n.first), 0, axes[d].from - 1);
-      positions[d][1] = clamp(table("second", i32, n.second), 0, axes[d].from - 1);
-      weights[d][1] = table("weight", wide, n.weight);
-      weights[d][0] = one - weights[d][1];
-    }
-    const auto corner = [&](int y, int x) {
-      const Expr part =
-          cast(wide, input(index[0], positions[0][y], positions[1][x], index[3])) * weights[0][y] * weights[1][x];
-      return type == u8 ? unfused(part) : part;
-    };
-    const Expr total = corner(0, 0) + corner(1, 0) + corner(0, 1) + corner(1, 1);
-    if (!fixed_point) return cast(type, is_float(type) ? total : total + 0.5);
-    const Expr magnitude = (abs(total) + (1 << (2 * weight_bits - 1))) >> (2 * weight_bits);
-    return cast(type, select(total < 0, -magnitude, magnitude));
-  });
-}
-
-void resize_bilinear(Call& call) {
-  const std::array<Stretch, 2> axes = stretches<schema::ResizeBilinearOptions>(call);
-  if (axes[0].corners && axes[0].half_pixel) unsupported("it sets both align_corners and half_pixel_centers");
-  call.define_unary([axes](const std::string& name, const Tensor& x) { return bilinear(name, x, axes); });
-}
-
 // MediaPipe's transposed convolution with a bias. Its options are three 32-bit numbers.
 std::vector<Tensor> convolution_transpose_bias(const CustomCall& call) {
   struct {
@@ -303,13 +223,13 @@ std::vector<Tensor> convolution_transpose_bias(const CustomCall& call) {
   if ((o.padding != same && o.padding != valid) || o.stride_x < 1 || o.stride_y < 1)
     unsupported("its options hold no valid padding and strides");
   if (in.size() != 3 || !std::ranges::all_of(in, &Tensor::defined) || in[0].rank() != 4 || in[1].rank() != 4 ||
-      in[2].shape() != Shape{in[1].shape()[0]}) {
+      in[2].extents() != Extents{in[1].extents()[0]}) {
     unsupported("it takes an image, a filter and a bias");
   }
   Window window{.stride = {o.stride_y, o.stride_x}};
   for (int d = 0; d < 2 && o.padding == same; ++d) {
-    const std::int64_t total =
-        std::max<std::int64_t>(in[1].shape()[1 + d] - (in[0].shape()[1 + d] - 1) % window.stride[d] - 1, 0);
+    const std::int64_t extent = ops::static_extent(call.name, in[0], 1 + d);
+    const std::int64_t total = std::max<std::int64_t>(in[1].shape()[1 + d] - (extent - 1) % window.stride[d] - 1, 0);
     window.before.push_back(total / 2);
     window.after.push_back(total - total / 2);
   }
@@ -329,8 +249,6 @@ constexpr Builtin builtins[] = {
     {FULLY_CONNECTED, 17, fully_connected, "no shuffled weights"},
     {L2_POOL_2D, 1, pool<root_mean_square>},
     {MAX_POOL_2D, 3, pool<largest>},
-    {RESIZE_BILINEAR, 4, resize_bilinear},
-    {RESIZE_NEAREST_NEIGHBOR, 4, resize_nearest},
     {TRANSPOSE_CONV, 5, transposed_convolution},
 };
 

@@ -45,6 +45,14 @@ class Aliases {
     }
   }
 
+  std::vector<models::Port> label(std::vector<models::Port> ports) const {
+    for (const auto& [alias, name] : tensors_) {
+      const auto found = std::ranges::find(ports, name, &models::Port::name);
+      if (found != ports.end()) found->aliases.push_back(alias);
+    }
+    return ports;
+  }
+
  private:
   std::string tensor_named(const std::string& name) const { return tensors_.contains(name) ? tensors_.at(name) : name; }
 
@@ -63,27 +71,29 @@ std::string signature_note(const ModelFile& file) {
 
 Model load(const std::string& name, const std::string& path, const ModelOptions& options) {
   const ModelFile file(path, options.signature);
-  if (file.signature() == nullptr) return models::build_model(name, import_graph(file, options), options);
-
+  const schema::SignatureDef* signature = file.signature();
   std::set<std::string> input_names, result_names;
   for (int index : items(file.graph().inputs())) input_names.insert(file.name(index));
   for (int index = 0; index < file.graph().tensors()->size(); ++index) {
     if (!input_names.contains(file.name(index))) result_names.insert(file.name(index));
   }
-  const Aliases inputs(file, file.signature()->inputs(), input_names);
-  const Aliases outputs(file, file.signature()->outputs(), result_names);
+  const Aliases inputs(file, signature == nullptr ? nullptr : signature->inputs(), input_names);
+  const Aliases outputs(file, signature == nullptr ? nullptr : signature->outputs(), result_names);
   ModelOptions resolved = options;
   inputs.resolve(resolved.shapes);
+  inputs.resolve(resolved.shape_ranges);
   inputs.resolve(resolved.constants);
   for (std::vector<std::string>* names : {&resolved.outputs, &resolved.keep_f32}) {
     outputs.resolve(*names);
     inputs.resolve(*names);
   }
 
-  Model model = models::build_model(name, import_graph(file, resolved), resolved);
+  const models::Interface interface(inputs.label(ports_of(file, file.graph().inputs())),
+                                    outputs.label(ports_of(file, file.graph().outputs())), resolved, true);
+  Model model = models::build_model(name, import_graph(file, resolved, interface), resolved);
   inputs.describe(model.pipeline.inputs(), model.inputs);
   outputs.describe(model.pipeline.outputs(), model.outputs);
-  model.notes.insert(model.notes.begin(), signature_note(file));
+  if (signature != nullptr) model.notes.insert(model.notes.begin(), signature_note(file));
   return model;
 }
 

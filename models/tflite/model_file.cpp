@@ -88,18 +88,23 @@ Shape numbers(const flatbuffers::Vector<std::int32_t>* list) {
 }
 
 ModelFile::ModelFile(std::string path, const std::string& signature)
-    : path_(std::move(path)), bytes_(models::read_model_file(path_)) {
-  const auto* start = reinterpret_cast<const std::uint8_t*>(bytes_.data());
-  if (bytes_.size() < 8 || !schema::ModelBufferHasIdentifier(start)) reject("it does not start as a TFLite file does");
-  flatbuffers::Verifier verifier(start, std::min<std::size_t>(bytes_.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1));
+    : path_(std::move(path)), bytes_(std::make_shared<const std::vector<std::byte>>(models::read_model_file(path_))) {
+  const auto* start = reinterpret_cast<const std::uint8_t*>(bytes_->data());
+  if (bytes_->size() < 8 || !schema::ModelBufferHasIdentifier(start)) reject("it does not start as a TFLite file does");
+  flatbuffers::Verifier verifier(start, std::min<std::size_t>(bytes_->size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1));
   if (!schema::VerifyModelBuffer(verifier)) reject("it is damaged or cut short");
   model_ = schema::GetModel(start);
   if (model_->version() != 3)
     reject(fmt::format("its format has version {}, and Weft reads version 3", model_->version()));
   choose_graph(signature);
-  if (length(graph().operators()) > models::max_operators)
-    reject(fmt::format("it has more than {} operators", models::max_operators));
-  name_inputs();
+}
+
+ModelFile ModelFile::subgraph(int index) const {
+  ModelFile other = *this;
+  other.signature_ = nullptr;
+  other.renamed_.clear();
+  other.enter_graph(index);
+  return other;
 }
 
 std::vector<std::string> ModelFile::signature_keys() const {
@@ -118,10 +123,16 @@ void ModelFile::choose_graph(const std::string& signature) {
   }
   if (key == keys.end()) key = keys.begin();
   if (key != keys.end()) signature_ = model_->signature_defs()->Get(key - keys.begin());
-  const std::size_t index = signature_ == nullptr ? 0 : signature_->subgraph_index();
+  enter_graph(signature_ == nullptr ? 0 : signature_->subgraph_index());
+  if (length(graph().tensors()) == 0) reject("it holds no graph");
+}
+
+void ModelFile::enter_graph(std::size_t index) {
   if (index >= length(model_->subgraphs())) reject(fmt::format("it has no graph {}", index));
   graph_ = model_->subgraphs()->Get(index);
-  if (length(graph().tensors()) == 0) reject("it holds no graph");
+  if (length(graph().operators()) > models::max_operators)
+    reject(fmt::format("it has more than {} operators", models::max_operators));
+  name_inputs();
 }
 
 // TFLite binds inputs by position, so their names may repeat.
@@ -151,8 +162,8 @@ std::span<const std::byte> ModelFile::stored(const flatbuffers::Vector<std::uint
                                              std::uint64_t size) const {
   if (offset <= 1)
     return inside == nullptr ? std::span<const std::byte>() : std::as_bytes(std::span(inside->data(), inside->size()));
-  if (offset > bytes_.size() || size > bytes_.size() - offset) reject("it is cut short");
-  return std::span(bytes_).subspan(offset, size);
+  if (offset > bytes_->size() || size > bytes_->size() - offset) reject("it is cut short");
+  return std::span(*bytes_).subspan(offset, size);
 }
 
 std::span<const std::byte> ModelFile::custom_options(const schema::Operator& op) const {

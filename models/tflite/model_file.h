@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -23,7 +24,8 @@ class ModelFile {
  public:
   /// `signature` is as in `ModelOptions`.
   ModelFile(std::string path, const std::string& signature);
-  ModelFile(const ModelFile&) = delete;
+  /// The same file, at another of its subgraphs.
+  ModelFile subgraph(int index) const;
 
   [[noreturn]] void reject(const std::string& why) const;
 
@@ -46,12 +48,13 @@ class ModelFile {
 
  private:
   void choose_graph(const std::string& signature);
+  void enter_graph(std::size_t index);
   void name_inputs();
   std::span<const std::byte> stored(const flatbuffers::Vector<std::uint8_t>* inside, std::uint64_t offset,
                                     std::uint64_t size) const;
 
   std::string path_;
-  std::vector<std::byte> bytes_;
+  std::shared_ptr<const std::vector<std::byte>> bytes_;
   const schema::Model* model_ = nullptr;
   const schema::SignatureDef* signature_ = nullptr;
   const schema::SubGraph* graph_ = nullptr;

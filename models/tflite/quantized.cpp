@@ -5,10 +5,12 @@
 #include <limits>
 
 #include "dsl/ops/support.h"
+#include "models/nodes.h"
 
 namespace weft::tflite {
 namespace {
 
+using models::unfused;
 using ops::rounding_shift;
 using schema::Activation;
 
@@ -74,9 +76,6 @@ Expr Encoding::activate(const Expr& x, Activation activation) const {
   const Expr raised = ops::at_least(x, ops::scalar(x.type(), low));
   return std::isinf(high) ? raised : ops::at_most(raised, ops::scalar(x.type(), high));
 }
-
-// The minimum changes no value, but a compiler cannot know that, and so cannot fuse the product with a sum.
-Expr unfused(const Expr& product) { return min(product, 0x1p24); }
 
 // Multiplying by 1 / scale shows that the result is `lower` or `lower + 1`. It is the second if IEEE division would
 // give at least `lower + 0.5`: that is, if the true quotient is no more than half a unit in the last place below it.

@@ -44,9 +44,6 @@ struct Encoding {
 using ChannelValue = std::function<Expr(const std::string& part, const std::vector<double>& values)>;
 Expr nearest_steps(const Expr& x, const std::vector<float>& scales, int bits, const ChannelValue& of_channel);
 
-/// The float `product`, of a magnitude below 2^24, kept from being fused with the sum that it goes into.
-Expr unfused(const Expr& product);
-
 /// Throws unless each of `encodings` is quantised.
 void require_quantized(std::initializer_list<Encoding> encodings);
 

@@ -41,16 +41,31 @@ void extreme(Call& call) {
   call.define_unary(reducing(call, over<f>));
 }
 
+// As in `quantized_sum`, for a count that depends on lengths.
+Expr rescale_mean(const Expr& total, ops::FixedPoint multiplier, const Expr& count) {
+  const Expr shift = min(31 - leading_zeros(count), 31 + multiplier.shift), left = multiplier.shift - shift;
+  const Expr mantissa = cast(i32, (cast(i64, multiplier.mantissa) << cast(i64, shift)) / cast(i64, count));
+  return ops::rounding_shift(ops::doubling_high_multiply(total << max(left, 0), mantissa), clamp(-left, 0, 31));
+}
+
 void quantized_sum(Call& call, bool averages) {
   const Encoding in = call.in(0), out = call.out();
   require_quantized({out});
   const Layer add_up =
       reducing(call, [=](const std::vector<Axis>& axes, const Expr& x) { return sum(axes, in.steps(x)); });
+  Extents reduced(call.rank(0), Extent(1));
+  for (const int axis : call.axes(1)) reduced[axis] = call.shape(0)[axis];
+  const Extent terms = max(ir::product_of(reduced), 1);
+  if (averages && !terms.is_static() && terms.max() > INT32_MAX) unsupported("it may average 2^31 elements or more");
   call.define_unary([=](const std::string& name, const Tensor& x) {
     const Tensor sums = add_up(name + ".sum", x);
     ops::FixedPoint multiplier = ops::FixedPoint::of(static_cast<double>(in.scale) / out.scale);
+    if (averages && !terms.is_static()) {
+      return ops::map(name, sums,
+                      [&](const Expr& total) { return out.from_steps(rescale_mean(total, multiplier, terms)); });
+    }
     if (averages) {
-      const std::int64_t count = element_count(x.shape()) / element_count(sums.shape());
+      const std::int64_t count = terms.max();
       const int shift = std::min(
           {static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count))) - 1, 32, 31 + multiplier.shift});
       multiplier = {static_cast<std::int32_t>((std::int64_t{multiplier.mantissa} << shift) / count),

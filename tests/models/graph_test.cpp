@@ -29,7 +29,7 @@ using ::testing::ThrowsMessage;
 struct Net {
   Graph graph;
 
-  ValueId input(const Shape& shape, Type type = f32) { return graph.add_input(name(), type, shape, {}); }
+  ValueId input(const Shape& shape, Type type = f32) { return graph.add_input(name(), type, shape); }
   ValueId weights(const Shape& shape, Type type = f32) {
     return graph.add_constant(name(), Buffer::random(type, shape, graph.values.size()));
   }
@@ -52,10 +52,10 @@ struct Net {
     const Value image = graph[x];
     return node(
         Convolution{.window = {.before = {1}, .after = {1}}, .channels_first = true, .filter_order = {2, 3, 1, 0}},
-        {x, weights({filters, image.shape[1], 3, 3}, image.type), weights({filters}, image.type)});
+        {x, weights({filters, image.shape[1].max(), 3, 3}, image.type), weights({filters}, image.type)});
   }
   ValueId norm(ValueId x) {
-    const Shape channels{graph[x].shape[1]};
+    const Shape channels{graph[x].shape[1].max()};
     return node(BatchNorm{2}, {x, weights(channels), weights(channels), weights(channels), weights(channels)});
   }
 
