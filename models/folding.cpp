@@ -109,7 +109,10 @@ class Reader {
 
  private:
   static Fraction number(double value) {
-    for (std::int64_t denominator = 1; denominator <= max_denominator && std::abs(value) < 0x1p40; ++denominator) {
+    // A bound that stands for none, as in a clip.
+    if (std::abs(value) >= 0x1p40)
+      return {value < 0 ? -max_elements / max_denominator : max_elements / max_denominator};
+    for (std::int64_t denominator = 1; denominator <= max_denominator && !std::isnan(value); ++denominator) {
       const auto scale = static_cast<double>(denominator);
       const double numerator = std::round(value * scale);
       if (static_cast<float>(numerator / scale) == static_cast<float>(value))

@@ -22,7 +22,10 @@ int exit_status_of(const char* program, const std::function<int()>& command);
 struct SourceFlags {
   std::string precision;
   std::optional<std::int64_t> batch;
-  std::vector<std::string> shapes;  // NAME=1x3x224x224
+  std::vector<std::string> shapes;       // NAME=1x1..512x80
+  std::vector<std::string> dimensions;   // NAME=1..512
+  std::vector<std::string> state;        // INPUT=OUTPUT
+  std::vector<std::string> input_files;  // as --input gives them, for the dimensions that the flags leave free
   std::vector<std::string> outputs;
   std::vector<std::string> keep_f32;
   std::string signature;

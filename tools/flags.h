@@ -50,7 +50,12 @@ inline void add_common_flags(CLI::App& app, CommonFlags& flags) {
          "--batch", [&flags](int batch) { flags.source.batch = batch; }, "The first extent of each input")
       ->check(positive())
       ->type_name("N");
-  add_list(app, "--shape", flags.source.shapes, "The shape of an input")->type_name("NAME=1x3x224x224");
+  add_list(app, "--shape", flags.source.shapes, "The shape of an input. An extent may be a range")
+      ->type_name("NAME=1x1..512x80");
+  add_list(app, "--dim", flags.source.dimensions, "A value or a range for a dimension that an ONNX model names")
+      ->type_name("NAME=1..512");
+  add_list(app, "--state", flags.source.state, "Keep an output as the next run's input. Each name may hold one *")
+      ->type_name("INPUT=OUTPUT");
   add_list(app, "--output", flags.source.outputs, "Cut the model at this tensor")->type_name("TENSOR");
   app.add_option("--signature", flags.source.signature, "Of a TFLite model. Default: serving_default")
       ->type_name("NAME");

@@ -49,7 +49,7 @@ class ExportedLibrary final : public Library {
     for (const Source& source : load_named(word, flags_)) {
       inputs.add(source);
       const Pipeline& loaded = source.schedule.value().pipeline();
-      const Pipeline named{source.name, loaded.inputs(), loaded.outputs(), loaded.params()};
+      const Pipeline named{source.name, loaded.inputs(), loaded.outputs(), loaded.params(), loaded.state()};
       entries_.push_back({named, source.scheduled_by_hand ? source.schedule : std::nullopt, source.quantization});
     }
   }

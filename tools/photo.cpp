@@ -157,6 +157,16 @@ Shape nearest_shape(const Picture& picture, const Orientation& orientation, int 
 
 }  // namespace
 
+Shape upright_size(std::string_view contents) {
+  const int size = static_cast<int>(std::min<std::size_t>(contents.size(), INT_MAX));
+  int width = 0, height = 0, channels = 0;
+  if (!stbi_info_from_memory(reinterpret_cast<const stbi_uc*>(contents.data()), size, &width, &height, &channels))
+    return {-1, -1};
+  Shape sides{std::abs(std::int64_t{height}), width};
+  if (exif_orientation(contents).transposed) std::ranges::reverse(sides);
+  return sides;
+}
+
 bool is_photo(std::string_view contents) {
   return contents.starts_with("\x89PNG") || contents.starts_with("\xff\xd8") || contents.starts_with("BM");
 }

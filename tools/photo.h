@@ -14,6 +14,9 @@ namespace weft::tools {
 /// Whether it starts as a PNG, a JPEG or a BMP does.
 bool is_photo(std::string_view contents);
 
+/// The height and the width, once it is turned upright. Both are negative if its header cannot be read.
+Shape upright_size(std::string_view contents);
+
 struct Photo {
   Buffer values;
   std::string account;  // of how they were made

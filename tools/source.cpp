@@ -7,11 +7,13 @@
 #include <charconv>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 
 #include "dsl/error.h"
 #include "dsl/ops/spec.h"
 #include "models/precision.h"
 #include "runtime/error.h"
+#include "tools/input_shapes.h"
 #include "tools/terminal.h"
 
 namespace weft::tools {
@@ -25,6 +27,7 @@ std::string other_flags(const SourceFlags& flags, std::string_view accepted) {
       {"--precision", !flags.precision.empty()}, {"--batch", flags.batch.has_value()},
       {"--shape", !flags.shapes.empty()},        {"--output", !flags.outputs.empty()},
       {"--keep-f32", !flags.keep_f32.empty()},   {"--signature", !flags.signature.empty()},
+      {"--dim", !flags.dimensions.empty()},      {"--state", !flags.state.empty()},
       {"--pipeline", !flags.pipeline.empty()}};
   std::vector<std::string> names;
   for (const auto& [name, is_given] : given) {
@@ -44,16 +47,51 @@ void note_ignored(const SourceFlags& flags, std::string_view accepted, const std
   if (!others.empty()) note(fmt::format("'{}' has fixed shapes and types, so {} has no effect on it", source, others));
 }
 
-std::pair<std::string, Shape> parse_shape_flag(const std::string& word) {
-  const std::size_t equals = word.rfind('=');
+/// What follows the last '=' of `word`: numbers or ranges, with x between them. Empty if it is anything else.
+std::vector<ExtentRange> parse_extents(const std::string& word) {
   const char* const end = word.data() + word.size();
-  Shape shape;
-  for (const char* at = word.data() + std::min(equals, word.size()); at != end && *at == (shape.empty() ? '=' : 'x');) {
-    const auto [next, error] = std::from_chars(at + 1, end, shape.emplace_back());
-    if (error != std::errc() || shape.back() < 1) break;
-    if ((at = next) == end) return {word.substr(0, equals), shape};
+  const char* at = word.data() + std::min(word.rfind('='), word.size());
+  const auto take = [&](std::string_view before, std::int64_t& number) {
+    if (!std::string_view(at, end).starts_with(before)) return false;
+    const auto [next, error] = std::from_chars(at + before.size(), end, number);
+    if (error != std::errc() || number < 0) return false;
+    at = next;
+    return true;
+  };
+  std::vector<ExtentRange> extents;
+  for (std::int64_t least = 0; take(extents.empty() ? "=" : "x", least);) take("..", extents.emplace_back(least).max);
+  return at == end ? extents : std::vector<ExtentRange>();
+}
+
+void add_shape_flags(const SourceFlags& flags, ModelOptions& options) {
+  for (const std::string& word : flags.shapes) {
+    const std::vector<ExtentRange> extents = parse_extents(word);
+    if (extents.empty())
+      reject(fmt::format("--shape takes a name and extents or ranges, such as x=1x1..512x80, not '{}'", word));
+    const std::string name = word.substr(0, word.rfind('='));
+    if (options.shapes.contains(name) || options.shape_ranges.contains(name))
+      reject("--shape " + word + " names its input twice");
+    if (std::ranges::any_of(extents, [](const ExtentRange& extent) { return extent.min != extent.max; })) {
+      options.shape_ranges[name] = extents;
+    } else {
+      for (const ExtentRange& extent : extents) options.shapes[name].push_back(extent.max);
+    }
   }
-  reject(fmt::format("--shape takes a name and positive extents, such as image=1x3x224x224, not '{}'", word));
+  for (const std::string& word : flags.dimensions) {
+    const std::vector<ExtentRange> extents = parse_extents(word);
+    if (extents.size() != 1)
+      reject(fmt::format("--dim takes a name and an extent or a range, such as seq=1..512, not '{}'", word));
+    if (!options.dimensions.emplace(word.substr(0, word.rfind('=')), extents[0]).second)
+      reject("--dim " + word + " names its dimension twice");
+  }
+  for (const std::string& word : flags.state) {
+    const std::size_t equals = word.find('=');
+    if (equals == word.npos)
+      reject(fmt::format("--state takes an input and an output, such as past.*=present.*, not '{}'", word));
+    if (!options.state.emplace(word.substr(0, equals), word.substr(equals + 1)).second)
+      reject("--state " + word + " names its input twice");
+  }
+  if (!flags.input_files.empty()) options.find_shapes = std::bind_front(shapes_of_files, flags.input_files);
 }
 
 Source from_pipeline(const Pipeline& pipeline) { return {pipeline.name(), Schedule(pipeline)}; }
@@ -66,7 +104,7 @@ void add_quantization(const std::vector<Tensor>& tensors, const std::vector<Tens
 }
 
 Source from_model(const std::string& path, const SourceFlags& flags, bool keep_tensors) {
-  accept_only(flags, "--precision --batch --shape --output --keep-f32 --signature", path);
+  accept_only(flags, "--precision --batch --shape --dim --state --output --keep-f32 --signature", path);
   ModelOptions options{.batch = flags.batch,
                        .outputs = flags.outputs,
                        .keep_tensors = keep_tensors,
@@ -74,9 +112,7 @@ Source from_model(const std::string& path, const SourceFlags& flags, bool keep_t
                        .keep_f32 = flags.keep_f32,
                        .signature = flags.signature};
   if (!flags.precision.empty()) options.precision = precision_of(flags);
-  for (const std::string& word : flags.shapes) {
-    if (!options.shapes.insert(parse_shape_flag(word)).second) reject("--shape " + word + " names its input twice");
-  }
+  add_shape_flags(flags, options);
   Model model = load_model(path, options);
   for (const std::string& text : model.notes) note(text);
   Source source = from_pipeline(model.pipeline);

@@ -115,6 +115,7 @@ int main(int argc, char** argv) {
 
   add_all_examples(app);
   return run_program(app, argc, argv, [&]() -> int {
+    common.source.input_files = *run ? run_flags.inputs.files : bench_flags.inputs.files;
     if (*run) return run_command(source, common, run_flags);
     if (*bench) return bench_command(source, common, bench_flags);
     if (*compile) return compile_command(sources, common, compile_flags);

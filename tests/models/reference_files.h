@@ -5,6 +5,7 @@
 
 #include <fstream>
 #include <iterator>
+#include <sstream>
 
 #include "dsl/error.h"
 #include "dsl/types.h"
@@ -18,17 +19,29 @@ inline std::string read_text(const std::string& path) {
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
-/// The elements of a .npy file, which must have the type and the shape of `like`.
+inline Shape npy_shape(const std::string& path) {
+  const std::string file = read_text(path);
+  std::istringstream tuple(file.substr(file.find('(', 10) + 1, 200));
+  Shape shape;
+  for (std::int64_t extent = 0; tuple >> extent;) {
+    shape.push_back(extent);
+    if (tuple.get() != ',') break;
+  }
+  return shape;
+}
+
+/// The elements of a .npy file, which must have the type of `like`, and its shape if that is static.
 inline Buffer read_npy(const std::string& path, const Tensor& like) {
   const std::string file = read_text(path), header = file.substr(0, file.find('\n', 10));
   const char kind = like.type() == boolean ? 'b' : to_string(like.type())[0];
+  const Shape shape = like.extents().is_static() ? like.shape() : npy_shape(path);
   std::vector<std::string> extents;
-  for (std::int64_t extent : like.shape()) extents.push_back(std::to_string(extent));
+  for (std::int64_t extent : shape) extents.push_back(std::to_string(extent));
   const std::string description = fmt::format("{}{}', 'fortran_order': False, 'shape': ({}{})", kind,
                                               size_of(like.type()), join(extents), like.rank() == 1 ? "," : "");
   if (header.find(description) == std::string::npos)
     throw std::runtime_error(fmt::format("{} is {}, not {}", path, header.substr(10, 70), description));
-  Buffer buffer(like.type(), like.shape());
+  Buffer buffer(like.type(), shape);
   file.copy(reinterpret_cast<char*>(buffer.bytes().data()), buffer.bytes().size(), header.size() + 1);
   return buffer;
 }
@@ -45,6 +58,7 @@ inline void expect_outputs(const std::string& folder, const Model& model, const 
                            double tolerance, int steps = 0) {
   for (std::size_t i = 0; i < model.own_outputs; ++i) {
     const Buffer expected = read_npy(fmt::format("{}/output_{}.npy", folder, i), model.pipeline.outputs()[i]);
+    ASSERT_EQ(outputs[i].shape(), expected.shape()) << folder;
     if (is_float(expected.type())) {
       EXPECT_LE(relative_error(outputs[i], expected), tolerance) << folder;
       continue;

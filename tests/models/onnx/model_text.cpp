@@ -14,12 +14,17 @@ int number_of(Type type) { return static_cast<int>(onnx::to_data_type(type)); }
 }  // namespace
 
 ModelText& ModelText::input(const std::string& name, Type type, const Shape& shape) {
-  std::string dimensions;
-  for (const std::int64_t extent : shape) {
-    dimensions += extent < 0 ? "dim { dim_param: 'free' } " : fmt::format("dim {{ dim_value: {} }} ", extent);
-  }
+  std::vector<std::string> dimensions;
+  for (const std::int64_t extent : shape) dimensions.push_back(extent < 0 ? "free" : std::to_string(extent));
+  return named_input(name, dimensions, type);
+}
+
+ModelText& ModelText::named_input(const std::string& name, const std::vector<std::string>& dimensions, Type type) {
+  std::string fields;
+  for (const std::string& each : dimensions)
+    fields += each[0] <= '9' ? "dim { dim_value: " + each + " } " : "dim { dim_param: '" + each + "' } ";
   return in_graph(fmt::format("input {{ name: '{}' type {{ tensor_type {{ elem_type: {} shape {{ {} }} }} }} }}", name,
-                              number_of(type), dimensions));
+                              number_of(type), fields));
 }
 
 ModelText& ModelText::output(const std::string& name) { return in_graph("output { name: '" + name + "' }"); }

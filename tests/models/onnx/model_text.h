@@ -15,6 +15,8 @@ class ModelText {
 
   /// A negative extent is free.
   ModelText& input(const std::string& name, Type type, const Shape& shape);
+  /// Each dimension is a number or a name.
+  ModelText& named_input(const std::string& name, const std::vector<std::string>& dimensions, Type type = f32);
   ModelText& output(const std::string& name);
   ModelText& constant(const std::string& name, const Buffer& values);
   ModelText& node(const std::string& op, const std::vector<std::string>& inputs,

@@ -1,10 +1,11 @@
 // Runs folders of cases in the layout of ONNX's backend tests. A case passes, is refused by name, or fails.
 //
-//     onnx_cases [--device N] [--passing FILE [--update]] [--verbose] FOLDER...
+//     onnx_cases [--device N] [--passing FILE [--update]] [--evaluate] [--verbose] FOLDER...
 //
 // A FOLDER is one case, or holds cases. Each is evaluated, compiled for the portable target and run on the CPU, and one
 // with floats is run in f16 too. With --device, every Nth also runs on the default device. All must pass, or else just
-// those that FILE lists, which --update rewrites.
+// those that FILE lists, which --update rewrites. --evaluate compiles nothing. A case with a file dimensions.txt, of
+// lines "NAME MIN MAX", is loaded once with those ranges, and run on each of its sets of data.
 
 #include <algorithm>
 #include <cmath>
@@ -98,46 +99,64 @@ Module compile_for(const Pipeline& pipeline, const Target& target) {
   return compile(schedule, target);
 }
 
-/// A case's data.
+/// One set of a case's data.
 struct Data {
   std::vector<Buffer> inputs;
   std::vector<TensorDef> outputs;
-  double slack;
 };
 
+enum class Reach : std::uint8_t { evaluator, cpu, device };
+
 /// Throws at the first way of running `pipeline` that gives other outputs.
-void check(const Pipeline& pipeline, const Data& data, bool in_f16, bool on_device) {
-  const auto expect = [&](const char* where, const std::vector<Buffer>& outputs) {
-    for (std::size_t i = 0; i < data.outputs.size(); ++i) {
-      const std::string fault = (in_f16 ? difference_in_f16 : difference)(outputs.at(i), data.outputs[i], data.slack);
-      if (fault.empty()) continue;
-      throw std::runtime_error(
-          fmt::format("{}{}, output '{}' {}", where, in_f16 ? " in f16" : "", pipeline.outputs()[i].name(), fault));
+void check(const Pipeline& pipeline, const std::vector<Data>& sets, double slack, bool in_f16, Reach reach) {
+  const auto expect = [&](const char* where, auto run) {
+    for (std::size_t set = 0; set < sets.size(); ++set) {
+      const std::vector<Buffer> outputs = run(sets[set].inputs);
+      for (std::size_t i = 0; i < sets[set].outputs.size(); ++i) {
+        const std::string fault = (in_f16 ? difference_in_f16 : difference)(outputs.at(i), sets[set].outputs[i], slack);
+        if (fault.empty()) continue;
+        throw std::runtime_error(fmt::format("{}{}, output '{}' of set {} {}", where, in_f16 ? " in f16" : "",
+                                             pipeline.outputs()[i].name(), set, fault));
+      }
     }
   };
   if (!testing::survives_json(pipeline)) throw std::runtime_error("its pipeline changes on the way through JSON");
-  expect("on the evaluator", evaluate(pipeline, data.inputs));
+  expect("on the evaluator", [&](const std::vector<Buffer>& inputs) { return evaluate(pipeline, inputs); });
+  if (reach == Reach::evaluator) return;
   compile_for(pipeline, Target::named("opencl"));
-  expect("on the CPU", Jit{compile_for(pipeline, Target::named("cpu"))}(data.inputs));
-  if (on_device) expect("on the device", Jit{compile_for(pipeline, Target::of_device())}(data.inputs));
+  expect("on the CPU", Jit{compile_for(pipeline, Target::named("cpu"))});
+  if (reach == Reach::device) expect("on the device", Jit{compile_for(pipeline, Target::of_device())});
 }
 
-Outcome run_case(const fs::path& folder, bool on_device) {
-  const auto tensor = [&](const char* role, std::size_t i) {
-    return read_tensor(folder / "test_data_set_0" / fmt::format("{}_{}.pb", role, i));
+std::map<std::string, ExtentRange> ranges_in(const fs::path& folder) {
+  std::map<std::string, ExtentRange> ranges;
+  std::ifstream file{folder / "dimensions.txt"};
+  for (std::string name; file >> name;) file >> ranges[name].min >> ranges[name].max;
+  return ranges;
+}
+
+Outcome run_case(const fs::path& folder, Reach reach) {
+  const auto set_path = [&](std::size_t set) { return folder / fmt::format("test_data_set_{}", set); };
+  const auto tensor = [&](std::size_t set, const char* role, std::size_t i) {
+    return read_tensor(set_path(set) / fmt::format("{}_{}.pb", role, i));
   };
   GraphDef graph = read_model(folder / "model.onnx").graph;
   std::erase_if(graph.inputs, [&](const PortDef& input) {
     return std::ranges::count(graph.initializers, input.name, &TensorDef::name) > 0;
   });
-  ModelOptions options;
-  std::map<std::string, Buffer> given;
+  ModelOptions options{.dimensions = ranges_in(folder)};
+  const bool has_ranges = !options.dimensions.empty();
+  std::map<std::string, std::size_t> positions;
   for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
     const PortDef& input = graph.inputs[i];
-    if (!to_type(input.type)) continue;
-    const Buffer values = *tensor("input", i).values;
-    (sets_shape(graph, input.name) ? options.constants : given).emplace(input.name, values);
-    if (given.contains(input.name)) options.shapes[input.name] = values.shape();
+    positions[input.name] = i;
+    if (!to_type(input.type) || has_ranges) continue;
+    const Buffer values = *tensor(0, "input", i).values;
+    if (sets_shape(graph, input.name)) {
+      options.constants.emplace(input.name, values);
+    } else {
+      options.shapes[input.name] = values.shape();
+    }
   }
 
   std::optional<Model> model;
@@ -146,16 +165,21 @@ Outcome run_case(const fs::path& folder, bool on_device) {
   } catch (const Error& error) {
     return {names_a_culprit(error.what(), graph) ? refused : failed, error.what()};
   }
-  Data data{.slack = absolute_tolerance(folder)};
-  for (const Tensor& input : model->pipeline.inputs()) data.inputs.push_back(given.at(input.name()));
-  for (std::size_t i = 0; i < graph.outputs.size(); ++i) data.outputs.push_back(tensor("output", i));
-  check(model->pipeline, data, false, on_device);
+  std::vector<Data> sets;
+  for (std::size_t set = 0; set == 0 || (has_ranges && fs::exists(set_path(set))); ++set) {
+    Data& data = sets.emplace_back();
+    for (const Tensor& input : model->pipeline.inputs())
+      data.inputs.push_back(*tensor(set, "input", positions.at(input.name())).values);
+    for (std::size_t i = 0; i < graph.outputs.size(); ++i) data.outputs.push_back(tensor(set, "output", i));
+  }
+  const double slack = absolute_tolerance(folder);
+  check(model->pipeline, sets, slack, false, reach);
 
   const auto is_real = [](const Tensor& output) { return is_float(output.type()); };
   if (std::ranges::any_of(model->pipeline.outputs(), is_real) && !fs::exists(folder / "needs_f32")) {
     options.precision = f16;
     const Pipeline narrowed = load_model(folder / "model.onnx", options).pipeline;
-    if (to_json({narrowed}) != to_json({model->pipeline})) check(narrowed, data, true, on_device);
+    if (to_json({narrowed}) != to_json({model->pipeline})) check(narrowed, sets, slack, true, reach);
   }
   return {passed};
 }
@@ -165,6 +189,7 @@ struct Options {
   std::optional<fs::path> passing;
   bool update = false;
   bool verbose = false;
+  bool only_evaluates = false;
   std::vector<fs::path> cases;
 };
 
@@ -178,6 +203,8 @@ Options parse(const std::vector<std::string>& arguments) {
       options.passing = arguments.at(++i);
     } else if (word == "--update" || word == "--verbose") {
       (word == "--update" ? options.update : options.verbose) = true;
+    } else if (word == "--evaluate") {
+      options.only_evaluates = true;
     } else if (fs::exists(fs::path{word} / "model.onnx")) {
       options.cases.emplace_back(word);
     } else if (!fs::is_directory(word)) {
@@ -210,7 +237,8 @@ int run_all(const Options& options) {
     Outcome outcome;
     try {
       const std::size_t position = counts[passed] + counts[failed];
-      outcome = run_case(folder, options.device_period > 0 && position % options.device_period == 0);
+      const bool on_device = options.device_period > 0 && position % options.device_period == 0;
+      outcome = run_case(folder, options.only_evaluates ? Reach::evaluator : on_device ? Reach::device : Reach::cpu);
     } catch (const std::exception& error) {
       outcome = {failed, error.what()};
     }

@@ -74,7 +74,7 @@ class Cases:
 
     def save(self, name: str, model: Any, x: Array, tolerance: float = 2e-5, needs_f32: bool = False) -> None:
         outputs = run(model, {"x": x})
-        if outputs is None or any(output.size == 0 for output in outputs):
+        if outputs is None:
             return
         self.count += 1
         case = self.folder / f"{name}_{self.count}"
@@ -298,6 +298,22 @@ def conversions(cases: Cases) -> None:
         cases.add("QuantizeLinear", opset, x, np.array(0.1, np.float16), np.array(0, np.int8), **a)
 
 
+def empty(cases: Cases) -> None:
+    x = floats(2, 0, 3)
+    for op in ("Relu", "Softmax", "Transpose", "Flatten", "Shape", "ReduceSum", "ReduceProd", "ReduceL2"):
+        cases.add(op, 18, x)
+    cases.add("Add", 18, x, floats(3))
+    cases.add("Concat", 18, x, floats(2, 2, 3), axis=1)
+    cases.add("MatMul", 18, floats(2, 0), floats(0, 3))
+    cases.add("Reshape", 18, x, longs(-1, 6))
+    cases.add("Tile", 18, floats(2, 3), longs(0, 2))
+    cases.add("Pad", 18, x, longs(0, 1, 0, 0, 1, 0))
+    cases.add("Gather", 18, floats(2, 3), longs())
+    cases.add("Conv", 18, floats(0, 2, 3), floats(4, 2, 2))
+    cases.add("RMSNormalization", 23, x, floats(3))
+    cases.add("TopK", 18, floats(2, 3), longs(0), outputs=2)
+
+
 def small_network() -> Any:
     """Every operator that ONNX Runtime's quantiser has an operator form for."""
     constants = {
@@ -373,7 +389,7 @@ def main() -> None:
     cases = Cases(Path(sys.argv[1]))
     shutil.rmtree(cases.folder, ignore_errors=True)
     families = [windows, resizes, reductions, products, movements, arithmetic, quantized]
-    for family in [*families, not_numbers, wide_integers, conversions]:
+    for family in [*families, not_numbers, wide_integers, conversions, empty]:
         before = cases.count
         family(cases)
         if cases.count == before:

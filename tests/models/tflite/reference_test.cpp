@@ -62,7 +62,9 @@ class TfliteSweep : public ::testing::Test {
 
 TEST_F(TfliteSweep, HasEveryOperator) {
   for (const models::SupportedOperator& op : models::tflite_operators()) {
-    EXPECT_TRUE(std::ranges::count(cases_, op.name, &SweepCase::op) > 0 || op.remarks == "custom operator") << op.name;
+    // Variables take several operators, and lengths.py has the cases for them.
+    const bool has_no_case = op.remarks == "custom operator" || op.remarks.starts_with("variables");
+    EXPECT_TRUE(std::ranges::count(cases_, op.name, &SweepCase::op) > 0 || has_no_case) << op.name;
   }
 }
 

@@ -431,12 +431,29 @@ def lookups() -> Iterator[Case]:
         yield Case("EMBEDDING_LOOKUP", [ids, rows], [output("f32")])
 
 
+def updates() -> Iterator[Case]:
+    for t, start in product(("f32", "i8", "i64"), ([1, 2, 0], [-3, 9, 1])):
+        x = tensor(t, (4, 5, 6))
+        yield Case("DYNAMIC_UPDATE_SLICE", [x, x.another((2, 1, 6)), Tensor("i32", np.array(start, "int32"))], [x.like()])
+
+
+def empty() -> Iterator[Case]:
+    x, nothing = tensor("f32", (2, 3)), tensor("f32", (2, 0))
+    yield Case("CONCATENATION", [nothing, x], [x.like()], "Concatenation", {"axis": 1})
+    yield Case("ADD", [nothing, tensor("f32", (2, 1))], [x.like()], "Add")
+    yield Case("SLICE", [x, constant([1, 1]), constant([1, 0])], [x.like()])
+    yield Case("STRIDED_SLICE", [x, *map(constant, ([0, 2], [2, 1], [1, 1]))], [x.like()], "StridedSlice")
+    yield Case("SUM", [nothing, constant([1])], [x.like()], "Reducer")
+    yield Case("PAD", [nothing, constant([[0, 1], [2, 0]])], [x.like()])
+    yield Case("RANGE", [constant(n) for n in (3, 3, 1)], [output("i32")])
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
     shutil.rmtree(folder, ignore_errors=True)
     families = [convolutions(), products(), pools_and_resizes(), unary(), conversions(), sparse(), binary()]
     families += [reductions(), norms(), strided_slices(), shapes(), *(movement(tensor(t, (4, 1, 6, 8))) for t in EVERY)]
-    families += [mixed_layers(), not_a_number(), last_bits(), defaults(), lookups()]
+    families += [mixed_layers(), not_a_number(), last_bits(), defaults(), lookups(), updates(), empty()]
     written = refused = 0
     for number, case in enumerate(case for family in families for case in family):
         types = dict.fromkeys(t.type for t in (*case.inputs, *case.outputs) if t is not None and not t.constant)

@@ -129,7 +129,7 @@ class Case:
 
 
 def store(source: Tensor, model: Any) -> int:
-    tensors = model.subgraphs[0].tensors
+    tensors = model.subgraphs[-1].tensors
     stored = schema.TensorT()
     stored.name = f"t{len(tensors)}"
     stored.type = getattr(schema.TensorType, TYPES[source.type][0])

@@ -1,0 +1,144 @@
+// The options that give ranges and state, and what happens where lengths must agree.
+
+#include <gmock/gmock.h>
+
+#include "dsl/lengths.h"
+#include "dsl/update.h"
+#include "tests/models/onnx/model_text.h"
+#include "weft/autoschedule.h"
+#include "weft/compile.h"
+
+namespace weft::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
+
+std::vector<std::string> length_names(const Pipeline& pipeline) {
+  std::vector<std::string> names;
+  for (const ir::Length& length : ir::lengths_of(pipeline)) names.push_back(length.var->name);
+  return names;
+}
+
+ModelText sum_of(const std::vector<std::string>& a, const std::vector<std::string>& b) {
+  return ModelText().named_input("a", a).named_input("b", b).node("Add", {"a", "b"}, {"y"}).output("y");
+}
+
+TEST(OnnxLengths, DimensionsOfOneNameAreOneLength) {
+  const ModelText model = sum_of({"batch", "seq"}, {"batch", "seq"});
+  for (const ModelOptions& options : {ModelOptions{.shape_ranges = {{"a", {{1, 3}, {0, 9}}}}},
+                                      ModelOptions{.dimensions = {{"batch", {1, 3}}, {"seq", {0, 9}}}}}) {
+    const Pipeline pipeline = model.load(options).pipeline;
+    EXPECT_THAT(length_names(pipeline), ElementsAre("batch", "seq"));
+    EXPECT_EQ(evaluate(pipeline, random_inputs(pipeline, 0, {{"seq", 0}}))[0].shape(), (Shape{3, 0}));
+  }
+}
+
+TEST(OnnxLengths, InputsThatMustAgreeShareALengthAndACallIsCheckedForIt) {
+  const Pipeline pipeline = sum_of({"2", "m"}, {"2", "n"}).load({.dimensions = {{"m", {1, 9}}}}).pipeline;
+  EXPECT_THAT(length_names(pipeline), ElementsAre("m"));
+  const auto disagree = [&] { evaluate(pipeline, {Buffer(f32, {2, 4}), Buffer(f32, {2, 5})}); };
+  EXPECT_THAT(disagree, ThrowsMessage<Error>(AllOf(HasSubstr("input 'a'"), HasSubstr("input 'b'"))));
+}
+
+TEST(OnnxLengths, ASkipConnectionThatFitsOnlyEvenSizesFailsTheOthers) {
+  ModelText model;
+  model.named_input("x", {"1", "1", "width"}).constant("scales", Buffer(f32, {3}, {1, 1, 2}));
+  model.node("MaxPool", {"x"}, {"small"}, integers("kernel_shape", {2}) + integers("strides", {2}));
+  model.node("Resize", {"small", "", "scales"}, {"large"}).node("Add", {"x", "large"}, {"y"}).output("y");
+  const Pipeline pipeline = model.load({.dimensions = {{"width", {2, 9}}}}).pipeline;
+  EXPECT_THAT(elements(evaluate(pipeline, {Buffer(f32, {1, 1, 4}, {1, 2, 4, 3})})[0]), ElementsAre(3, 4, 8, 7));
+  EXPECT_THAT([&] { evaluate(pipeline, {Buffer(f32, {1, 1, 5})}); },
+              ThrowsMessage<Error>(HasSubstr("Add 'y' needs width / 2 * 2 to equal width")));
+  const Pipeline cut = model.load({.outputs = {"large"}, .dimensions = {{"width", {2, 9}}}}).pipeline;
+  EXPECT_EQ(evaluate(cut, {Buffer(f32, {1, 1, 5})})[0].shape(), (Shape{1, 1, 4}));
+}
+
+TEST(OnnxLengths, ErrorsSayWhichFlagToGive) {
+  const ModelText model = sum_of({"1", "seq"}, {"1", "4"});
+  EXPECT_THAT(model.error(), AllOf(HasSubstr("--shape a=1x?"), HasSubstr("--dim seq=1..512")));
+  EXPECT_THAT(model.error({.dimensions = {{"seq", {1, 9}}}}), AllOf(HasSubstr("Add"), HasSubstr("--dim seq=N")));
+  EXPECT_THAT(model.error({.dimensions = {{"sequence", 4}}}), HasSubstr("the model names 'seq'"));
+  EXPECT_THAT(model.error({.dimensions = {{"seq", {5, 4}}}}), HasSubstr("5..4, which is empty"));
+  EXPECT_THAT(model.error({.shape_ranges = {{"b", {1, {1, 4}}}}}), HasSubstr("does not allow 1x1..4"));
+  EXPECT_THAT(sum_of({"m", "1"}, {"1", "n"}).error({.dimensions = {{"m", {1, 9}}}}), HasSubstr("--dim n=1..512"));
+}
+
+TEST(OnnxLengths, TheDataAtHandFixesWhatTheOptionsLeaveFree) {
+  const auto found = [](const std::vector<DeclaredInput>& inputs) {
+    return std::map<std::string, Shape>{{inputs.at(0).name, {3, 7}}};
+  };
+  const ModelText model = sum_of({"batch", "seq"}, {"batch", "seq"});
+  EXPECT_EQ(model.load({.find_shapes = found}).pipeline.outputs()[0].extents(), (Extents{3, 7}));
+  EXPECT_THAT(length_names(model.load({.dimensions = {{"seq", {1, 9}}}, .find_shapes = found}).pipeline),
+              ElementsAre("seq"));
+}
+
+// Attention over a cache, whose new rows come from a transposition and whose readers want another order.
+ModelText decoder(Type type) {
+  ModelText model;
+  model.named_input("x", {"batch", "seq", "2", "8"}, type).named_input("mask", {"batch", "1", "1", "total"}, type);
+  model.named_input("past.0", {"batch", "2", "past", "8"}, type).constant("w", Buffer::random(type, {8, 8}));
+  model.node("MatMul", {"x", "w"}, {"rows"}).node("Transpose", {"rows"}, {"new"}, integers("perm", {0, 2, 1, 3}));
+  model.node("Concat", {"past.0", "new"}, {"present.0"}, integer("axis", 2));
+  model.node("Transpose", {"present.0"}, {"keys"}, integers("perm", {0, 1, 3, 2}));
+  model.node("MatMul", {"new", "keys"}, {"scores"}).node("Add", {"scores", "mask"}, {"y"});
+  return model.output("y").output("present.0");
+}
+
+ModelOptions decoding(ExtentRange seq) {
+  return {.dimensions = {{"seq", seq}, {"past", {0, 6}}}, .state = {{"past.*", "present.*"}}};
+}
+
+TEST(OnnxState, ACacheIsAppendedToInPlaceInEveryPrecision) {
+  for (const Type type : {f32, f16}) {
+    for (const std::optional<Type> precision : {std::optional<Type>(), std::optional(f16), std::optional(f32)}) {
+      for (const ExtentRange seq : {ExtentRange(1), ExtentRange(1, 4)}) {
+        ModelOptions options = decoding(seq);
+        options.precision = precision;
+        const Pipeline pipeline = decoder(type).load(options).pipeline;
+        ASSERT_EQ(pipeline.state().size(), 1);
+        EXPECT_EQ(pipeline.outputs().size(), 1);
+        EXPECT_TRUE(ir::find_window(pipeline.state()[0].tensor, pipeline.state()[0].next).has_value());
+      }
+    }
+  }
+}
+
+TEST(OnnxState, StepsMatchTheModelThatIsGivenItsPast) {
+  const ModelText model = decoder(f32);
+  const Target cpu = Target::named("cpu");
+  Schedule schedule{model.load(decoding({1, 4})).pipeline};
+  autoschedule(schedule, cpu);
+  Jit step{compile(schedule, cpu)};
+  Buffer past(f32, {1, 2, 0, 8});
+  for (const std::int64_t seq : {3, 1, 2}) {
+    const Buffer x = Buffer::random(f32, {1, seq, 2, 8}, seq),
+                 mask = Buffer::random(f32, {1, 1, 1, past.shape()[2] + seq});
+    const std::vector<Buffer> expected =
+        model.run({x, mask, past}, {.shapes = {{"x", x.shape()}, {"mask", mask.shape()}, {"past.0", past.shape()}}});
+    EXPECT_LE(relative_error(step({x, mask})[0], expected[0]), 1e-5);
+    past = expected[1];
+  }
+  EXPECT_LE(relative_error(step.read_state()[0], past), 1e-5);
+}
+
+TEST(OnnxState, MistakesAreNamed) {
+  const auto error_with = [](const std::string& past, const std::string& present) {
+    ModelOptions options = decoding(1);
+    options.state = {{past, present}};
+    return decoder(f32).error(options);
+  };
+  EXPECT_THAT(error_with("past.*", "present.0"), HasSubstr("one * in each name"));
+  EXPECT_THAT(error_with("cache.*", "present.*"), AllOf(HasSubstr("names no input"), HasSubstr("'past.0'")));
+  EXPECT_THAT(error_with("past.*", "next.*"), HasSubstr("needs an output 'next.0'"));
+  EXPECT_THAT(error_with("past.0", "y"), HasSubstr("cannot keep 'y'"));
+  ModelOptions options = decoding(1);
+  options.dimensions["batch"] = {1, 2};
+  EXPECT_THAT(decoder(f32).error(options), HasSubstr("--dim batch=1"));
+}
+
+}  // namespace
+}  // namespace weft::testing
