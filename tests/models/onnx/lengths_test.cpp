@@ -51,7 +51,7 @@ TEST(OnnxLengths, ASkipConnectionThatFitsOnlyEvenSizesFailsTheOthers) {
   const Pipeline pipeline = model.load({.dimensions = {{"width", {2, 9}}}}).pipeline;
   EXPECT_THAT(elements(evaluate(pipeline, {Buffer(f32, {1, 1, 4}, {1, 2, 4, 3})})[0]), ElementsAre(3, 4, 8, 7));
   EXPECT_THAT([&] { evaluate(pipeline, {Buffer(f32, {1, 1, 5})}); },
-              ThrowsMessage<Error>(HasSubstr("Add 'y' needs width / 2 * 2 to equal width")));
+              ThrowsMessage<Error>(HasSubstr("Add 'y' needs width to equal width / 2 * 2")));
   const Pipeline cut = model.load({.outputs = {"large"}, .dimensions = {{"width", {2, 9}}}}).pipeline;
   EXPECT_EQ(evaluate(cut, {Buffer(f32, {1, 1, 5})})[0].shape(), (Shape{1, 1, 4}));
 }

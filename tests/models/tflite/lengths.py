@@ -17,7 +17,7 @@ import numpy as np
 import sweep
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from sweep_case import Case, Tensor, constant, rng, store, table, tensor
+from sweep_case import Case, Tensor, constant, outputs_of, rng, store, table, tensor
 
 # Their results have shapes that the file stores, or ranks that depend on the sizes.
 STATIC = ("TRANSPOSE_CONV", "SQUEEZE", "RESHAPE", "UNPACK", "DENSIFY")
@@ -34,8 +34,7 @@ def write_calls(folder: Path, model: bytes, calls: Sequence[Sequence[Any]], step
             interpreter.set_tensor(details["index"], data)
             files[f"{number}/input_{i}.npy"] = data
         interpreter.invoke()
-        for i, details in enumerate(interpreter.get_output_details()):
-            files[f"{number}/output_{i}.npy"] = interpreter.get_tensor(details["index"])
+        files |= {f"{number}/output_{i}.npy": data for i, data in enumerate(outputs_of(interpreter))}
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         np.save(folder / name, data)
@@ -91,7 +90,8 @@ class Network:
             i if isinstance(i, int) else store(i if isinstance(i, Tensor) else constant(i), self.model) for i in inputs
         ]
         if result is not None:
-            op.outputs = [store(Tensor(result) if isinstance(result, str) else result, self.model)]
+            free = {"shapeSignature": [-1]}
+            op.outputs = [store(Tensor(result, changes=free) if isinstance(result, str) else result, self.model)]
         for kind, fields in options.items():
             op.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
             op.builtinOptions = table(f"{kind}Options", **fields)

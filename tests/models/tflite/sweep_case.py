@@ -124,8 +124,16 @@ class Case:
         (folder / "about.txt").write_text(f"{self.steps} {int(self.on_device)} {self.op} {self.fields}\n")
         for i, data in enumerate(inputs):
             np.save(folder / f"input_{i}.npy", data)
-        for i, details in enumerate(interpreter.get_output_details()):
-            np.save(folder / f"output_{i}.npy", interpreter.get_tensor(details["index"]))
+        for i, data in enumerate(outputs_of(interpreter)):
+            np.save(folder / f"output_{i}.npy", data)
+
+
+def outputs_of(interpreter: Any) -> list[Any]:
+    """LiteRT refuses to hand over an empty tensor."""
+    return [
+        interpreter.get_tensor(d["index"]) if d["shape"].all() else np.zeros(d["shape"], d["dtype"])
+        for d in interpreter.get_output_details()
+    ]
 
 
 def store(source: Tensor, model: Any) -> int:
