@@ -113,6 +113,10 @@ TEST(Docs, AnActivationAndWeightsLieInImages) {
 #include "deployment_3.inc"
 }
 
+[[maybe_unused]] void run_at_a_length(rt::Model& model, const std::vector<int64_t>& tokens) {
+#include "deployment_4.inc"
+}
+
 const Pipeline pipeline{"nothing", {}, {compute("zero", {}, 0.0)}};
 const Schedule schedule{pipeline};
 const CustomOperator definition;

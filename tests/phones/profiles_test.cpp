@@ -141,6 +141,30 @@ TEST(Replay, FollowsTheArgumentsAndNeedsTheProfilesLeave) {
   context->finish();
 }
 
+TEST(Replay, ServesWhileTheLengthsStayTheSame) {
+  const std::shared_ptr<runtime::Context> context = runtime::Context::create();
+  if (!context->device().can_replay) GTEST_SKIP() << "needs a driver with command buffers";
+  int recordings = 0;
+  context->set_log([&](weft_log_level, const std::string& line) { recordings += line.starts_with("recorded"); });
+  const Extent n{"n", 0, 3};
+  const Tensor in = placeholder("in", i32, {n});
+  const Axis i{"i", n}, one{"one", 1};
+  const Tensor doubled = compute("doubled", {i}, in(i) * 2), out = compute("out", {one}, sum({i}, doubled(i)));
+  Schedule s(Pipeline("total", {in}, {out}));
+  for (const Tensor& stage : {doubled, out}) s[stage].bind_groups(stage.axes());
+
+  runtime::Executable executable(context, compile(s, Target::of_device()).state().plan);
+  for (const std::int64_t length : {2, 2, 2, 3, 1, 0, 0, 0, 3}) {
+    const int input[] = {1, 2, 3};
+    int total = -1;
+    const DLTensor tensors[] = {runtime::host_tensor(ir::to_dlpack(i32), {&length, 1}, input),
+                                host_tensor(executable.plan().outputs[0], &total)};
+    executable.run({{tensors, 1}, {tensors + 1, 1}});
+    EXPECT_EQ(total, length * (length + 1));
+  }
+  EXPECT_EQ(recordings, 2);
+}
+
 /// A worker whose kernels store nothing in images.
 class BrokenImages : public worker::Carrier {
  public:

@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include <cstring>
 #include <functional>
 
+#include "runtime/cpu/memory.h"
 #include "runtime/error.h"
 #include "runtime/lengths.h"
 #include "tests/fuzz/seeds.h"
@@ -128,6 +130,19 @@ TEST_F(Growing, InstancesShareTheirWeightsButNotTheirState) {
   model = load(context, other_weights);
   EXPECT_THAT(step(twin, {5, 6}), ElementsAre(105, 106));
   EXPECT_THAT(step(model, {5, 6}), ElementsAre(205, 206));
+}
+
+TEST(CpuWeights, AreSharedAndOutliveThePlanThatLoadedThem) {
+  SharedWeights shared;
+  const Blob common = blob_of(ramp(1, 1, 5000));
+  Plan first{.constants = {blob_of(ramp(2, 1, 5000)), common, blob_of(ramp(3, 1, 5000))}};
+  Plan second{.constants = {blob_of(ramp(1, 1, 5000)), blob_of(ramp(4, 1, 5000))}};
+  std::vector<std::shared_ptr<void>> of_first = map_constants(first, shared);
+  const std::vector<std::shared_ptr<void>> of_second = map_constants(second, shared);
+  EXPECT_EQ(of_second[0], of_first[1]);
+  EXPECT_THAT(of_first, ::testing::Each(::testing::Ne(of_second[1])));
+  of_first.clear();
+  EXPECT_EQ(std::memcmp(of_second[0].get(), common->data(), common->size()), 0);
 }
 
 TEST(ComputedLength, IsReportedAndOnlyThatMuchIsCopied) {
