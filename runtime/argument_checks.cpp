@@ -172,16 +172,21 @@ void read_call(const Plan& plan, std::span<const DLTensor> inputs, std::span<con
   check_next_state(plan, lengths, false);
 }
 
-void check_next_state(const Plan& plan, const Lengths& lengths, bool after_run) {
+const Length* find_overgrown(const Plan& plan, const Lengths& lengths, bool after_run) {
   for (const Length& length : plan.lengths) {
     if (length.source != Length::Source::state || lengths.is_computed(length.next) != after_run) continue;
-    const int64_t next = lengths[length.next];
-    if (next >= length.min && next <= length.max) continue;
-    throw Error(after_run ? WEFT_CHECK_FAILED : WEFT_INVALID_ARGUMENT,
-                "this call would give " + Port{plan, "state", plan.state[length.index]}.name() + " an extent of " +
-                    std::to_string(next) + " (" + formula_text(plan, length.next) + ") on axis " +
-                    std::to_string(length.axis) + ", but " + range_text(length));
+    if (lengths[length.next] < length.min || lengths[length.next] > length.max) return &length;
   }
+  return nullptr;
+}
+
+void check_next_state(const Plan& plan, const Lengths& lengths, bool after_run) {
+  const Length* length = find_overgrown(plan, lengths, after_run);
+  if (!length) return;
+  throw Error(after_run ? WEFT_CHECK_FAILED : WEFT_INVALID_ARGUMENT,
+              "this call would give " + Port{plan, "state", plan.state[length->index]}.name() + " an extent of " +
+                  std::to_string(lengths[length->next]) + " (" + formula_text(plan, length->next) + ") on axis " +
+                  std::to_string(length->axis) + ", but " + range_text(*length));
 }
 
 void CheckedArguments::read(const Plan& plan, const Arguments& arguments, const Lengths& kept) {

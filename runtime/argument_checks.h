@@ -75,7 +75,10 @@ void read_lengths(const Plan& plan, Length::Source source, std::span<const DLTen
 void read_call(const Plan& plan, std::span<const DLTensor> inputs, std::span<const Number> scalars, const Lengths& kept,
                Lengths& lengths);
 
-/// Throws if a length that the state keeps would leave its range. One that kernels compute is known only `after_run`.
+/// A length that the state keeps and that would leave its range, or null. One that kernels compute is known only
+/// `after_run`.
+const Length* find_overgrown(const Plan& plan, const Lengths& lengths, bool after_run);
+/// Throws if there is one.
 void check_next_state(const Plan& plan, const Lengths& lengths, bool after_run);
 
 /// A run's arguments as the back ends take them.

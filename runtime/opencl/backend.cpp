@@ -1,6 +1,8 @@
 #include "runtime/opencl/backend.h"
 
+#include <algorithm>
 #include <mutex>
+#include <set>
 #include <span>
 #include <utility>
 
@@ -95,7 +97,7 @@ class OpenClBackend final : public Backend {
   void poison() override {
     workspace_.poison(plan_);
     for (size_t i = 0; i < plan_.outputs.size(); ++i)
-      fill_buffer(driver_, outputs()[i].buffer(), outputs()[i].bytes(), poison_for(plan_.outputs[i].type));
+      fill_buffer(driver_.queue.get(), outputs()[i].buffer(), outputs()[i].bytes(), poison_for(plan_.outputs[i].type));
     driver_.finish();
   }
 
@@ -184,16 +186,29 @@ class OpenClBackend final : public Backend {
     launches_.set_groups(arguments.lengths);
   }
 
-  /// The kernels run on whatever our own buffers hold, so the results mean nothing.
+  /// A launch may serve only some lengths, so they are tried from the longest down.
   void try_doubtful_launches() {
     std::vector<Number> least(plan_.scalars.size());
     for (size_t i = 0; i < least.size(); ++i) least[i] = plan_.scalars[i].min;
     CheckedArguments arguments(plan_);
-    arguments.lengths.set_scalars(least);
-    arguments.lengths.evaluate();
-    launches_.set_groups(arguments.lengths);
-    const std::vector<size_t> doubtful = launches_.doubtful();
-    if (doubtful.empty()) return;
+    Lengths& lengths = arguments.lengths;
+    lengths.set_scalars(least);
+    std::set<uint32_t> tried;
+    for (int32_t most = plan_.lengths.empty() ? 1 : INT32_MAX; most > 0; most /= 2) {
+      for (size_t i = 0; i < plan_.lengths.size(); ++i) {
+        const Length& length = plan_.lengths[i];
+        if (length.source == Length::Source::input) lengths.set(i, std::clamp(most, length.min, length.max));
+      }
+      lengths.evaluate();
+      if (find_overgrown(plan_, lengths, false)) continue;
+      launches_.set_groups(lengths);
+      if (const std::vector<size_t> doubtful = launches_.doubtful(tried); !doubtful.empty())
+        try_launches(doubtful, least, arguments);
+    }
+  }
+
+  /// The kernels run on whatever our own buffers hold, so the results mean nothing.
+  void try_launches(std::span<const size_t> indices, std::span<const Number> scalars, CheckedArguments& arguments) {
     std::vector<Shape> shapes(tensors_.size());
     std::vector<DLTensor> dense(tensors_.size());
     for (size_t i = 0; i < dense.size(); ++i) {
@@ -203,9 +218,15 @@ class OpenClBackend final : public Backend {
       dense[i] = host_tensor(info.type, shapes[i], this);
     }
     arguments.read_data(
-        plan_, {std::span(dense).first(plan_.inputs.size()), std::span(dense).last(plan_.outputs.size()), least});
+        plan_, {std::span(dense).first(plan_.inputs.size()), std::span(dense).last(plan_.outputs.size()), scalars});
     set_arguments(arguments);
-    launches_.try_out(doubtful);
+    // A queue of its own, so as not to wait for the application's work.
+    const Handle<cl_command_queue> aside = driver_.create_queue();
+    // Kernels trust a computed length, which lies in the arena or in a scalar output.
+    workspace_.fill_arena(aside.get(), {});
+    for (const TensorSlot& output : outputs())
+      fill_buffer(aside.get(), output.buffer(), std::min<uint64_t>(output.bytes(), sizeof(int32_t)), {});
+    launches_.try_out(indices, aside.get());
   }
 
   void start(void (StatusWord::*copy_word)()) {

@@ -1,7 +1,6 @@
 #include "runtime/opencl/launches.h"
 
 #include <algorithm>
-#include <set>
 #include <string>
 #include <utility>
 
@@ -86,25 +85,22 @@ size_t Launches::reported_threads(size_t index) const {
   return limit;
 }
 
-std::vector<size_t> Launches::doubtful() const {
-  std::set<uint32_t> kernels;
+std::vector<size_t> Launches::doubtful(std::set<uint32_t>& seen) const {
   std::vector<size_t> indices;
   for (size_t i = 0; i < ready_.size(); ++i) {
-    if (!is_skipped(i) && kernels.insert(plan_.launches[i].kernel).second && reported_threads(i) < kernel_of(i).threads)
+    if (!is_skipped(i) && seen.insert(plan_.launches[i].kernel).second && reported_threads(i) < kernel_of(i).threads)
       indices.push_back(i);
   }
   return indices;
 }
 
-void Launches::try_out(std::span<const size_t> indices) const {
-  // A queue of its own, so as not to wait for the application's work.
-  const Handle<cl_command_queue> aside = context_.driver().create_queue();
+void Launches::try_out(std::span<const size_t> indices, cl_command_queue queue) const {
   for (const size_t index : indices) {
     const ReadyLaunch& ready = ready_[index];
-    const cl_int status = cl_.clEnqueueNDRangeKernel(aside.get(), ready.kernel.get(), 1, nullptr, &ready.local_size,
+    const cl_int status = cl_.clEnqueueNDRangeKernel(queue, ready.kernel.get(), 1, nullptr, &ready.local_size,
                                                      &ready.local_size, 0, nullptr, nullptr);
-    if (status != CL_SUCCESS) throw_launch_error(index, aside.get(), status);
-    check(cl_.clFinish(aside.get()), "clFinish", describe(kernel_of(index)));
+    if (status != CL_SUCCESS) throw_launch_error(index, queue, status);
+    check(cl_.clFinish(queue), "clFinish", describe(kernel_of(index)));
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -36,9 +37,10 @@ class Launches {
   void enqueue(size_t index, cl_command_queue queue, cl_event* event) const;
 
   /// A launch, not skipped, of each kernel whose groups are larger than the driver reports that it can run.
-  std::vector<size_t> doubtful() const;
+  /// It passes over the kernels in `seen`, and adds to those.
+  std::vector<size_t> doubtful(std::set<uint32_t>& seen) const;
   /// Runs one group of each, and waits.
-  void try_out(std::span<const size_t> indices) const;
+  void try_out(std::span<const size_t> indices, cl_command_queue queue) const;
 
  private:
   const Kernel& kernel_of(size_t index) const { return plan_.kernels[plan_.launches[index].kernel]; }

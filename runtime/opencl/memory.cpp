@@ -58,21 +58,25 @@ Workspace::Workspace(const Driver& driver, Plan& plan, uint64_t max_buffer_bytes
 cl_mem Workspace::counters() {
   if (!counters_) {
     counters_ = create_buffer(driver_, Argument::counter_bytes, "a chain's counters");
-    fill_buffer(driver_, counters_.get(), Argument::counter_bytes, {});
+    fill_buffer(driver_.queue.get(), counters_.get(), Argument::counter_bytes, {});
   }
   return counters_.get();
 }
 
+void Workspace::fill_arena(cl_command_queue queue, std::byte value) const {
+  for (size_t i = 0; i < arena_.size(); ++i) fill_buffer(queue, arena_[i].get(), arena_sizes_[i], value);
+}
+
 void Workspace::poison(const Plan& plan) const {
-  for (size_t i = 0; i < arena_.size(); ++i) fill_buffer(driver_, arena_[i].get(), arena_sizes_[i], poison_for_floats);
+  fill_arena(driver_.queue.get(), poison_for_floats);
   for (const auto& [index, handle] : images_) poison_image(driver_, plan.images[index], handle.get());
 }
 
-void fill_buffer(const Driver& driver, cl_mem buffer, uint64_t size, std::byte value) {
+void fill_buffer(cl_command_queue queue, cl_mem buffer, uint64_t size, std::byte value) {
   const Bytes chunk(std::min<uint64_t>(size, 4 << 20), value);
   for (uint64_t at = 0; at < size; at += chunk.size()) {
-    check(opencl().clEnqueueWriteBuffer(driver.queue.get(), buffer, CL_TRUE, at,
-                                        std::min<uint64_t>(chunk.size(), size - at), chunk.data(), 0, nullptr, nullptr),
+    check(opencl().clEnqueueWriteBuffer(queue, buffer, CL_TRUE, at, std::min<uint64_t>(chunk.size(), size - at),
+                                        chunk.data(), 0, nullptr, nullptr),
           "clEnqueueWriteBuffer");
   }
 }

@@ -44,6 +44,7 @@ class Workspace {
   cl_mem image(size_t index) const { return images_.at(index).get(); }
   /// Those of the plan's chains, which start as zeros.
   cl_mem counters();
+  void fill_arena(cl_command_queue queue, std::byte value) const;
   /// Fills it all with NaNs.
   void poison(const Plan& plan) const;
 
@@ -56,6 +57,6 @@ class Workspace {
 };
 
 /// Sets the first `size` bytes of a buffer.
-void fill_buffer(const Driver& driver, cl_mem buffer, uint64_t size, std::byte value);
+void fill_buffer(cl_command_queue queue, cl_mem buffer, uint64_t size, std::byte value);
 
 }  // namespace weft::runtime

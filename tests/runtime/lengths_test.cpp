@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "runtime/cpu/memory.h"
-#include "runtime/error.h"
+#include "runtime/executable.h"
 #include "runtime/lengths.h"
 #include "tests/fuzz/seeds.h"
 #include "tests/runtime/growing_plan.h"
@@ -130,6 +130,21 @@ TEST_F(Growing, InstancesShareTheirWeightsButNotTheirState) {
   model = load(context, other_weights);
   EXPECT_THAT(step(twin, {5, 6}), ElementsAre(105, 106));
   EXPECT_THAT(step(model, {5, 6}), ElementsAre(205, 206));
+}
+
+TEST(DoubtfulLaunch, IsTriedAtLoadingThoughItServesOnlyShortCalls) {
+  Plan plan = growing_plan();
+  // min(n, max(2 - n, 0)) groups, and the other launch has a single thread.
+  plan.terms.insert(plan.terms.end(), {{Term::Operation::subtract, 0, 0, 2},
+                                       {Term::Operation::number, 0},
+                                       {Term::Operation::max, 0, 4, 5},
+                                       {Term::Operation::min, 0, 2, 6}});
+  plan.launches[0].groups = 7;
+  plan.kernels[1].threads = 1;
+  const ScopedFaults faults({.launch_threads = 1, .kernel_threads = 1});
+  const std::shared_ptr<Context> context = Context::create();
+  EXPECT_NO_THROW(Executable(context, plan));
+  EXPECT_THROW(Executable(context, plan, {.try_launches = true}), GroupSizeError);
 }
 
 TEST(CpuWeights, AreSharedAndOutliveThePlanThatLoadedThem) {
