@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <span>
 
 #include "autoscheduler/partition/images.h"
 #include "autoscheduler/tune/check.h"
@@ -10,6 +12,8 @@
 #include "dsl/evaluate.h"
 #include "dsl/lengths.h"
 #include "dsl/traverse.h"
+#include "schedules/bands.h"
+#include "schedules/lower/lower.h"
 #include "schedules/rewrites/rewrite.h"
 #include "tools/model_check.h"
 #include "tools/non_finite.h"
@@ -25,6 +29,18 @@ constexpr std::int64_t most_points = 1 << 22;
 /// The largest network that the evaluator can compute in about that time.
 constexpr double most_operations = 2e9;
 
+using Kernels = std::span<const autoscheduler::ScheduledKernel>;
+
+/// Those at the start of `kernels` that belong to `schedule`, which is one of several bands.
+Kernels leading_kernels(const Schedule& schedule, Kernels kernels) {
+  std::set<const void*> left;
+  for (const Tensor& root : ir::kernel_roots(schedule)) left.insert(root.node());
+  const auto is_its_own = [&](const autoscheduler::ScheduledKernel& kernel) {
+    return left.erase(original_of(kernel.task, kernel.task.pipeline.outputs()[0]).node()) > 0;
+  };
+  return {kernels.begin(), std::ranges::find_if_not(kernels, is_its_own)};
+}
+
 class Checker {
  public:
   Checker(Workbench& bench, const Workbench::Ran& ran)
@@ -33,13 +49,24 @@ class Checker {
       values_.emplace(whole_.inputs()[i].node(), ran.inputs.tensors[i]);
       tracer_.see_input(whole_.inputs()[i].name(), ran.inputs.tensors[i]);
     }
+    const std::vector<Buffer> kept = starting_state(whole_, ran.inputs);
+    for (std::size_t i = 0; i < kept.size(); ++i) values_.emplace(whole_.state()[i].tensor.node(), kept[i]);
+    given_ = ir::check_arguments(whole_, ran.inputs.tensors, ran.inputs.params, kept);
+    choose_band();
   }
+
+  /// Of the band of lengths that ran.
+  Kernels kernels() const { return kernels_; }
 
   void check_kernel(const autoscheduler::ScheduledKernel& kernel) {
     const autoscheduler::Task task = with_weights(kernel.task);
     Inputs inputs;
     for (const Tensor& input : task.pipeline.inputs()) inputs.tensors.push_back(value_of(original_of(task, input)));
     for (const Param& param : task.pipeline.params()) {
+      if (const ir::Var length = length_named(param.name())) {
+        inputs.params.push_back(static_cast<double>(length_of(length)));
+        continue;
+      }
       const auto found = std::ranges::find(whole_.params(), param.name(), &Param::name);
       inputs.params.push_back(ran_.inputs.params.at(found - whole_.params().begin()));
     }
@@ -52,7 +79,10 @@ class Checker {
 
     add_row(task.label, autoscheduler::check_samples(task.pipeline, inputs.tensors, inputs.params, output, sampling()),
             output.size());
-    tracer_.see_kernel(task.pipeline, inputs, output);
+    std::map<std::string, std::int64_t> lengths;
+    for (const ir::Length& length : ir::lengths_of(task.pipeline))
+      lengths[length.var->name] = static_cast<std::int64_t>(inputs.params.at(length.index));
+    tracer_.see_kernel(lengths.empty() ? task.pipeline : ir::fix_lengths(task.pipeline, lengths), inputs, output);
     const Tensor result = original_of(task, task.pipeline.outputs()[0]);
     values_.emplace(result.node(), std::move(output));
     if (!task.rewrite) return;
@@ -98,8 +128,46 @@ class Checker {
   }
 
  private:
+  void choose_band() {
+    const auto& bands = schedule_->state().bands;
+    if (bands.empty()) return;
+    Kernels rest = kernels_;
+    kernels_ = leading_kernels(*schedule_, rest);
+    rest = rest.subspan(kernels_.size());
+    for (const ir::BandSchedule& band : bands) {
+      const Kernels own = leading_kernels(band.schedule, rest);
+      rest = rest.subspan(own.size());
+      if (ir::value_of(ir::fits(band), given_) != 1) continue;
+      schedule_ = &band.schedule;
+      kernels_ = own;
+      return;
+    }
+  }
+
+  /// Null if there is none.
+  ir::Var length_named(const std::string& name) const {
+    const auto found = std::ranges::find(lengths_, name, [](const ir::Length& length) { return length.var->name; });
+    return found == lengths_.end() ? nullptr : found->var;
+  }
+
+  std::int64_t length_of(const ir::Var& length) {
+    return length->source.defined() ? static_cast<std::int64_t>(value_of(length->source).get(0))
+                                    : given_.at(length.get());
+  }
+
+  /// Has `copies` build in this call's value of each length that `stage` uses.
+  void fix_lengths_of(const Tensor& stage, const Expr& body, ir::Copies& copies) {
+    std::vector<ir::Var> used = ir::free_vars(body);
+    for (const ir::Var& var : ir::lengths_used(stage)) used.push_back(var);
+    for (const ir::Var& var : used) {
+      if (length_named(var->name) != var) continue;
+      const auto value = static_cast<double>(length_of(var));
+      copies.set(var, Param(var->name, var->type, value, value).node());
+    }
+  }
+
   autoscheduler::Sampling sampling() const {
-    return {most_points, std::max(least_seconds, total_seconds / static_cast<double>(ran_.build.kernels.size()))};
+    return {most_points, std::max(least_seconds, total_seconds / static_cast<double>(kernels_.size()))};
   }
 
   autoscheduler::Verdict compare(int output, const Buffer& actual, const Buffer& expected) const {
@@ -127,9 +195,12 @@ class Checker {
       if (ir::is_constant(read)) return read;
       buffers.push_back(value_of(read));
       return inputs.emplace_back(
-          placeholder(fmt::format("{}#{}", read.name(), inputs.size()), read.type(), read.shape()));
+          placeholder(fmt::format("{}#{}", read.name(), inputs.size()), read.type(), buffers.back().shape()));
     });
-    for (const Tensor& stage : ir::stages_in_order({result}, unknown_reads)) copies.copy(stage);
+    for (const Tensor& stage : ir::stages_in_order({result}, unknown_reads)) {
+      fix_lengths_of(stage, stage->body, copies);
+      copies.copy(stage);
+    }
     const Pipeline written(result.name(), inputs, {copies.of(result)}, whole_.params());
     const Buffer& actual = value_of(result);
     add_row(result.name() + ", as written",
@@ -139,11 +210,13 @@ class Checker {
   /// What no kernel computed, such as a concatenation made in place, is evaluated here.
   const Buffer& value_of(const Tensor& tensor) {
     if (const auto found = values_.find(tensor.node()); found != values_.end()) return found->second;
-    const Expr& definition = ran_.build.schedule->state()[tensor].definition;
-    Buffer value = ir::is_constant(tensor)
-                       ? *tensor->data
-                       : ir::evaluate_body(tensor, tensor.axes(), definition,
-                                           [&](const Tensor& read) -> const Buffer& { return value_of(read); });
+    if (ir::is_constant(tensor)) return *tensor->data;
+    const Expr& definition = schedule_->state()[tensor].definition;
+    ir::Copies copies;
+    fix_lengths_of(tensor, definition, copies);
+    const Tensor fixed = copies.copy(tensor, definition);
+    Buffer value = ir::evaluate_body(fixed, fixed.axes(), fixed->body,
+                                     [&](const Tensor& read) -> const Buffer& { return value_of(read); });
     return values_.emplace(tensor.node(), std::move(value)).first->second;
   }
 
@@ -167,6 +240,10 @@ class Checker {
   Workbench& bench_;
   const Workbench::Ran& ran_;
   const Pipeline& whole_;
+  const Schedule* schedule_ = &*ran_.build.schedule;
+  Kernels kernels_ = ran_.build.kernels;
+  std::vector<ir::Length> lengths_ = ir::lengths_of(whole_);
+  ir::LengthValues given_;
   std::map<const void*, Buffer> values_;
   std::vector<Row> rows_{{"", "kernel", "elements", "error"}};
   std::vector<std::string> faults_;
@@ -178,13 +255,13 @@ class Checker {
 bool check_kernels(Workbench& bench, const Workbench::Ran& ran, const std::vector<Buffer>& outputs) {
   Checker checker(bench, ran);
   const Pipeline& pipeline = ran.build.schedule->pipeline();
-  if (!pipeline.state().empty() || !ir::lengths_of(pipeline).empty()) {
+  if (!ran.build.kernels.empty()) {
+    for (const autoscheduler::ScheduledKernel& kernel : checker.kernels()) checker.check_kernel(kernel);
+    checker.check_outputs(outputs);
     checker.check_whole(outputs);
-  } else if (ran.build.kernels.empty()) {
+  } else if (pipeline.state().empty() && ir::lengths_of(pipeline).empty()) {
     checker.check_hand_schedule(outputs);
   } else {
-    for (const autoscheduler::ScheduledKernel& kernel : ran.build.kernels) checker.check_kernel(kernel);
-    checker.check_outputs(outputs);
     checker.check_whole(outputs);
   }
   return checker.print();

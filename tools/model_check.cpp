@@ -7,6 +7,7 @@
 #include "autoscheduler/tune/rounding_errors.h"
 #include "codegen/plan/module.h"
 #include "dsl/error.h"
+#include "dsl/evaluate.h"
 #include "dsl/lengths.h"
 #include "dsl/traverse.h"
 #include "tools/terminal.h"
@@ -76,14 +77,9 @@ struct FixedCall {
 };
 
 FixedCall fix_call(const Pipeline& pipeline, const Inputs& given) {
-  const std::vector<Buffer> kept = given.state.empty() ? initial_state(pipeline) : given.state;
-  const auto shapes_of = [](const std::vector<Buffer>& buffers) {
-    std::vector<Shape> shapes(buffers.size());
-    std::ranges::transform(buffers, shapes.begin(), &Buffer::shape);
-    return shapes;
-  };
+  const std::vector<Buffer> kept = starting_state(pipeline, given);
   std::map<std::string, std::int64_t> lengths;
-  for (const auto& [var, value] : ir::bind_lengths(pipeline, shapes_of(given.tensors), given.params, shapes_of(kept)))
+  for (const auto& [var, value] : ir::check_arguments(pipeline, given.tensors, given.params, kept))
     lengths[var->name] = value;
   FixedCall call{lengths.empty() ? pipeline : ir::fix_lengths(pipeline, lengths), {given.tensors, given.params}};
   for (std::size_t i = 0; i < kept.size(); ++i)
@@ -92,6 +88,10 @@ FixedCall fix_call(const Pipeline& pipeline, const Inputs& given) {
 }
 
 }  // namespace
+
+std::vector<Buffer> starting_state(const Pipeline& pipeline, const Inputs& inputs) {
+  return inputs.state.empty() ? initial_state(pipeline) : inputs.state;
+}
 
 double rounding_error_of(const Pipeline& pipeline, int output, const Inputs& inputs,
                          const worker::Difference& difference) {

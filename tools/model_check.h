@@ -10,6 +10,9 @@
 
 namespace weft::tools {
 
+/// The state that a call with those inputs starts from.
+std::vector<Buffer> starting_state(const Pipeline& pipeline, const Inputs& inputs);
+
 /// How far rounding alone may move the element of an output that `difference` found worst.
 double rounding_error_of(const Pipeline& pipeline, int output, const Inputs& inputs,
                          const worker::Difference& difference);

@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "codegen/plan/library_file.h"
 #include "tests/support/system.h"
 #include "tools/npy.h"
 #include "tools/photo.h"
@@ -16,6 +15,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 /// Appends rows of two to its state, and gives the total of the rows that `mask` picks.
 Pipeline accumulator() {
@@ -30,8 +30,7 @@ Pipeline accumulator() {
 class Steps : public ::testing::Test {
  protected:
   Steps() {
-    const Pipeline pipeline = accumulator();
-    write_text(folder / "p.json", codegen::library_to_json({{pipeline, Schedule(pipeline)}}));
+    write_text(folder / "p.json", to_json({accumulator()}));
     save("rows_0", {f32, {3, 2}, {1, 10, 2, 20, 3, 30}});
     save("mask_0", {f32, {1, 3}, {1, 0, 1}});
     save("rows_1", {f32, {0, 2}});
@@ -58,10 +57,27 @@ class Steps : public ::testing::Test {
 
 TEST_F(Steps, EachTakesItsLengthsFromItsFilesAndIsChecked) {
   EXPECT_THAT(run("run p.json --steps 3 --input rows_{}.npy --input mask_{}.npy --output-dir out --check"),
-              AllOf(HasSubstr("at past=0, seq=3"), HasSubstr("step 2"), HasSubstr("state kept, end to end")));
+              AllOf(HasSubstr("at past=0, seq=3"), HasSubstr("step 2"), HasSubstr("output total"),
+                    HasSubstr("state kept, end to end")));
   EXPECT_EQ(saved("out/step_0/output_0.npy"), Buffer(f32, {2}, {4, 40}));
   EXPECT_EQ(saved("out/step_1/output_0.npy"), Buffer(f32, {2}, {2, 20}));
   EXPECT_EQ(saved("out/step_2/output_0.npy"), Buffer(f32, {2}, {10, 100}));
+}
+
+TEST_F(Steps, TheKernelsOfTheBandThatRanAreCheckedAtComputedLengthsToo) {
+  const Extent n{"n", 1, 512};
+  const Tensor x = placeholder("x", f32, {n, 32});
+  const Tensor product = matmul("product", x, constant("weights", Buffer::random(f32, {32, 32})));
+  const Axis k{"k", n}, c{"c", 32};
+  const Axis row{"row", computed_length("count", sum({k}, cast(i32, x(k, 0) > 0)), 512)};
+  const Tensor first = compute("first", {row, c}, product(min(row, n - 1), c));
+  write_text(folder / "bands.json", to_json({{"bands", {x}, {concat("out", {first, product}, 0)}}}));
+  save("x_0", Buffer::random(f32, {1, 32}));
+  save("x_1", Buffer::random(f32, {300, 32}));
+  const std::string output = run("run bands.json --steps 2 --input x_{}.npy --check");
+  const std::size_t second = output.find("step 1");
+  EXPECT_THAT(output.substr(0, second), AllOf(HasSubstr("product [n=1]"), HasSubstr("check passed")));
+  EXPECT_THAT(output.substr(second), AllOf(Not(HasSubstr("[n=1]")), HasSubstr("all 9600"), HasSubstr("check passed")));
 }
 
 TEST_F(Steps, StateMayBeGivenAndMistakesAreNamed) {
