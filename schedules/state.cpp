@@ -71,6 +71,22 @@ bool add_slices(const std::vector<Axis>& axes, const Expr& body, int along, cons
   return true;
 }
 
+// A stage is sure to run only after the computed lengths of its own extents, so its place may depend on no other.
+Moves if_places_are_known(Moves moves, const std::vector<Axis>& axes) {
+  for (const auto& [part, indices] : moves) {
+    std::vector<Var> known;
+    for (const Extent& extent : part.extents()) std::ranges::copy(free_vars(extent), std::back_inserter(known));
+    std::vector<Expr> place = indices;
+    for (const Axis& axis : axes) place.emplace_back(axis.length());
+    for (const Expr& e : place) {
+      for (const Var& var : free_vars(e)) {
+        if (is_computed(var) && std::ranges::count(known, var) == 0) return {};
+      }
+    }
+  }
+  return moves;
+}
+
 }  // namespace
 
 bool StageState::is_folded() const {
@@ -205,12 +221,12 @@ Moves moved_stages(const std::vector<Axis>& axes, const Expr& body) {
   if (body->op == Op::load && is_stage(body->tensor)) {
     auto indices = as_transpose(axes, body);
     if (!indices) indices = as_reshape(axes, body);
-    return indices ? Moves{{body->tensor, *indices}} : Moves{};
+    return indices ? if_places_are_known({{body->tensor, *indices}}, axes) : Moves{};
   }
   for (size_t along = 0; body->op == Op::select && along < axes.size(); ++along) {
     Moves moves;
     if (add_slices(axes, body, static_cast<int>(along), 0, axes[along].length(), moves)) {
-      return tensors_read(body).size() == moves.size() ? moves : Moves{};
+      return tensors_read(body).size() == moves.size() ? if_places_are_known(moves, axes) : Moves{};
     }
   }
   return {};

@@ -77,6 +77,11 @@ bool has_default_schedule(const Build& build, const std::string& kernel) {
   return false;
 }
 
+InputFlags for_source(InputFlags flags, const Source& source) {
+  flags.sizes = source.sizes;
+  return source.model ? without_aliases(flags, *source.model) : flags;
+}
+
 std::vector<worker::Input> to_inputs(const std::vector<Buffer>& buffers) {
   std::vector<worker::Input> inputs(buffers.size());
   for (std::size_t i = 0; i < buffers.size(); ++i)
@@ -229,7 +234,7 @@ std::vector<Buffer> Workbench::state(worker::PlanId id, const runtime::Plan& pla
 void Workbench::run_next(const Source& source, const InputFlags& flags, Ran& ran) {
   const runtime::Plan& plan = ran.build.plan;
   const runtime::Lengths last = lengths(ran.id, plan);
-  ran.inputs = gather_inputs(plan, source.model ? without_aliases(flags, *source.model) : flags, &last);
+  ran.inputs = gather_inputs(plan, for_source(flags, source), &last);
   client().next_call(ran.id, job_of(plan, ran.inputs), patience_seconds);
   client().run(ran.id, patience_seconds);
 }
@@ -237,7 +242,7 @@ void Workbench::run_next(const Source& source, const InputFlags& flags, Ran& ran
 Workbench::Ran Workbench::run(const Source& source, const InputFlags& flags) {
   Build built = build(source);
   note_records_used(built, false);
-  Inputs inputs = gather_inputs(built.plan, source.model ? without_aliases(flags, *source.model) : flags);
+  Inputs inputs = gather_inputs(built.plan, for_source(flags, source));
   for (;;) {
     worker::PlanId id = 0;
     try {

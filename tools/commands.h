@@ -48,11 +48,18 @@ struct PhotoFlags {
   bool bgr = false;
 };
 
+/// What --dim and --shape say of random inputs, for a source whose ranges are already set.
+struct RandomSizes {
+  std::map<std::string, std::int64_t> lengths;
+  std::map<std::string, Shape> shapes;
+};
+
 struct InputFlags {
   std::vector<std::string> files;   // [NAME=]FILE
   std::vector<std::string> params;  // NAME=VALUE
   PhotoFlags photo;
   std::uint64_t seed = 0;
+  RandomSizes sizes;
 };
 
 struct RunFlags {

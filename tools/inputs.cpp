@@ -187,6 +187,38 @@ std::vector<Buffer> gather_state(const runtime::Plan& plan, std::vector<std::str
   return state;
 }
 
+int index_of(const auto& items, const std::string& name, const char* flag, const char* noun) {
+  const auto found = std::ranges::find_if(items, [&](const auto& item) { return item.name == name; });
+  if (found == items.end()) reject(fmt::format("{} names no {} '{}'; they are {}", flag, noun, name, names_of(items)));
+  return static_cast<int>(found - items.begin());
+}
+
+/// Those that state keeps are set only `with_state`. Returns whether any of them was.
+bool set_lengths(const runtime::Plan& plan, const RandomSizes& sizes, bool with_state, runtime::Lengths& lengths) {
+  using enum runtime::Length::Source;
+  bool sets_state = false;
+  const auto set = [&](std::size_t index, std::int64_t value) {
+    const runtime::Length& length = plan.lengths[index];
+    if (length.source == scalar)
+      reject(fmt::format("the length '{}' is a parameter; set it with --param", length.name));
+    if (length.source == computed) reject(fmt::format("the length '{}' is computed by the run", length.name));
+    if (length.source == state && !with_state) return;
+    sets_state |= length.source == state;
+    if (!lengths.set(index, value))
+      reject(fmt::format("the length '{}' is from {} to {}, not {}", length.name, length.min, length.max, value));
+  };
+  for (const auto& [name, value] : sizes.lengths) set(index_of(plan.lengths, name, "--dim", "length"), value);
+  for (const auto& [name, shape] : sizes.shapes) {
+    const runtime::TensorInfo& tensor = plan.inputs[index_of(plan.inputs, name, "--shape", "input")];
+    for (std::size_t axis = 0; axis < std::min(shape.size(), tensor.extents.size()); ++axis) {
+      const runtime::Term& term = plan.terms[tensor.extents[axis]];
+      if (term.operation == runtime::Term::Operation::length && plan.lengths[term.value].source == input)
+        set(term.value, shape[axis]);
+    }
+  }
+  return sets_state;
+}
+
 std::vector<DLTensor> described(const std::vector<Buffer>& buffers) {
   std::vector<DLTensor> tensors(buffers.size());
   for (std::size_t i = 0; i < buffers.size(); ++i)
@@ -209,9 +241,21 @@ Inputs gather_inputs(const runtime::Plan& plan, const InputFlags& given, const r
   } else if (!inputs.state.empty()) {
     read_lengths(plan, runtime::Length::Source::state, described(inputs.state), lengths);
   }
+  const bool has_random_state = set_lengths(plan, flags.sizes, !last && inputs.state.empty(), lengths);
   lengths.set_scalars(scalars);
   lengths.evaluate();
+  for (std::size_t i = 0; has_random_state && i < plan.state.size(); ++i) {
+    inputs.state.push_back(Buffer::random(ir::from_dlpack(plan.state[i].type).value(), lengths.shape(plan.state[i]),
+                                          flags.seed + plan.inputs.size() + i));
+  }
   inputs.tensors = gather_tensors(plan, flags, lengths);
+  for (const auto& [name, shape] : flags.sizes.shapes) {
+    const int index = index_of(plan.inputs, name, "--shape", "input");
+    if (const Shape& actual = inputs.tensors[index].shape(); actual != shape) {
+      reject(fmt::format("input '{}' is {}, which is {} in this run, but --shape gives {}", name,
+                         extents_text(plan, plan.inputs[index]), shape_text(actual), shape_text(shape)));
+    }
+  }
   // A device would say the same, but only after building the kernels.
   read_call(plan, described(inputs.tensors), scalars, runtime::Lengths(lengths), lengths);
   return inputs;

@@ -10,6 +10,7 @@
 #include <functional>
 
 #include "dsl/error.h"
+#include "dsl/lengths.h"
 #include "dsl/ops/spec.h"
 #include "models/precision.h"
 #include "runtime/error.h"
@@ -94,6 +95,24 @@ void add_shape_flags(const SourceFlags& flags, ModelOptions& options) {
   if (!flags.input_files.empty()) options.find_shapes = std::bind_front(shapes_of_files, flags.input_files);
 }
 
+/// For sources that the flags cannot change.
+std::vector<Source> with_random_sizes(std::vector<Source> sources, const SourceFlags& flags, std::string accepted,
+                                      const std::string& path) {
+  for (Source& source : sources) {
+    if (source.plan ? source.plan->lengths.empty() : ir::lengths_of(source.schedule->pipeline()).empty()) continue;
+    ModelOptions options;
+    add_shape_flags(flags, options);
+    source.sizes.shapes = options.shapes;
+    for (const auto& [name, range] : options.dimensions) {
+      if (range.min == range.max) source.sizes.lengths[name] = range.min;
+    }
+    if (options.shape_ranges.empty()) accepted += " --shape";
+    if (source.sizes.lengths.size() == options.dimensions.size()) accepted += " --dim";
+  }
+  note_ignored(flags, accepted, path);
+  return sources;
+}
+
 Source from_pipeline(const Pipeline& pipeline) { return {pipeline.name(), Schedule(pipeline)}; }
 
 void add_quantization(const std::vector<Tensor>& tensors, const std::vector<TensorInfo>& infos, Source& source) {
@@ -143,7 +162,6 @@ std::vector<codegen::LibraryEntry> entries_for(std::vector<codegen::LibraryEntry
 }
 
 std::vector<Source> from_library(const std::string& path, const SourceFlags& flags) {
-  note_ignored(flags, "--pipeline", path);
   std::vector<Source> sources;
   try {
     for (const codegen::LibraryEntry& entry : entries_for(codegen::library_from_json(read_input(path)), flags.target)) {
@@ -205,11 +223,10 @@ std::vector<Source> load_sources(const std::string& text, const SourceFlags& fla
     return {from_pipeline(ops::pipeline_from_spec(text.substr(3), precision_of(flags)))};
   }
   const std::string extension = true_extension(text);
-  if (extension == ".json") return from_library(text, flags);
+  if (extension == ".json") return with_random_sizes(from_library(text, flags), flags, "--pipeline", text);
   if (extension == ".weft") {
-    note_ignored(flags, "", text);
     runtime::Plan plan = plan_in(text);
-    return {Source{.name = plan.name, .plan = plan, .files = {text}}};
+    return with_random_sizes({Source{.name = plan.name, .plan = plan, .files = {text}}}, flags, "", text);
   }
   return {from_model(text, flags, keep_tensors)};
 }

@@ -26,6 +26,7 @@ struct Source {
   /// Loads the model again with nothing rounded to f16. Empty for a source that is its own definition.
   std::function<Pipeline()> unnarrowed;
   std::vector<std::string> files;  // that it was read from
+  RandomSizes sizes;
 };
 
 /// Only a .json file gives several. `keep_tensors` is as in `ModelOptions`.

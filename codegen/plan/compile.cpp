@@ -6,6 +6,7 @@
 #include <deque>
 #include <future>
 #include <set>
+#include <span>
 
 #include "codegen/llvm/cpu_kernel.h"
 #include "codegen/opencl/chain.h"
@@ -127,6 +128,7 @@ class PlanBuilder {
 
   runtime::Launch& add_launch(const Kernel& kernel) {
     verify_state_reads(kernel, updates_);
+    require_computed_lengths(kernel);
     if (kernel.update) updates_.push_back(*kernel.update);
     runtime::Launch launch{.kernel = kernel_number(kernel), .label = kernel.root.name(), .checks = kernel.checks()};
     const auto most_groups = static_cast<int64_t>(plan_.kernels[launch.kernel].groups);
@@ -173,6 +175,16 @@ class PlanBuilder {
       const auto all = static_cast<int64_t>(plan_.kernels[launch.kernel].groups);
       const auto band = std::ranges::upper_bound(firsts_, origins[i]) - firsts_.begin() - 1;
       launch.groups = times(launch.groups ? *launch.groups : formulas_.number(all), runs[band]);
+    }
+  }
+
+  // The proofs of a kernel take each length to be in its range.
+  void require_computed_lengths(const Kernel& kernel) const {
+    const auto earlier = std::span(roots_).subspan(firsts_.back());
+    for (const Var& var : kernel.params()) {
+      if (!var->source.defined() || std::ranges::count(earlier, var->source) > 0) continue;
+      fail("internal", {},
+           fmt::format("stage '{}' would run before the length '{}' is computed", kernel.root.name(), var->name));
     }
   }
 

@@ -189,7 +189,9 @@ Stage Stage::compute_in_place(Location where) {
     refuse(stage, "in place", "it is not a plain stage at the root", where);
   const auto moves = ir::moved_stages(stage.axes, stage.body);
   if (moves.empty())
-    refuse(stage, "in place", "it is not a concatenation, reshape or transpose of other stages", where);
+    refuse(stage, "in place",
+           "it is not a concatenation, reshape or transpose of other stages, to places that are known when those run",
+           where);
   for (const auto& [tensor, indices] : moves) {
     const StageState& part = (*state_)[tensor];
     const bool global =

@@ -103,6 +103,12 @@ TEST_F(Steps, ReportsGiveTheLengthsAndTheWorkAtThem) {
   EXPECT_EQ(given["lengths"][1]["value"], 3);
   EXPECT_EQ(3 * longest["flops"].get<int>(), 4 * given["flops"].get<int>());
   EXPECT_EQ(given["inputs"][0]["extents"][0], "seq");
+  const nlohmann::json asked = bench("--dim past=5 --shape rows=1x2");
+  EXPECT_EQ(asked["lengths"][0]["value"], 5);
+  EXPECT_EQ(asked["lengths"][1]["value"], 1);
+  EXPECT_THAT(run("run p.json --dim seq=5", 2), HasSubstr("the length 'seq' is from 0 to 4, not 5"));
+  EXPECT_THAT(run("run p.json --dim rows=1", 2), HasSubstr("--dim names no length 'rows'; they are 'past', 'seq'"));
+  EXPECT_THAT(run("run p.json --shape rows=1x3", 2), HasSubstr("seq x 2, which is 1x2 in this run"));
 }
 
 TEST(Photo, KeepsItsOwnSizeWithinTheRanges) {
