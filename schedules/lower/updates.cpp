@@ -56,8 +56,10 @@ std::optional<Update> possible_update(const ScheduleState& schedule, const Tenso
   }
   for (Expr& start : update.origin) {
     start = with_inlined_stages(schedule, start);
+    // The body must read it from the same place, and not from a cache or a tile.
     const auto is_ready = [&](const Tensor& read) {
-      return read != update.state && schedule[read].placement != Placement::attached;
+      return read != update.state && schedule[read].placement != Placement::attached &&
+             std::ranges::count(tensors_read(stage.body->args[0]), read) > 0;
     };
     if (start->has_reduce || !std::ranges::all_of(tensors_read(start), is_ready)) return std::nullopt;
   }

@@ -319,6 +319,10 @@ std::vector<Affine> Instance::sizes_near(const Expr& e) {
     for (const Axis& var : scope->stmt->vars) extents.push_back(var.length());
   }
   for (const Axis& group : kernel_.groups) extents.push_back(group.length());
+  const std::optional<Extent> divisor = e->op == Op::div && !top_digit_ ? as_extent(e->args[1]) : std::nullopt;
+  for (std::size_t i = 0, count = extents.size(); divisor && i < count; ++i) {
+    if (const std::optional<Extent> rows = exact_quotient(extents[i], *divisor)) extents.push_back(*rows);
+  }
   std::vector<Affine> sizes;
   for (const Extent& extent : extents) {
     if (const Affine size = length(extent); std::ranges::count(sizes, size) == 0) sizes.push_back(size);

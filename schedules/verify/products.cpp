@@ -167,6 +167,12 @@ class Problem::Refiner {
       std::optional<Point> point = search(facts_);
       if (!point || tried_.empty()) return point;
       const std::vector<int> uses = count_uses(all({facts_, goal}), problem_.unknowns_);
+      // The search gave no thought to a monomial that only lemmas have.
+      for (const auto& [monomial, factors] : problem_.factors_) {
+        if (uses[monomial] > 0) continue;
+        (*point)[monomial] = 1;
+        for (const int factor : factors) (*point)[monomial] *= (*point)[factor];
+      }
       std::set<int> improved;
       for (std::size_t i = 0; i < tried_.size(); ++i) {
         const auto& [subject, premise, conclusion] = problem_.lemmas_[i];
