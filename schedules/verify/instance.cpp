@@ -305,8 +305,8 @@ Affine Instance::compute(const Expr& e) {
   return opaque(e, values_of(type));
 }
 
-// The lengths that a part of `e` might be proved to be below, the likeliest first.
-std::vector<Affine> Instance::sizes_near(const Expr& e) {
+// The lengths that a digit of `e`, which multiplies or divides by `radix`, might be below. The likeliest come first.
+std::vector<Affine> Instance::sizes_near(const Expr& e, const Expr& radix) {
   Extents extents;
   if (top_digit_) extents.push_back(*top_digit_);
   for (const Var& var : free_vars(e)) {
@@ -319,7 +319,7 @@ std::vector<Affine> Instance::sizes_near(const Expr& e) {
     for (const Axis& var : scope->stmt->vars) extents.push_back(var.length());
   }
   for (const Axis& group : kernel_.groups) extents.push_back(group.length());
-  const std::optional<Extent> divisor = e->op == Op::div && !top_digit_ ? as_extent(e->args[1]) : std::nullopt;
+  const std::optional<Extent> divisor = top_digit_ ? std::nullopt : as_extent(radix);
   for (std::size_t i = 0, count = extents.size(); divisor && i < count; ++i) {
     if (const std::optional<Extent> rows = exact_quotient(extents[i], *divisor)) extents.push_back(*rows);
   }
@@ -338,7 +338,7 @@ Affine Instance::multiply(const Expr& e, const Affine& a, const Affine& b) {
     problem_.relate_product(product, a, b, {});
   } else if (problem_.is_uniform(a) || problem_.is_uniform(b)) {
     const bool length_last = problem_.is_uniform(b);
-    problem_.relate_product(product, length_last ? a : b, length_last ? b : a, sizes_near(e));
+    problem_.relate_product(product, length_last ? a : b, length_last ? b : a, sizes_near(e, e->args[length_last]));
   }
   return product;
 }
@@ -358,7 +358,8 @@ Affine Instance::divide(const Expr& e, const Affine& a, const Affine& b) {
   if (!is_quotient) range = {std::min<Wide>(q.min + 1, 0), std::max<Wide>(q.max - 1, 0)};
   Affine result = opaque(e, range);
   if (problem_.is_uniform(b))
-    problem_.relate_division({is_quotient, result, a, b}, is_quotient ? sizes_near(e) : std::vector<Affine>{});
+    problem_.relate_division({is_quotient, result, a, b},
+                             is_quotient ? sizes_near(e, e->args[1]) : std::vector<Affine>{});
   return result;
 }
 

@@ -124,7 +124,7 @@ class Instance {
   Formula condition(const Expr& e);
   Affine compute(const Expr& e);
   Affine multiply(const Expr& e, const Affine& a, const Affine& b);
-  std::vector<Affine> sizes_near(const Expr& e);
+  std::vector<Affine> sizes_near(const Expr& e, const Expr& radix);
   Affine divide(const Expr& e, const Affine& a, const Affine& b);
   Affine extreme(Op op, const Affine& a, const Affine& b);
   Affine wrap(const Affine& a, Type type);

@@ -6,12 +6,12 @@ namespace weft::testing {
 
 /// A padded 3x3 convolution of an NHWC image, as a matrix product: both tiles prefetched into local memory, float4
 /// arithmetic, and the reduction sliced over threads.
-inline Schedule tiled_convolution(const Shape& image_shape, std::int64_t filters, Tail tail = Tail::pad) {
+inline Schedule tiled_convolution(const Extents& image_shape, std::int64_t filters, Tail tail = Tail::pad) {
   Axis n{"n", image_shape[0]}, y{"y", image_shape[1]}, x{"x", image_shape[2]}, c{"c", image_shape[3]};
-  Axis py{"py", y.extent() + 2}, px{"px", x.extent() + 2}, f{"f", filters}, ky{"ky", 3}, kx{"kx", 3};
+  Axis py{"py", y.length() + 2}, px{"px", x.length() + 2}, f{"f", filters}, ky{"ky", 3}, kx{"kx", 3};
   Tensor image = placeholder("image", f32, image_shape);
-  Tensor weights = placeholder("weights", f32, {3, 3, c.extent(), filters});
-  Expr inside = py >= 1 && py <= y.extent() && px >= 1 && px <= x.extent();
+  Tensor weights = placeholder("weights", f32, {3, 3, c.length(), filters});
+  Expr inside = py >= 1 && py <= y.length() && px >= 1 && px <= x.length();
   Tensor padded = compute("padded", {n, py, px, c}, select(inside, image(n, py - 1, px - 1, c), 0));
   Tensor out =
       compute("out", {n, y, x, f}, max(sum({ky, kx, c}, padded(n, y + ky, x + kx, c) * weights(ky, kx, c, f)), 0));
