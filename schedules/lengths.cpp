@@ -11,7 +11,7 @@ namespace {
 
 // Past these, a position is left as it was written.
 constexpr size_t max_terms = 64;
-constexpr double max_magnitude = 0x1p58;
+constexpr int64_t max_magnitude = int64_t{1} << 58;
 
 // In i32 unless that could overflow.
 Expr widening(Op op, const Expr& a, const Expr& b) {
@@ -135,7 +135,7 @@ bool is_positive(const Term& divisor, const Extents& filled) {
 }
 
 // x % d + x / d * d is x.
-bool join_one(Terms& terms, const Extents& filled) {
+bool join_one(Terms& terms, const Extents& filled, const ExprMap<Expr>& quotients) {
   for (const Term& low : Terms(terms)) {
     if (!is_digit(low.index, Op::mod)) continue;
     const Term radix = factored(low.index->args[1]);
@@ -143,9 +143,9 @@ bool join_one(Terms& terms, const Extents& filled) {
     const Term scale{.factors = low.factors, .coefficient = low.coefficient};
     const Term weight = scale.times(radix);
     const auto high = std::ranges::find_if(terms, [&](const Term& term) {
-      return is_digit(term.index, Op::div) && term.coefficient == weight.coefficient &&
-             equal(term.factors, weight.factors) &&
-             Quotient(term.index->args[0], factored(term.index->args[1])).equals(wanted);
+      const Expr index = term.index.defined() && quotients.contains(term.index) ? quotients.at(term.index) : term.index;
+      return is_digit(index, Op::div) && term.coefficient == weight.coefficient &&
+             equal(term.factors, weight.factors) && Quotient(index->args[0], factored(index->args[1])).equals(wanted);
     });
     if (high == terms.end() || !is_positive(wanted.divisor, filled)) continue;
     terms.erase(high);
@@ -212,19 +212,19 @@ std::vector<Expr> digits_of(const Expr& position, const Extents& extents) {
   return digits;
 }
 
-Expr join_at_lengths(const Expr& position, const Extents& filled) {
+Expr join_at_lengths(const Expr& position, const Extents& filled, const ExprMap<Expr>& quotients) {
   Expr simple = simplify(position);
-  if (filled.is_static() || !simple->range.within(-(int64_t{1} << 48), int64_t{1} << 48)) return simple;
+  if (filled.is_static() || !simple->range.within(-max_magnitude, max_magnitude)) return simple;
   Terms terms;
   expand(simple, {}, terms);
-  for (size_t round = 0; round < max_terms && join_one(terms, filled); ++round) {
+  for (size_t round = 0; round < max_terms && join_one(terms, filled, quotients); ++round) {
   }
   Linear sum;
   for (const Term& term : terms) {
     const Expr product = term.product();
     const double largest = std::max(-static_cast<double>(product->range.min), static_cast<double>(product->range.max));
     if (terms.size() > max_terms ||
-        largest * std::abs(static_cast<double>(term.coefficient)) > max_magnitude / max_terms)
+        largest * std::abs(static_cast<double>(term.coefficient)) > static_cast<double>(max_magnitude) / max_terms)
       return simple;
     sum.add(Linear::of(product), term.coefficient);
   }

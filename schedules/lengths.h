@@ -29,7 +29,7 @@ Expr flat_position(const std::vector<Expr>& indices, const Extents& extents);
 std::vector<Expr> digits_of(const Expr& position, const Extents& extents);
 
 /// `position` as a sum of products, in which digits that were cut apart at a length are joined again. It is the same
-/// value wherever none of `filled` is zero.
-Expr join_at_lengths(const Expr& position, const Extents& filled);
+/// value wherever none of `filled` is zero, and each key of `quotients` equals the quotient that it maps to.
+Expr join_at_lengths(const Expr& position, const Extents& filled, const ExprMap<Expr>& quotients = {});
 
 }  // namespace weft::ir

@@ -54,6 +54,7 @@ class Flattener {
         case StmtKind::bind:
         case StmtKind::let:
           define(*stmt, definitions_);
+          if (stmt->kind == StmtKind::bind) cap_first_digit(stmt->vars, lengths_of(stmt->vars));
           for (const Axis& var : stmt->vars) settle(var);
           break;
         case StmtKind::spread: append(result, share_out(*stmt)); break;
@@ -82,6 +83,16 @@ class Flattener {
                    {make_loop(make_axis(var.name(), 1), stmt->loop_kind, std::move(body))});
   }
 
+  // Its range is otherwise that of the whole number. It passes the cap only where the number's guard fails.
+  void cap_first_digit(const std::vector<Axis>& vars, const Extents& radices) {
+    if (vars.size() < 2 || Extents(radices.begin() + 1, radices.end()).is_static()) return;
+    Expr& digit = definitions_.at(vars[0].node().get());
+    const Expr quotient = simplify(digit);
+    if (quotient->range.max / 2 <= vars[0].extent()) return;
+    digit = make(Op::min, {quotient, make_int(quotient.type(), vars[0].extent())});
+    quotients_.emplace(digit, quotient);
+  }
+
   void settle(const Axis& var) {
     Expr& value = definitions_.at(var.node().get());
     value = simplify(value);
@@ -98,10 +109,9 @@ class Flattener {
       radices.push_back(lengths[i]);
     }
     const std::vector<Expr> digits = digits_of(number, radices);
-    for (size_t i = 0; i < varying.size(); ++i) {
-      definitions_[varying[i].node().get()] = digits[i];
-      settle(varying[i]);
-    }
+    for (size_t i = 0; i < varying.size(); ++i) definitions_[varying[i].node().get()] = digits[i];
+    cap_first_digit(varying, radices);
+    for (const Axis& var : varying) settle(var);
   }
 
   Block share_out(const StmtNode& spread) {
@@ -125,7 +135,7 @@ class Flattener {
     const auto at_indices = [&](const Expr& formula) {
       Expr place = substitute(formula, values);
       if (tensor->extents.is_static() && limited.empty()) return place;
-      place = join_at_lengths(place, tensor->extents);
+      place = join_at_lengths(place, tensor->extents, quotients_);
       place = replace(place, [&](const Expr& e) { return limited.contains(e) ? limited.at(e) : Expr(); });
       return join_at_lengths(place, tensor->extents);
     };
@@ -147,6 +157,7 @@ class Flattener {
 
   FlatKernel& flat_;
   Substitution definitions_;
+  ExprMap<Expr> quotients_;  // for each capped digit
 };
 
 // Moves a condition out of the loops that it does not depend on, and removes the loops that run once or do nothing.

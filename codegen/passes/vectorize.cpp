@@ -46,12 +46,11 @@ class Vectorizer {
     visit(stmt.value, [&](const Expr& e) {
       if (e->op != Op::select || !e->args[1]->has_load || e->args[2]->has_load) return e->has_load;
       for (const Expr& term : conjuncts(e->args[0])) {
-        const bool is_tail = uses(term, lane_) && is_interval(term) && std::ranges::any_of(free_vars(term), is_param);
-        if (is_tail && tails.emplace(term, true).second) terms.push_back(term);
+        if (uses(term, lane_) && is_interval(term) && tails.emplace(term, true).second) terms.push_back(term);
       }
       return true;
     });
-    if (terms.empty()) return {store(stmt, stmt.value)};
+    if (std::ranges::none_of(free_vars(all_of(terms)), is_param)) return {store(stmt, stmt.value)};
     const Expr whole = in_every_lane(all_of(terms));
     const auto holds = [&](const Expr& e) { return tails.contains(e) ? make_int(boolean, 1) : Expr(); };
     Block block;

@@ -59,6 +59,21 @@ Interval bitwise_range(Op op, const Interval& a, const Interval& b, Type type) {
   return values_of(type);
 }
 
+/// What an index is likely to stay below, if its axes are within their lengths. It is only a hint.
+std::optional<Extent> likely_end(const Expr& e) {
+  if (const std::optional<Extent> value = as_extent(e)) return *value + 1;
+  if (e->op == Op::var)
+    return e->var->kind == VarNode::Kind::axis ? std::optional(Axis(e->var).length()) : std::nullopt;
+  if (e->op == Op::cast) return likely_end(e->args[0]);
+  if (e->op != Op::add && e->op != Op::mul && e->op != Op::div && e->op != Op::mod) return std::nullopt;
+  if (e->op == Op::mod) return as_extent(e->args[1]);
+  const std::optional<Extent> a = likely_end(e->args[0]), b = likely_end(e->args[1]);
+  if (!a || !b || !e->range.within(-max_elements, max_elements)) return std::nullopt;
+  if (e->op == Op::div)
+    return b->is_static() && b->max() > 1 ? ceil_quotient(*a, b->max() - 1) : exact_quotient(*a, *b - 1);
+  return e->op == Op::add ? *a + *b - 1 : (*a - 1) * (*b - 1) + 1;
+}
+
 void add_atoms(const Formula& f, std::vector<Affine>& key) {
   key.emplace_back(static_cast<int>(f.kind) + 4 * static_cast<Wide>(f.parts.size()));
   key.push_back(f.value);
@@ -285,7 +300,11 @@ Affine Instance::compute(const Expr& e) {
     case Op::mul:
       if (b.is_constant() && q.within(small)) return wrap(a * b.constant, type);
       if (a.is_constant() && p.within(small)) return wrap(b * a.constant, type);
-      if (p.within(small) && q.within(small) && product_range(p, q).within(values_of(type))) return multiply(e, a, b);
+      if (!p.within(small) || !q.within(small)) break;
+      if (product_range(p, q).within(values_of(type))) return multiply(e, a, b);
+      // A digit's range does not show that it is small, and a lemma may.
+      if (product_range(p, q).within(small) && (problem_.is_uniform(a) || problem_.is_uniform(b)))
+        return wrap(multiply(e, a, b), type);
       break;
     case Op::shl:
       if (b.is_constant() && power <= max_factor) return wrap(a * power, type);
@@ -309,9 +328,8 @@ Affine Instance::compute(const Expr& e) {
 std::vector<Affine> Instance::sizes_near(const Expr& e, const Expr& radix) {
   Extents extents;
   if (top_digit_) extents.push_back(*top_digit_);
-  for (const Var& var : free_vars(e)) {
-    if (var->kind == VarNode::Kind::axis && var->range.max < INT32_MAX) extents.push_back(Axis(var).length());
-  }
+  const Expr& digit = e->op == Op::div ? e : e->args[same(e->args[0], radix)];
+  if (const std::optional<Extent> end = top_digit_ ? std::nullopt : likely_end(digit)) extents.push_back(*end);
   if (access_.buffer)
     extents.insert(extents.end(), access_.buffer->tensor->extents.begin(), access_.buffer->tensor->extents.end());
   for (const Scope* scope : access_.scopes) {

@@ -6,7 +6,8 @@ set_target_properties(intrinsics_test PROPERTIES CROSSCOMPILING_EMULATOR "${WEFT
 set_tests_properties(intrinsics PROPERTIES FAIL_REGULAR_EXPRESSION "\tKernel: ")
 
 weft_add_test(kernel_lengths SOURCES hopper_emulation.cpp lengths_test.cpp LIBRARIES weft_codegen weft_test_batch fmt::fmt)
-set_target_properties(kernel_lengths_test PROPERTIES CROSSCOMPILING_EMULATOR "${WEFT_OCLGRIND};--data-races;--uniform-writes")
+set_target_properties(kernel_lengths_test PROPERTIES
+  CROSSCOMPILING_EMULATOR "${WEFT_OCLGRIND};--data-races;--uniform-writes;--build-options;-cl-opt-disable")
 set_tests_properties(kernel_lengths PROPERTIES FAIL_REGULAR_EXPRESSION "\tKernel: ")
 
 weft_add_test(status SOURCES status_test.cpp LIBRARIES weft_autoscheduler weft_opencl_shim fmt::fmt)

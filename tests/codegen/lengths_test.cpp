@@ -100,7 +100,7 @@ TEST(Lengths, ThroughStreamedTilesAndAGroupsInstruction) {
   expect_right(s, emulated_hopper(module), product_sizes, 1e-5);
 }
 
-const Extent height{"height", 0, 9}, width{"width", 0, 10};
+const Extent height{"height", 0, 6}, width{"width", 0, 5};
 const std::vector<Lengths> image_sizes{
     {}, {{"height", 5}, {"width", 3}}, {{"height", 1}, {"width", 1}}, {{"width", 0}}};
 
