@@ -1,4 +1,4 @@
-// camera [FRAME.nv21]: classifies a 640x480 NV21 frame, or else a test pattern.
+// camera [FRAME.nv21] [WIDTHxHEIGHT]: classifies an NV21 frame, or else a test pattern. The size is 640x480 by default.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <vision.h>
@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <cstdio>
 #include <fstream>
+#include <stdexcept>
+#include <string>
 #include <vector>
 #include <weft/runtime.hpp>
 
@@ -14,17 +16,43 @@
 
 namespace {
 
-constexpr int pitch = 704;
+/// Rows of luma, then half as many of interleaved V and U, each padded to `pitch()` bytes.
+struct Frame {
+  int width = 640;
+  int height = 480;
+  std::vector<char> bytes;
 
-/// Stands in for the camera: rows of luma, then half as many of interleaved V and U, each padded to `pitch` bytes.
-std::vector<char> capture(const char* path) {
-  std::vector<char> frame(pitch * frame_height * 3 / 2);
-  for (size_t i = 0; i < frame.size(); ++i) frame[i] = static_cast<char>(i % pitch / 3 + i / pitch / 8);
+  int pitch() const { return (width / row_alignment + 1) * row_alignment; }
+  int chroma_rows() const { return (height + 1) / 2; }
+  int chroma_columns() const { return (width + 1) / 2; }
+};
+
+/// Stands in for the camera.
+Frame capture(int argc, char** argv) {
+  Frame frame;
+  const char* path = nullptr;
+  for (int i = 1; i < argc; ++i) {
+    int width = 0, height = 0;
+    char more = 0;
+    if (std::sscanf(argv[i], "%5dx%5d%c", &width, &height, &more) == 2) {
+      frame = {width, height, {}};
+    } else {
+      path = argv[i];
+    }
+  }
+  const std::string size = std::to_string(frame.width) + "x" + std::to_string(frame.height);
+  if (std::min(frame.width, frame.height) < 1 || std::max(frame.width, frame.height) > longest_side)
+    throw std::runtime_error("each side is from 1 to " + std::to_string(longest_side) + ", and the size is " + size);
+
+  const size_t pitch = frame.pitch();
+  const int rows = frame.height + frame.chroma_rows();
+  frame.bytes.resize(pitch * rows);
+  for (size_t i = 0; i < frame.bytes.size(); ++i) frame.bytes[i] = static_cast<char>(i % pitch / 3 + i / pitch / 8);
   if (!path) return frame;
   std::ifstream file(path, std::ios::binary);
-  for (size_t row = 0; row < frame.size(); row += pitch) file.read(&frame[row], frame_width);
-  if (!file || file.peek() != EOF)
-    throw std::runtime_error(std::string("cannot read a 640x480 NV21 frame from ") + path);
+  for (int row = 0; row < rows; ++row)
+    file.read(&frame.bytes[row * pitch], row < frame.height ? frame.width : 2 * frame.chroma_columns());
+  if (!file || file.peek() != EOF) throw std::runtime_error("cannot read a " + size + " NV21 frame from " + path);
   return frame;
 }
 
@@ -48,21 +76,24 @@ int main(int argc, char** argv) try {
       clReleaseMemObject);
   image.data = buffer.get();
 
-  std::vector<char> frame = capture(argc > 1 ? argv[1] : nullptr);
-  int64_t strides[] = {pitch, 1};
-  int64_t chroma_strides[] = {pitch, 2, 1};
-  DLTensor luma = vision_prepare_input_0(kDLCPU, frame.data());
-  DLTensor chroma = vision_prepare_input_1(kDLCPU, frame.data());
+  Frame frame = capture(argc, argv);
+  int64_t shape[] = {frame.height, frame.width};
+  int64_t strides[] = {frame.pitch(), 1};
+  int64_t chroma_shape[] = {frame.chroma_rows(), frame.chroma_columns(), 2};
+  int64_t chroma_strides[] = {frame.pitch(), 2, 1};
+  DLTensor luma = vision_prepare_input_0(kDLCPU, frame.bytes.data(), shape);
+  DLTensor chroma = vision_prepare_input_1(kDLCPU, frame.bytes.data(), chroma_shape);
   luma.strides = strides;
   chroma.strides = chroma_strides;
-  chroma.byte_offset = uint64_t{pitch} * frame_height;
+  chroma.byte_offset = static_cast<uint64_t>(frame.pitch()) * frame.height;
 
   DLTensor output = vision_classify_output_0(kDLCPU, nullptr);
   std::vector<float> scores(element_count(output));
   output.data = scores.data();
   output.dtype = {kDLFloat, 32, 1};  // which the call checks
 
-  check(vision_prepare(context.get(), &luma, &chroma, (frame_width - frame_height) / 2, &image));
+  const int side = std::min(frame.width, frame.height);
+  check(vision_prepare(context.get(), &luma, &chroma, (frame.height - side) / 2, (frame.width - side) / 2, &image));
   check(vision_classify(context.get(), &image, &output));
 
   const auto best = std::max_element(scores.begin(), scores.end());

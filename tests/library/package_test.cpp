@@ -68,6 +68,8 @@ class Package : public Workspace {
     EXPECT_THAT(succeeds("ldd build/camera"), Not(ContainsRegex("LLVM|isl|protobuf|fmt|nats")));
     EXPECT_THAT(succeeds(has_parrot ? "build/camera parrot.nv21" : "build/camera"),
                 ContainsRegex(has_parrot ? "class 89, score 0\\.[89]" : "class [0-9]+, score 0\\."));
+    for (const char* size : {"3840x2160", "321x479"})
+      EXPECT_THAT(succeeds(std::string("build/camera ") + size), ContainsRegex("class [0-9]+, score [01]\\."));
   }
 
   void check_rebuilds(const std::string& generator) const {
