@@ -11,6 +11,10 @@ weft_add_benchmark(compile weft_codegen)
 weft_add_benchmark(layers weft_codegen)
 weft_add_benchmark(models weft_models weft_autoscheduler)
 
+weft_add_benchmark(lengths weft_tools)
+add_dependencies(lengths_benchmark weft-worker)
+target_compile_definitions(lengths_benchmark PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
+
 weft_add_benchmark(deployment weft_runtime weft_test_system)
 add_dependencies(deployment_benchmark weft)
 target_compile_definitions(deployment_benchmark PRIVATE WEFT_PROGRAM="$<TARGET_FILE:weft>")

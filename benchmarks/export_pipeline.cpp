@@ -2,7 +2,8 @@
 //
 // Writes a pipeline with its weights, for `autosched` to tune and for benchmarks/compare to give to the peers. NAME is
 // zoo:NAME, op:SPEC, or one of three operators that the library lacks: conv3d, warp and attention. The NAME
-// `varied` gives eight unlike kernels of fixed sizes, on which to compare searches.
+// `varied` gives eight unlike kernels of fixed sizes, on which to compare searches, and `segmenter` a network for
+// images of any size, for lengths_benchmark.
 
 #include <fmt/core.h>
 
@@ -58,13 +59,33 @@ Pipeline attention(std::int64_t batch, Type type) {
   return {"attention", {queries, keys}, {compute("out", {b, i, j}, exp(scores(b, i, j) - peak(b, i)) / total(b, i))}};
 }
 
+Pipeline segmenter(std::int64_t batch, Type type) {
+  const Tensor image = placeholder("image", type, {batch, Extent("height", 16, 1024), Extent("width", 16, 1024), 3});
+  std::uint64_t seed = 0;
+  const auto weights = [&](const Shape& shape) { return constant("weights", Buffer::random(type, shape, ++seed)); };
+  const auto layer = [&](const std::string& name, const Tensor& x, std::int64_t side, std::int64_t filters,
+                         int stride) {
+    const Window window{.stride = {stride}, .before = {side / 2}, .after = {side / 2}};
+    const Tensor sums = conv2d_nhwc(name + ".sum", x, weights({side, side, x.shape().back(), filters}), window);
+    return relu6(name, add(name + ".biased", sums, weights({filters})));
+  };
+  Tensor x = layer("second", layer("stem", image, 3, 32, 2), 3, 32, 1);
+  x = max_pool2d_nhwc("pool", x, {3, 3}, {.stride = {2}, .before = {1}, .after = {1}});
+  x = relu6("depthwise", depthwise_conv2d_nhwc("depthwise.sum", layer("expand", x, 1, 128, 1), weights({3, 3, 128, 1}),
+                                               {.before = {1}, .after = {1}}));
+  x = layer("deep", layer("project", x, 1, 64, 1), 3, 64, 1);
+  x = conv2d_transpose_nhwc("up", x, weights({2, 2, 64, 32}), {.stride = {2}});
+  return {"segmenter", {image}, {layer("classes", x, 1, 8, 1)}};
+}
+
 Pipeline named(const std::string& name, std::int64_t batch, Type type) {
   if (name.starts_with("zoo:")) return zoo(name.substr(4), batch, type);
   if (name.starts_with("op:")) return ops::pipeline_from_spec(name.substr(3), type);
   if (name == "conv3d") return conv3d(batch, type);
   if (name == "warp") return warp(batch, type);
   if (name == "attention") return attention(batch, type);
-  throw std::invalid_argument("'" + name + "' is not zoo:NAME, op:SPEC, conv3d, warp or attention");
+  if (name == "segmenter") return segmenter(batch, type);
+  throw std::invalid_argument("'" + name + "' is not zoo:NAME, op:SPEC, conv3d, warp, attention or segmenter");
 }
 
 std::vector<Pipeline> varied(Type type) {
