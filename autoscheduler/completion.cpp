@@ -5,6 +5,7 @@
 #include <deque>
 #include <limits>
 #include <map>
+#include <numeric>
 
 #include "autoscheduler/partition/bands.h"
 #include "autoscheduler/partition/fusion.h"
@@ -134,7 +135,8 @@ void apply_rewrites(const std::vector<ScheduledKernel>& kernels, Schedule& sched
   }
 }
 
-// Each rewrite has weights of its own. So where those are large, all bands take the rewrites of the first.
+// Each rewrite has weights of its own. So where those are large, all bands take the rewrites of the first that is
+// offered any.
 class SharedRewrites {
  public:
   void lead(const Choice& choice, const std::vector<Task>& way) {
@@ -180,6 +182,13 @@ class SharedRewrites {
   std::map<const TensorNode*, std::vector<Rewrites>> allowed_;
 };
 
+std::vector<size_t> longest_first(const std::vector<Band>& bands) {
+  std::vector<size_t> order(bands.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return -bands[i].size; });
+  return order;
+}
+
 void keep_promising(Choice& choice, DefaultSchedules& defaults) {
   if (choice.alternatives.size() == 1) return;
   const auto favourite = choice.alternatives.begin() + defaults.favourite(choice);
@@ -203,7 +212,8 @@ std::vector<ScheduledKernel> complete_band(Band& band, const Target& target, con
   Schedule& schedule = band.schedule;
   const std::vector<Role> roles = assign_roles(schedule.state(), target);
   std::vector<Choice> choices = find_choices(schedule, target, band.typical, roles);
-  for (Choice& choice : choices) shared.follow(choice);
+  std::vector<bool> follows;
+  for (Choice& choice : choices) follows.push_back(shared.follow(choice));
   const std::vector<Tensor> order = schedule.state().stages_that_run();
   const auto role = [&](const Tensor& stage) { return roles[schedule.state().number_of(stage)]; };
   DefaultSchedules defaults(target);
@@ -213,7 +223,7 @@ std::vector<ScheduledKernel> complete_band(Band& band, const Target& target, con
     const size_t favourite = defaults.favourite(choices[i]);
     const std::vector<Task>& way =
         choices[i].alternatives[prefers_records ? judge.fastest(i, favourite) : judge.winner(i, favourite)];
-    if (band.lengths.empty()) shared.lead(choices[i], way);
+    if (!follows[i]) shared.lead(choices[i], way);
     for (const Task& task : way) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
       const bool has_trace = tuned && tuned->read_trace;
@@ -247,13 +257,14 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
   DefaultSchedules defaults(target);
   SharedRewrites shared;
   const std::vector<Band> bands = find_bands(schedule);
-  for (const Band& band : bands) {
+  for (const size_t i : longest_first(bands)) {
+    const Band& band = bands[i];
     for (const Choice& choice : find_choices(band.schedule, target, band.typical)) {
       all.push_back(choice);
       Choice& promising = all.back();
       promising.importance = std::sqrt(bands[0].size / band.size);
-      if (!shared.follow(promising)) keep_promising(promising, defaults);
-      if (!band.lengths.empty()) continue;
+      if (shared.follow(promising)) continue;
+      keep_promising(promising, defaults);
       for (const std::vector<Task>& way : promising.alternatives) shared.lead(choice, way);
     }
   }
@@ -264,8 +275,9 @@ std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target&
                                                bool prefers_records) {
   std::vector<Band> bands = find_bands(schedule);
   SharedRewrites shared;
-  std::vector<std::vector<ScheduledKernel>> of_band;
-  for (Band& band : bands) of_band.push_back(complete_band(band, target, lookup, prefers_records, shared));
+  std::vector<std::vector<ScheduledKernel>> of_band(bands.size());
+  for (const size_t i : longest_first(bands))
+    of_band[i] = complete_band(bands[i], target, lookup, prefers_records, shared);
   const bool are_users = !schedule.state().bands.empty();
   const auto steps = [&](size_t i) { return trace_to_json(bands[i % bands.size()].schedule.state().trace); };
   std::deque<BandSchedule> kept;

@@ -102,11 +102,14 @@ class Offerer {
     return choices_[layer.choice].alternatives[0][0].pipeline.inputs().size() == 1;
   }
 
-  // A profile does not tell the size of the device's memory, but that grows with its bandwidth.
-  bool has_room_for(const Replacement& replacement) const {
+  // A profile does not tell the size of the device's memory, but that grows with its bandwidth. A CPU takes memory
+  // only for the elements that a call touches.
+  bool has_room_for(const Replacement& replacement, const Task& layer) const {
+    const Tensor& result = layer.pipeline.outputs()[0];
+    const int64_t unused = target_.is_cpu() ? element_count(result.shape()) / layer.typical(result.extents()) : 1;
     const int64_t room = int64_t{target_.memory_bytes_per_cycle} << 20;
     return std::ranges::all_of(replacement.kernels, [&](const Tensor& stage) {
-      return element_count(stage.shape()) * static_cast<int64_t>(size_of(stage.type())) <= room;
+      return element_count(stage.shape()) * static_cast<int64_t>(size_of(stage.type())) / unused <= room;
     });
   }
 
@@ -115,7 +118,8 @@ class Offerer {
     const RewriteCandidate candidate{layer.sum, reads_whole_vectors(alternatives[0][0])};
     for (const RewriteRule& rule : rewrite_rules()) {
       if (rule.may_pay == nullptr || !rule.may_pay(candidate)) continue;
-      if (auto found = find_replacement(schedule_, rule.how, {layer.sum.stage}); found && has_room_for(*found))
+      if (auto found = find_replacement(schedule_, rule.how, {layer.sum.stage});
+          found && has_room_for(*found, alternatives[0][0]))
         alternatives.push_back(cut_(std::move(*found), {layer.root}));
     }
   }

@@ -1,5 +1,7 @@
 #include "codegen/passes/cpu_passes.h"
 
+#include <algorithm>
+
 #include "dsl/simplify.h"
 #include "schedules/targets/cpu_target.h"
 
@@ -30,6 +32,34 @@ Expr common_conversion(const Block& body, const Tensor& tile) {
     });
   });
   return agree ? common : Expr();
+}
+
+// A whole tile may lie past a length. Its check then stands outside its loops, and not in each of their steps.
+// A check that uses one of `staying` is left where it is.
+Block hoist_skips(const Block& body, const std::vector<Axis>& staying) {
+  return rewrite(body, [&](const Stmt& stmt) -> Block {
+    if (stmt->kind != StmtKind::loop || stmt->body.size() != 1) return {stmt};
+    const Stmt& only = stmt->body[0];
+    if (only->kind != StmtKind::guard || only->value->has_load) return {stmt};
+    std::vector<Expr> varying;
+    std::vector<Expr> fixed;
+    for (const Expr& term : conjuncts(only->value)) {
+      const std::vector<Var> vars = free_vars(term);
+      const bool has_length = std::ranges::count(vars, VarNode::Kind::param, &VarNode::kind) > 0;
+      const bool stays = std::ranges::any_of(staying, [&](const Axis& var) { return uses(term, var); });
+      (has_length && !stays && !uses(term, stmt->vars[0]) ? fixed : varying).push_back(term);
+    }
+    if (fixed.empty()) return {stmt};
+    return guarded(all_of(fixed), {with_body(stmt, guarded(all_of(varying), only->body))});
+  });
+}
+
+std::vector<Axis> copied_loops(const Block& body) {
+  std::vector<Axis> loops;
+  visit(body, [&](const Stmt& stmt) {
+    if (stmt->kind == StmtKind::loop && stmt->loop_kind != LoopKind::serial) loops.push_back(stmt->vars[0]);
+  });
+  return loops;
 }
 
 }  // namespace
@@ -69,7 +99,10 @@ FlatKernel prepare_for_cpu(const Kernel& kernel, const PassObserver& observer) {
   passed(observer, "flatten", flat.kernel);
   convert_tiles(flat.kernel);
   passed(observer, "convert_tiles", flat.kernel);
+  const bool has_lengths = !kernel.root.extents().is_static();
+  if (has_lengths) flat.kernel.body = hoist_skips(flat.kernel.body, copied_loops(flat.kernel.body));
   flat.kernel.body = specialize_interiors(flat.kernel.body);
+  if (has_lengths) flat.kernel.body = hoist_skips(flat.kernel.body, {});
   passed(observer, "specialize_interiors", flat.kernel);
   return flat;
 }

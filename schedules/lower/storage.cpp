@@ -213,7 +213,15 @@ KernelBuffer global_storage(const ScheduleState& schedule, const Tensor& tensor,
     Substitution within;
     for (size_t d = 0; d < host.dims.size(); ++d)
       within[host.dims[d].node().get()] = substitute(stage.window->indices[d], own);
-    buffer.position = join_at_lengths(substitute(host.position, within), tensor->extents);
+    Expr position = substitute(host.position, within);
+    // A quotient by a length has a wide range, so the host's own arithmetic would seem to overflow, and not be joined.
+    if (const Extents& extents = host.tensor.extents();
+        !extents.is_static() && equal(host.position, flat_position(as_exprs(host.dims), extents))) {
+      std::vector<Expr> indices;
+      for (const Expr& index : stage.window->indices) indices.push_back(substitute(index, own));
+      position = flat_position(indices, extents);
+    }
+    buffer.position = join_at_lengths(position, tensor->extents);
     buffer.elements = host.elements;
     buffer.owner = host.owner;
     buffer.home = host.home;

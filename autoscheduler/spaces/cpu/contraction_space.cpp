@@ -63,6 +63,8 @@ struct Share {
   int64_t width = 1;  // of a register tile
   int64_t m = 1;
   int64_t n = 1;
+  double tasks = 1;    // for each of the batch
+  double tiles = 1;    // that a task works on
   double blocks = 1;   // of terms
   double a_size = 4;   // of an element, where the tiles read it
   double a_bytes = 0;  // of one block
@@ -78,6 +80,12 @@ struct Blocks {
   Loops within_block;
   Loops all_tiles;  // only for a task with lengths
 };
+
+/// How many parts of `size` cover `extent`. A length that varies leaves half of its last part unused, on average.
+double parts(int64_t extent, int64_t size, bool is_static) {
+  if (is_static) return real(ceil_div(extent, size));
+  return std::max(1.0, (real(extent) + real(size - 1) / 2) / real(size));
+}
 
 /// The sizes that cut `extent` into nearly equal parts.
 std::vector<int> block_sizes(int64_t extent) {
@@ -112,6 +120,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
     k_ = task_.typical(structure_.reduced);
     batch_ = task_.typical(product_.batch);
     has_static_rows_ = is_static(product_.rows);
+    has_static_columns_ = is_static(product_.columns);
     has_static_terms_ = is_static(structure_.reduced);
     run_ = has_static_terms_ ? last_varying(structure_.reduced).extent() : k_;
     lanes_ = static_cast<int>(std::clamp<uint64_t>(std::bit_ceil(static_cast<uint64_t>(n_)), 4, unit_.lanes));
@@ -144,14 +153,14 @@ class ContractionSpace : public KnobSpace<Tiling> {
     if (!makes_sense(t, share)) return std::nullopt;
     const double checked = checked_share(t, share);
     const double step = step_cycles(t, share, checked);
-    const double multiplying = t.row_tiles * t.column_tiles * share.blocks *
+    const double multiplying = share.tiles * share.blocks *
                                (step * t.terms / pair_ + costs_[tile_cycles] + (share.blocks > 1 ? 2 * t.totals() : 0));
     const double finishing = finishing_cycles(t, share);
     const double gathering = gathering_cycles(t, share);
     const double fetching = costs_[fetching_share] * share.blocks *
                             (share.a_bytes * cycles_per_byte(real(m_) * real(run_) * share.a_size, costs_) +
                              share.b_bytes * cycles_per_byte(real(n_) * real(k_) * product_.b.element_bytes, costs_));
-    const double tasks = real(batch_ * ceil_div(m_, share.m) * ceil_div(n_, share.n));
+    const double tasks = real(batch_) * share.tasks;
     // In a network, other layers have pushed the weights out of every cache.
     const double weight_bytes = product_.b.constant ? real(batch_ * n_ * k_) * product_.b.element_bytes : 0;
     const double preparing =
@@ -180,7 +189,12 @@ class ContractionSpace : public KnobSpace<Tiling> {
   Share share_of(const Tiling& t) const {
     Share share{.width = t.vectors * lanes_, .m = t.rows * t.row_tiles};
     share.n = share.width * t.column_tiles;
-    share.blocks = real(ceil_div(k_, t.terms));
+    const double row_blocks = parts(m_, share.m, has_static_rows_),
+                 column_blocks = parts(n_, share.n, has_static_columns_);
+    share.tasks = row_blocks * column_blocks;
+    share.tiles = (has_static_rows_ ? t.row_tiles : parts(m_, t.rows, false) / row_blocks) *
+                  (has_static_columns_ ? t.column_tiles : parts(n_, share.width, false) / column_blocks);
+    share.blocks = runs_to_length(t) ? 1 : parts(k_, t.terms, has_static_terms_);
     share.a_size = t.stages_a() && pair_ == 2 ? 2 : product_.a.element_bytes;
     // Neighbouring windows overlap, so a row of tiles reads about as many rows of the image as a window is high.
     share.a_bytes = real(share.m) * (walks_window(t) ? std::sqrt(real(k_) * real(run_)) : t.terms) * share.a_size;
@@ -196,6 +210,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
       return false;
     if (share.m >= m_ + t.rows || share.n >= n_ + share.width || t.terms % (t.unroll * pair_) != 0) return false;
     if (walks_window(t) && (t.terms != k_ || run_ % t.unroll != 0)) return false;
+    if (runs_to_length(t) && (t.unroll > 1 || t.stages_a() || t.stage_b)) return false;
     if (t.rows_outside && (t.row_tiles == 1 || t.column_tiles == 1)) return false;
     const double staged_bytes = (t.stages_a() ? share.a_bytes : 0) + (t.stage_b ? share.b_bytes : 0);
     return 2 * staged_bytes + share.total_bytes <= most_scratch_bytes;
@@ -206,10 +221,13 @@ class ContractionSpace : public KnobSpace<Tiling> {
 
   // What checks add to a step: an operand that is read where it lies is checked wherever there is a tail.
   double checked_share(const Tiling& t, const Share& share) const {
-    const double row_tiles = has_static_rows_ ? real(ceil_div(m_, share.m)) * t.row_tiles : real(ceil_div(m_, t.rows));
+    const double row_tiles = has_static_rows_ ? real(ceil_div(m_, share.m)) * t.row_tiles : parts(m_, t.rows, false);
     const double tail_tiles = has_static_rows_ ? row_tiles - real(m_ / t.rows) : 1 - 1.0 / t.rows;
     const bool is_peeled = has_static_rows_ && tail_tiles <= 3 && row_tiles <= 48 * tail_tiles;
-    double checked = (reads_a_in_place(t) || reads_b_in_place(t)) && k_ % t.terms != 0 ? 1 : 0;
+    double checked =
+        (reads_a_in_place(t) || reads_b_in_place(t)) && (has_static_terms_ ? k_ % t.terms != 0 : !runs_to_length(t))
+            ? 1
+            : 0;
     if (reads_a_in_place(t) && !is_peeled) checked += 2 * tail_tiles / row_tiles;
     if (reads_b_in_place(t) && n_ % share.n != 0) checked += 1 / real(ceil_div(n_, share.n));
     return checked;
@@ -240,8 +258,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
     const bool is_ragged = n_ % lanes_ != 0 && n_ < 4 * share.width;
     const double each = costs_[store_cycles] + structure_.epilogue_operations / costs_[epilogue_rate] +
                         (is_ragged ? costs_[ragged_cycles] : 0);
-    return t.row_tiles * t.column_tiles * t.totals() * each *
-           (t.rows_outside || t.column_tiles == 1 ? 1 : costs_[strided_weight]);
+    return share.tiles * t.totals() * each * (t.rows_outside || t.column_tiles == 1 ? 1 : costs_[strided_weight]);
   }
 
   double gathering_cycles(const Tiling& t, const Share& share) const {
@@ -277,14 +294,18 @@ class ContractionSpace : public KnobSpace<Tiling> {
     Loops taps = out.reduction_loops();
     const Axis terms = walks_window(t) ? last_varying(taps) : out.fuse(std::exchange(taps, {}));
     std::erase_if(taps, [&](const Axis& tap) { return ir::same(tap, terms); });
-    const auto [ko, kt] = out.split(terms, walks_window(t) ? run_ : t.terms, Tail::pad);
-    const auto [ki, kr] = out.split(kt, t.unroll * pair_);
-    const auto [ku, kv] = out.split(kr, pair_);
 
     // Each thread takes neighbouring tasks, and so its own part of the larger operand.
     const Loops tasks = product_.batch + (m_ >= n_ ? mo + Loops{no} : Loops{no} + mo);
     const Loops tiles = t.rows_outside ? mb + Loops{nb} : Loops{nb} + mb;
     const Loops registers = t.rows >= t.vectors ? mi + Loops{ni} : Loops{ni} + mi;
+    if (runs_to_length(t)) {
+      out.parallel(tasks).reorder(tiles + Loops{terms} + registers + Loops{nv}).unroll(registers).vectorize(nv);
+      return s;
+    }
+    const auto [ko, kt] = out.split(terms, walks_window(t) ? run_ : t.terms, Tail::pad);
+    const auto [ki, kr] = out.split(kt, t.unroll * pair_);
+    const auto [ku, kv] = out.split(kr, pair_);
     const bool is_blocked = ko.extent() > 1;
     out.parallel(tasks)
         .reorder((is_blocked ? Loops{ko} + tiles : tiles + Loops{ko}) + taps + Loops{ki, ku} + registers +
@@ -344,12 +365,18 @@ class ContractionSpace : public KnobSpace<Tiling> {
   /// Whether the reduction keeps its own loops, as fusing them would cost divisions at each step.
   bool walks_window(const Tiling& t) const { return reads_a_in_place(t) && run_ < k_; }
 
+  /// Whether one loop takes all of a run-time number of terms. An odd block stands for that.
+  bool runs_to_length(const Tiling& t) const { return !has_static_terms_ && t.terms % 2 == 1; }
+  bool may_run_to_length() const { return pair_ == 1 && varying(structure_.reduced).size() == 1 && k_ < longest_block; }
+
   std::vector<int> feeds() const {
     const Access& a = product_.a;
     if (a.constant) return {static_cast<int>(Feed::in_place)};
     std::vector<int> feeds{static_cast<int>(Feed::gathered)};
     // Narrow values are best converted once, as they are gathered.
     if (a.element_bytes < 4 || a.loads > 1 || a.access->has_reduce || (run_ < k_ && !product_.b.constant)) return feeds;
+    // With run-time strides, each step through a permuted operand would work out the address of every row.
+    if (!has_static_rows_ && run_ == k_ && !a_is_dense_ && a.access->op != ir::Op::load) return feeds;
     if (run_ == k_ || a.access->op == ir::Op::load) feeds.insert(feeds.begin(), static_cast<int>(Feed::in_place));
     const bool is_own_stage = a.access->op == ir::Op::inlined && !task_.is(Trait::shared, a.access->tensor);
     if (run_ < k_ && is_own_stage && a.access->tensor.rank() > 0) feeds.push_back(static_cast<int>(Feed::whole));
@@ -372,8 +399,12 @@ class ContractionSpace : public KnobSpace<Tiling> {
 
   /// All of the terms, and the parts of them that keep the runs of the last reduction axis whole or cut them evenly.
   std::vector<int> term_blocks() const {
-    if (!has_static_terms_) return up_to({4, 8, 16, 32, 64, 128}, k_);
     std::vector<int> blocks;
+    if (!has_static_terms_) {
+      blocks = up_to({4, 8, 16, 32, 64, 128}, k_);
+      if (may_run_to_length()) blocks.insert(std::ranges::upper_bound(blocks, k_ | 1), static_cast<int>(k_ | 1));
+      return blocks;
+    }
     for (int64_t size = 128; size < std::min(k_, longest_block); size += 4) {
       if (k_ % size == 0 && (size % run_ == 0 || (run_ % size == 0 && size % 64 == 0)))
         blocks.push_back(static_cast<int>(size));
@@ -430,6 +461,7 @@ class ContractionSpace : public KnobSpace<Tiling> {
   int64_t k_;
   int64_t batch_;
   bool has_static_rows_;
+  bool has_static_columns_;
   bool has_static_terms_;
   int64_t run_;  // the extent of the last reduction axis
   int lanes_;
