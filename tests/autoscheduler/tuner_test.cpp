@@ -105,6 +105,29 @@ TEST_F(TunerTest, RejectsCandidatesThatSkipWork) {
   EXPECT_EQ((records.best(target.name).begin()->second - records.trials.data()) % 2, 0);
 }
 
+TEST_F(TunerTest, EachBandOfLengthsIsCheckedAndRecorded) {
+  const Tensor a = placeholder("a", f32, {Extent("rows", 1, 12), 8}), b = placeholder("b", f32, {8, 8});
+  Schedule ranged({"product", {a, b}, {matmul("c", a, b)}});
+  options.trials = 2;
+  const auto compile_candidate = [&](const Schedule& candidate) {
+    runtime::Plan plan = compile(candidate, target).state().plan;
+    if (++trial == 4) return_at_once(plan);
+    return plan;
+  };
+  const TuneReport report =
+      tune_with({ranged}, target, options, {compile_candidate, [] { return worker::child_process({WEFT_WORKER})(); }});
+  ASSERT_EQ(report.kernels.size(), 2);
+  EXPECT_EQ(report.kernels[0].kernel, "c [rows=5]");
+  EXPECT_EQ(report.kernels[1].kernel, "c [rows=1]");
+  EXPECT_EQ(failures(), (Failures{{4, "wrong"}}));
+  autoschedule(ranged, target, {.records = options.records, .strict = true});
+  Jit tuned(compile(ranged, target));
+  for (const std::int64_t rows : {1, 12}) {
+    const std::vector<Buffer> inputs = random_inputs(ranged.pipeline(), 0, {{"rows", rows}});
+    EXPECT_LE(relative_error(tuned(inputs)[0], evaluate(ranged.pipeline(), inputs)[0]), 1e-5);
+  }
+}
+
 /// The code of a kernel with its names numbered.
 std::string without_names(const std::string& source) {
   const std::string body = source.substr(source.find("__kernel"));

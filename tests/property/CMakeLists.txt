@@ -6,6 +6,7 @@ set_target_properties(property_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 
 weft_add_test_run(property_proofs property_test --count 2000 --compile-only --min-uses 20)
 weft_add_test_run(property_autoschedule property_test --autoschedule --scale 100 --count 200 --compile-only)
+weft_add_test_run(property_lengths_autoschedule property_test --lengths --autoschedule --scale 30 --count 80 --compile-only)
 weft_add_test_run(property_layers property_test --layers --count 40 --compile-only --min-uses 2)
 weft_add_test_run(property_lengths property_test --lengths --count 400 --compile-only --min-uses 1)
 weft_add_test_run(property_lengths_device property_test --lengths --count 12)
@@ -16,6 +17,7 @@ if(WEFT_WITH_LLVM)
   weft_add_test_run(property_cpu property_test --target cpu --count 250 --min-uses 1)
   weft_add_test_run(property_lengths_cpu property_test --lengths --target cpu --count 150)
   weft_add_test_run(property_cpu_autoschedule property_test --target cpu --autoschedule --scale 30 --count 60)
+  weft_add_test_run(property_lengths_cpu_autoschedule property_test --lengths --target cpu --autoschedule --scale 30 --count 40)
   # A check on the zeros with which a cache fills a padded tail.
   weft_add_test_run(property_check_in_tail property_test --target cpu --first 345 --count 1)
 endif()
