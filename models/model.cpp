@@ -253,7 +253,7 @@ Model build_model(const std::string& name, Graph graph, const ModelOptions& opti
   std::vector<Tensor> inputs;
   for (ValueId id : graph.inputs) inputs.push_back(tensors[id]);
   Pipeline pipeline(name, inputs, output_stages(graph, tensors), {}, state_stages(graph, tensors), Location{});
-  pipeline = assign_precision(assign_layouts(pipeline), precision_options(graph, options, own_outputs));
+  pipeline = assign_precision(assign_layouts(expose_updates(pipeline)), precision_options(graph, options, own_outputs));
   note_growing_state(pipeline, graph.notes);
   return {with_checks(pipeline, own_outputs, conditions),
           describe(graph, graph.inputs),

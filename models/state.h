@@ -20,6 +20,10 @@ Pipeline with_results(const Pipeline& pipeline, std::vector<Tensor> results);
 using Updates = std::unordered_map<const ir::TensorNode*, Tensor>;
 Updates updates_of(const Pipeline& pipeline);
 
+/// Where a model transposes its state or rounds it to f16, updates that, and converts it back, this converts only the
+/// new values, so that the state itself is updated.
+Pipeline expose_updates(const Pipeline& model);
+
 /// As `concat`, but state comes before one tensor, so that the result can be written in place.
 Tensor join_parts(const std::string& name, const std::vector<Tensor>& parts, int axis);
 

@@ -264,7 +264,12 @@ class Cutter {
     });
     const std::vector<Var> scalars = scalars_of(stages, replacement.get());
     for (const Var& var : scalars) {
-      if (is_computed(var)) copies.set(var, Param(var->name, var->type, 0, static_cast<double>(var->range.max)).node());
+      // A length may have the name of a stage, but two arguments of the task may not.
+      const std::string name = var->name == root.name() && has(lengths_, var) ? var->name + "#" : var->name;
+      if (is_computed(var) || name != var->name)
+        copies.set(
+            var,
+            Param(name, var->type, static_cast<double>(var->range.min), static_cast<double>(var->range.max)).node());
       params.emplace_back(copies.of(var));
     }
     for (const Tensor& stage : stages) {

@@ -36,6 +36,8 @@ class Call {
   int rank(int i) const { return static_cast<int>(shape(i).size()); }
   /// The shape that the file gives an input, before `--batch` or `--shape` changed it.
   Extents declared_shape(int i) const;
+  /// Whether the file's signature of an input leaves an extent free.
+  bool is_declared_free(int i) const;
   /// Whether the file itself holds the elements of an input, which therefore cannot follow such a change.
   bool is_stored(int i) const { return input(i).constant && input(i).producer < 0; }
 

@@ -253,6 +253,10 @@ Extents Call::declared_shape(int i) const {
   return resized_ && declared.size() == actual.size() ? declared : actual;
 }
 
+bool Call::is_declared_free(int i) const {
+  return std::ranges::count(numbers(file_.tensor(op_.inputs()->Get(i)).shape_signature()), -1) > 0;
+}
+
 Shape Call::integers(int i, std::size_t count) {
   data(i);
   return extents(i, count).max();

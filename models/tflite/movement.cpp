@@ -24,10 +24,11 @@ void reshape_input(Call& call) {
       call.has_input(1) && call.rank(1) == 1 && (call.input(1).type == i32 || stored == nullptr);
   Extents shape = has_shape_input ? call.extents(1) : Extents(numbers(stored));
   if (!has_shape_input && shape == Extents{0}) shape.clear();  // how old files write a scalar
-  // A stored shape that starts with the file's batch follows the batch.
+  // A stored shape that starts with the file's batch follows the batch, unless it was written for any size.
   const Extents declared = call.declared_shape(0);
-  if ((!has_shape_input || call.is_stored(1)) && !shape.empty() && !declared.empty() && shape[0].is(declared[0]))
-    shape[0] = call.shape(0)[0];
+  const bool has_rest = std::ranges::any_of(shape, [](const Extent& extent) { return extent.is(-1); });
+  const bool is_for_one_size = (!has_shape_input || call.is_stored(1)) && !(has_rest && call.is_declared_free(0));
+  if (is_for_one_size && !shape.empty() && !declared.empty() && shape[0].is(declared[0])) shape[0] = call.shape(0)[0];
   reshape_to(call, shape);
 }
 

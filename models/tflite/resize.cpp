@@ -41,6 +41,7 @@ std::array<Stretch, 2> stretches(Call& call) {
   const Extents from = call.shape(0), to = call.extents(1, 2);
   for (int d = 0; d < 2; ++d) {
     if (to[d].min() < 0 || to[d].max() > largest_side) unsupported("it resizes to " + extents_text(to));
+    if (!from[1 + d].is_static() && from[1 + d].max() > largest_side) unsupported("it resizes " + extents_text(from));
     call.match().require_at_most(1, min(from[1 + d], to[d]), "images that are not empty");
   }
   return {{{from[1], to[0], o.align_corners(), o.half_pixel_centers()},

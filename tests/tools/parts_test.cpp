@@ -13,6 +13,7 @@
 #include "tests/support/opencl_shim.h"
 #include "tests/support/system.h"
 #include "tools/exif.h"
+#include "tools/input_shapes.h"
 #include "tools/inputs.h"
 #include "tools/kernel_check.h"
 #include "tools/labels.h"
@@ -302,6 +303,16 @@ TEST(InputFiles, MayBeNamedByASignaturesNames) {
   const Model model{Pipeline{"p", {a, b}, {compute("out", {}, a() + b())}}, {{.aliases = {"x"}}, {}}};
   EXPECT_EQ(without_aliases({.files = {"x=a.npy", "x=y=b.npy", "x.npy"}}, model).files,
             (std::vector<std::string>{"serving_a:0=a.npy", "x=y=b.npy", "x.npy"}));
+}
+
+TEST(InputShapes, ComeFromArraysAndPhotosByNameOrInOrder) {
+  const testing::TemporaryFolder folder;
+  write_text(folder / "row.npy", to_npy(Buffer(i32, {7})));
+  write_text(folder / "photo.png", png_of_16_bits({10, 20}));
+  const std::vector<DeclaredInput> inputs{
+      {"ids", {}, {-1, -1}}, {"image", {"x"}, {-1, 3, -1, -1}}, {"spare", {}, {-1}}};
+  EXPECT_EQ(shapes_of_files({"x=" + folder / "photo.png", folder / "row.npy"}, inputs),
+            (std::map<std::string, Shape>{{"ids", {1, 7}}, {"image", {-1, 3, 1, 2}}}));
 }
 
 }  // namespace

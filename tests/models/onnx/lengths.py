@@ -105,9 +105,16 @@ NUMBERS += ", float ratio = {0.7}, float low = {-1e9}, float[4] twice = {1, 1, 2
 IMAGE = "float[1, 2, h, w] x", {"h": (2, 13), "w": (2, 12)}, [(2, 2), (13, 12), (7, 9), (6, 5)]
 ROWS = "float[b, n, 4] x", {"b": (1, 3), "n": (1, 9)}, [(1, 1), (3, 9), (2, 4)]
 EMPTY = "float[b, n, 4] x", {"b": (0, 3), "n": (0, 9)}, [(0, 2), (2, 0), (3, 9), (1, 1)]
-CACHE = "float[1, past, 4] k, float[1, seq, 4] x, float[1, total] mask", {"past": (0, 6), "seq": (1, 4), "total": (1, 10)}
+CACHE = (
+    "float[1, past, 4] k, float[1, seq, 4] x, float[1, total] mask",
+    {"past": (0, 6), "seq": (1, 4), "total": (1, 10)},
+)
 HALVED = "p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)"
-PAIR = "float[a, m] x, float[b, n] z", {"a": (1, 4), "m": (1, 6), "b": (1, 4), "n": (1, 6)}, [(2, 3, 2, 3), (4, 6, 4, 6)]
+PAIR = (
+    "float[a, m] x, float[b, n] z",
+    {"a": (1, 4), "m": (1, 6), "b": (1, 4), "n": (1, 6)},
+    [(2, 3, 2, 3), (4, 6, 4, 6)],
+)
 
 # The inputs, their ranges and their sizes, and then the nodes that compute y.
 ARITHMETIC: dict[str, tuple[Any, ...]] = {
@@ -141,13 +148,14 @@ ARITHMETIC: dict[str, tuple[Any, ...]] = {
                       "p = Concat<axis=0>(zero, m) q = Pad(x, p, , one) e = Shape<start=1, end=2>(q) c = Div(e, four)",
                       "t = Concat<axis=0>(zero, c, four, four) u = Reshape(q, t) y = ReduceMax(u, two)"),
     "same_padding": (*IMAGE, extent("h", "x", 2), "f = Cast<to=1>(h) d = Mul(f, half) c = Ceil(d) e = Add(c, c)",
-                     "g = Sub(e, f) k = Clip(g, f0) m = Cast<to=7>(k) p = Concat<axis=0>(zero, m) y = Pad(x, p, , two)"),
+                     "g = Sub(e, f) k = Clip(g, f0) m = Cast<to=7>(k) p = Concat<axis=0>(zero, m)",
+                     "y = Pad(x, p, , two)"),
     "scaled_size": (*IMAGE, "s = Shape<start=2>(x) f = Cast<to=1>(s) m = Mul(f, ratio) l = Floor(m) i = Cast<to=7>(l)",
                     't = Concat<axis=0>(one, two, i) y = Resize<mode="linear">(x, , , t)'),
     "skip_by_size": (*IMAGE, HALVED, 's = Shape(x) u = Resize<coordinate_transformation_mode="asymmetric",',
                      'nearest_mode="floor">(p, , , s) y = Concat<axis=1>(u, x)'),
-    "skip_by_padding": (*IMAGE, HALVED, "u = Resize(p, , twice) s = Shape(x) t = Shape(u) d = Sub(s, t) a = Div(d, two)",
-                        "b = Sub(d, a) e = Concat<axis=0>(a, b) v = Pad(u, e) y = Add(v, x)"),
+    "skip_by_padding": (*IMAGE, HALVED, "u = Resize(p, , twice) s = Shape(x) t = Shape(u) d = Sub(s, t)",
+                        "a = Div(d, two) b = Sub(d, a) e = Concat<axis=0>(a, b) v = Pad(u, e) y = Add(v, x)"),
     "skip_of_even_sizes": (*IMAGE, HALVED, "u = Resize(p, , twice) y = Concat<axis=1>(u, x)"),
     "assigned_slice": (*ROWS, "s = Shape(x) b = Gather(s, s0) n = Gather(s, s1) v = Slice(x, one, end, one) w = Neg(v)",
                        "r = Range(s0, b, s1) c = Range(s1, n, s1) t = Shape<end=2>(v) r2 = Unsqueeze(r, one)",
@@ -158,8 +166,8 @@ ARITHMETIC: dict[str, tuple[Any, ...]] = {
     "empty_sums": (*EMPTY, "t = Transpose<perm=[0, 2, 1]>(x) m = MatMul(t, x) s = ReduceSum(x, one) y = Add(m, s)"),
     "two_inputs": (*PAIR, "t = Transpose(z) m = MatMul(x, t) s = Sub(x, z) y = Concat<axis=1>(m, s)"),
     "reshape_as": (*PAIR, "s = Shape(z) y = Reshape(x, s)"),
-    "attention": (*CACHE, [(0, 4, 4), (6, 1, 7), (3, 2, 5)], "all = Concat<axis=1>(k, x) t = Transpose<perm=[0, 2, 1]>(all)",
-                  "s = Shape(mask) total = Gather(s, s1) r = Range(s0, total, s1)", extent("n", "x", 1),
+    "attention": (*CACHE, [(0, 4, 4), (6, 1, 7), (3, 2, 5)], "all = Concat<axis=1>(k, x)", extent("n", "x", 1),
+                  "t = Transpose<perm=[0, 2, 1]>(all) s = Shape(mask) total = Gather(s, s1) r = Range(s0, total, s1)",
                   "back = Neg(n) q = Slice(r, back, end) u = Unsqueeze(q, one) seen = LessOrEqual(r, u)",
                   "m = Where(seen, mask, low) p = MatMul(x, t) a = Add(p, m) w = Softmax(a) y = MatMul(w, all)"),
 }  # fmt: skip

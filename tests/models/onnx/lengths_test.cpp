@@ -125,6 +125,22 @@ TEST(OnnxState, StepsMatchTheModelThatIsGivenItsPast) {
   EXPECT_LE(relative_error(step.read_state()[0], past), 1e-5);
 }
 
+TEST(OnnxState, ACacheThatIsConvertedAroundItsConcatenationIsStillAppendedTo) {
+  const std::string swap = integers("perm", {1, 0});
+  ModelText model;
+  model.named_input("x", {"2", "seq"}, f16).named_input("past.0", {"past", "2"});
+  model.node("Cast", {"past.0"}, {"half"}, integer("to", 10)).node("Transpose", {"half"}, {"columns"}, swap);
+  model.node("Concat", {"columns", "x"}, {"all"}, integer("axis", 1)).node("Neg", {"all"}, {"y"});
+  model.node("Transpose", {"all"}, {"rows"}, swap).node("Cast", {"rows"}, {"present.0"}, integer("to", 1));
+  const Pipeline pipeline = model.output("y").output("present.0").load(decoding({1, 2})).pipeline;
+  EXPECT_TRUE(ir::find_window(pipeline.state()[0].tensor, pipeline.state()[0].next).has_value());
+  std::vector<Buffer> state;
+  evaluate(pipeline, {Buffer(f16, {2, 2}, {1, 2, 4, 5})}, {}, state);
+  EXPECT_THAT(elements(evaluate(pipeline, {Buffer(f16, {2, 1}, {3, 6})}, {}, state)[0]),
+              ElementsAre(-1, -2, -3, -4, -5, -6));
+  EXPECT_THAT(elements(state[0]), ElementsAre(1, 4, 2, 5, 3, 6));
+}
+
 TEST(OnnxState, MistakesAreNamed) {
   const auto error_with = [](const std::string& past, const std::string& present) {
     ModelOptions options = decoding(1);

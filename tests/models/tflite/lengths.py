@@ -140,8 +140,9 @@ def sequences() -> tuple[bytes, list[list[Any]]]:
     last = n.op("STRIDED_SLICE", [x, [0, -1], [0, 0], [1, 1]], StridedSlice={"endMask": 1, "shrinkAxisMask": 2})
     ones = n.op("FILL", [n.pack(length, half), constant(1, "f32")])
     tiled = n.op("TILE", [mask, n.pack(constant(2), batch)])
+    one_row = n.op("RESHAPE", [mask, [1, -1]])
     calls = [values((b, length, 4), (b, length)) for b, length in ((1, 1), (3, 7), (2, 4))]
-    return n.finish(weighted, front, tail, last, ones, tiled), calls
+    return n.finish(weighted, front, tail, last, ones, tiled, one_row), calls
 
 
 def images() -> tuple[bytes, list[list[Any]]]:

@@ -434,7 +434,9 @@ def lookups() -> Iterator[Case]:
 def updates() -> Iterator[Case]:
     for t, start in product(("f32", "i8", "i64"), ([1, 2, 0], [-3, 9, 1])):
         x = tensor(t, (4, 5, 6))
-        yield Case("DYNAMIC_UPDATE_SLICE", [x, x.another((2, 1, 6)), Tensor("i32", np.array(start, "int32"))], [x.like()])
+        yield Case(
+            "DYNAMIC_UPDATE_SLICE", [x, x.another((2, 1, 6)), Tensor("i32", np.array(start, "int32"))], [x.like()]
+        )
 
 
 def empty() -> Iterator[Case]:
