@@ -5,6 +5,7 @@
 
 #include "dsl/lengths.h"
 #include "dsl/simplify.h"
+#include "dsl/update.h"
 #include "schedules/lower/signature.h"
 
 namespace weft::autoscheduler {
@@ -24,6 +25,8 @@ constexpr size_t max_branch_stages = 16;
 constexpr int max_skipped_reductions = 4;
 // An elementwise stage is inlined if that computes its elements no more than this many times over.
 constexpr double max_recomputation = 1.25;
+// A stage that does no more than this to each element of a cache is inlined, or each call would copy the cache.
+constexpr double max_operations_on_cache = 2;
 // One group works on a row, so a longer one is better spread over the device in several kernels.
 constexpr int64_t max_row = 1 << 16;
 
@@ -129,6 +132,7 @@ class RoleAssigner {
     for (int index : order_) {
       nodes_[index].reductions_before = reductions += stage(index).body->has_reduce;
       find_absorbed(index);
+      nodes_[index].is_cache = is_cache(index);
     }
     for (auto index = order_.rbegin(); index != order_.rend(); ++index) decide(*index);
     for (int index : order_) limit_size(index);
@@ -142,6 +146,7 @@ class RoleAssigner {
     bool pinned = false;    // must stay in global memory
     bool carries = false;   // is a reduction, or an elementwise chain that can take one over
     bool absorbed = false;  // a later stage takes over its reduction
+    bool is_cache = false;  // is state that is updated in place, or that moved or scaled
     bool decided = false;
     int reductions_before = 0;  // in the order of the stages
     double evaluations = 0;
@@ -153,6 +158,19 @@ class RoleAssigner {
 
   const StageState& stage(int index) const { return schedule_.stages[index]; }
   bool is_movable(int index) const { return roles_[index] == Role::root && !nodes_[index].pinned; }
+
+  bool is_cache(int index) const {
+    const StageState& state = stage(index);
+    for (const State& each : schedule_.pipeline.state()) {
+      if (each.next == state.tensor) return find_window(each.tensor, each.next).has_value();
+    }
+    std::vector<int> sources = nodes_[index].producers;
+    std::erase_if(sources,
+                  [&](int source) { return is_constant(schedule_.tensors[source]) || stage(source).from_constants; });
+    return sources.size() == 1 && nodes_[sources[0]].is_cache && !state.body->has_reduce &&
+           load_sites(state.body, schedule_.tensors[sources[0]]) == 1 &&
+           operation_count(state.body) <= max_operations_on_cache;
+  }
 
   void find_absorbed(int index) {
     Node& node = nodes_[index];
@@ -214,7 +232,7 @@ class RoleAssigner {
     const bool is_free = only_moves && load_sites(state.body) <= max_free_choices;
     const bool is_cheap = !node.carries && if_inlined <= max_recomputation * node.evaluations;
     if (!node.carries && try_in_place(index)) return;
-    if (!node.pinned && (node.absorbed || is_free || is_cheap)) {
+    if (!node.pinned && (node.absorbed || is_free || is_cheap || node.is_cache)) {
       roles_[index] = Role::inlined;
       if (!node.absorbed) node.evaluations = if_inlined;
     } else if (!state.body->has_reduce) {

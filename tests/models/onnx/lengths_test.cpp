@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "autoscheduler/partition/fusion.h"
 #include "dsl/lengths.h"
 #include "dsl/update.h"
 #include "tests/models/onnx/model_text.h"
@@ -83,7 +84,8 @@ ModelText decoder(Type type) {
   model.named_input("past.0", {"batch", "2", "past", "8"}, type).constant("w", Buffer::random(type, {8, 8}));
   model.node("MatMul", {"x", "w"}, {"rows"}).node("Transpose", {"rows"}, {"new"}, integers("perm", {0, 2, 1, 3}));
   model.node("Concat", {"past.0", "new"}, {"present.0"}, integer("axis", 2));
-  model.node("Transpose", {"present.0"}, {"keys"}, integers("perm", {0, 1, 3, 2}));
+  model.node("Transpose", {"present.0"}, {"columns"}, integers("perm", {0, 1, 3, 2}));
+  model.constant("scale", Buffer(type, {}, {0.5})).node("Mul", {"columns", "scale"}, {"keys"});
   model.node("MatMul", {"new", "keys"}, {"scores"}).node("Add", {"scores", "mask"}, {"y"});
   return model.output("y").output("present.0");
 }
@@ -112,6 +114,10 @@ TEST(OnnxState, StepsMatchTheModelThatIsGivenItsPast) {
   const Target cpu = Target::named("cpu");
   Schedule schedule{model.load(decoding({1, 4})).pipeline};
   autoschedule(schedule, cpu);
+  const Pipeline& pipeline = schedule.pipeline();
+  const std::vector<autoscheduler::Role> roles = autoscheduler::assign_roles(Schedule(pipeline).state(), cpu);
+  EXPECT_EQ(roles[schedule.state().number_of(pipeline.stage("keys"))], autoscheduler::Role::inlined)
+      << "copies the cache";
   Jit step{compile(schedule, cpu)};
   Buffer past(f32, {1, 2, 0, 8});
   for (const std::int64_t seq : {3, 1, 2}) {
