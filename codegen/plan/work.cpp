@@ -35,9 +35,10 @@ class Total {
 
   void store(Formulas& formulas, uint64_t& most, std::optional<runtime::Formula>& formula) const {
     double total = 0;
-    for (auto [count, extents] : parts_) {
-      for (const Extent& extent : extents) count *= static_cast<double>(extent.max());
-      total += count;
+    for (const auto& [count, extents] : parts_) {
+      double part = count;
+      for (const Extent& extent : extents) part *= static_cast<double>(extent.max());
+      total += part;
     }
     most = static_cast<uint64_t>(std::min(total, 0x1p63));
     const auto is_static = [](const auto& part) { return part.second.is_static(); };
