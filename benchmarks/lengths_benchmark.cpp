@@ -6,10 +6,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ctime>
+#include <functional>
 #include <map>
+#include <memory>
 #include <sstream>
 
 #include "autoscheduler/tune/check.h"
+#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "dsl/lengths.h"
 #include "tools/build.h"
@@ -20,12 +24,15 @@ namespace {
 
 using Lengths = std::map<std::string, std::int64_t>;
 
+constexpr double turn_seconds = 0.1;
+
 struct Flags {
   std::string source;
   CommonFlags common;
   std::vector<std::string> sizes;
   int rounds = 5;
   bool each_launch = false;
+  bool cpu_time = false;
 };
 
 Lengths parse_lengths(const std::string& text) {
@@ -42,6 +49,10 @@ Lengths parse_lengths(const std::string& text) {
 
 Inputs inputs_at(const Pipeline& pipeline, const Lengths& lengths) {
   Inputs inputs{.tensors = random_inputs(pipeline, 0, lengths)};
+  // Indices and masks, for which 1 is valid.
+  for (Buffer& input : inputs.tensors) {
+    for (std::int64_t i = 0; (input.type() == i32 || input.type() == i64) && i < input.size(); ++i) input.set(i, 1);
+  }
   for (const Param& param : pipeline.params()) {
     const auto length = lengths.find(param.name());
     inputs.params.push_back(length != lengths.end()
@@ -67,6 +78,31 @@ void print_launches(Workbench& bench, const runtime::Plan* const (&plans)[2], co
     fmt::print("{:12.1f}{:12.1f}{:9}{}\n", times[0][label], times[1][label], "", label);
 }
 
+/// Gives the fastest run of one turn, in microseconds.
+using Timer = std::function<double()>;
+
+Timer by_latency(Workbench& bench, worker::PlanId id) {
+  return [&bench, id] {
+    const runtime::RunTiming timing{.warmups = 0, .runs = 100, .budget_seconds = turn_seconds};
+    return std::ranges::min(bench.client().time_runs(id, timing, patience_seconds));
+  };
+}
+
+Timer by_cpu_time(const runtime::Plan& plan, const Inputs& inputs) {
+  Jit run(Module(std::make_shared<const ir::ModuleState>(ir::ModuleState{plan})));
+  return [run, inputs]() mutable {
+    const auto seconds = [] { return static_cast<double>(std::clock()) / CLOCKS_PER_SEC; };
+    double fastest = INFINITY;
+    for (const double end = seconds() + turn_seconds; std::isinf(fastest) || seconds() < end;) {
+      run.reset_state();
+      const double start = seconds();
+      run(inputs.tensors, inputs.params);
+      fastest = std::min(fastest, 1e6 * (seconds() - start));
+    }
+    return fastest;
+  };
+}
+
 int compare(const Flags& flags) {
   Workbench bench(flags.common);
   const Source source = load_source(flags.source, flags.common.source);
@@ -81,17 +117,20 @@ int compare(const Flags& flags) {
     const Lengths lengths = parse_lengths(size);
     const Pipeline fixed = ir::fix_lengths(pipeline, lengths);
     const runtime::Plan for_size = bench.build({.name = source.name, .schedule = Schedule(fixed)}).plan;
-    const worker::PlanId ids[] = {bench.load(for_range, inputs_at(pipeline, lengths)),
-                                  bench.load(for_size, inputs_at(fixed, {}))};
+    const runtime::Plan* const plans[] = {&for_range, &for_size};
+    const Inputs inputs[] = {inputs_at(pipeline, lengths), inputs_at(fixed, {})};
+    worker::PlanId ids[2] = {};
+    Timer timers[2];
+    for (const int i : {0, 1}) {
+      if (!flags.cpu_time) ids[i] = bench.load(*plans[i], inputs[i]);
+      timers[i] = flags.cpu_time ? by_cpu_time(*plans[i], inputs[i]) : by_latency(bench, ids[i]);
+    }
     // The two take turns, and the fastest run of each counts, so that other work on the machine matters little.
     double fastest[] = {INFINITY, INFINITY};
-    for (int turn = 0; turn < 2 * flags.rounds; ++turn) {
-      const std::vector<double> times = bench.client().time_runs(
-          ids[turn % 2], {.warmups = turn < 2, .runs = 100, .budget_seconds = 0.1}, patience_seconds);
-      fastest[turn % 2] = std::min(fastest[turn % 2], std::ranges::min(times));
-    }
+    for (int turn = 0; turn < 2 * flags.rounds; ++turn)
+      fastest[turn % 2] = std::min(fastest[turn % 2], timers[turn % 2]());
     fmt::print("{:12.1f}{:12.1f}{:7.2f}  {}\n", fastest[0], fastest[1], fastest[0] / fastest[1], size);
-    if (flags.each_launch) print_launches(bench, {&for_range, &for_size}, ids);
+    if (flags.each_launch) print_launches(bench, plans, ids);
     logarithms += std::log(fastest[0] / fastest[1]);
     for (const worker::PlanId id : ids) bench.client().unload(id);
   }
@@ -112,5 +151,8 @@ int main(int argc, char** argv) {
   add_list(app, "--at", flags.sizes, "A size to compare at")->type_name("NAME=LENGTH,...")->required();
   app.add_option("--rounds", flags.rounds, "Turns of 0.1 s that each plan gets")->check(positive())->type_name("N");
   app.add_flag("--each-launch", flags.each_launch, "Also time the launches one by one");
+  app.add_flag("--cpu-time", flags.cpu_time,
+               "For a CPU target on a busy machine: count this process's time. Set WEFT_THREADS=1")
+      ->excludes("--each-launch");
   return run_program(app, argc, argv, [&] { return compare(flags); });
 }

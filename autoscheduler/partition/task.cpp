@@ -13,6 +13,7 @@
 #include "dsl/evaluate.h"
 #include "dsl/lengths.h"
 #include "dsl/print.h"
+#include "dsl/update.h"
 #include "schedules/lengths.h"
 
 namespace weft::autoscheduler {
@@ -221,15 +222,22 @@ class Cutter {
     return scalars;
   }
 
+  // A kernel that appends to a state writes only what is new, as its task does when the state is empty.
+  int64_t typical_length(const Var& length, const Tensor& root) const {
+    for (const auto& [state, next] : schedule_.pipeline.state()) {
+      if (next == root && has(lengths_used(state), length) && find_window(state, next)) return length->range.min;
+    }
+    return typical_.contains(length.get()) ? typical_.at(length.get()) : length->range.max;
+  }
+
   // A call in which the kernel has nothing to do says nothing of its speed.
-  void choose_lengths(Task& task, const std::vector<Var>& scalars) const {
+  void choose_lengths(Task& task, const Tensor& root, const std::vector<Var>& scalars) const {
     const auto is_idle = [&](const Extent& extent) { return value_of(extent, task.lengths) == 0; };
     for (const bool longest : {false, true}) {
       for (size_t i = 0; i < scalars.size(); ++i) {
         const Var& var = scalars[i];
         if (!has(lengths_, var)) continue;
-        task.lengths[task.pipeline.params()[i].node().get()] =
-            longest || !typical_.contains(var.get()) ? var->range.max : typical_.at(var.get());
+        task.lengths[task.pipeline.params()[i].node().get()] = longest ? var->range.max : typical_length(var, root);
       }
       if (std::ranges::none_of(task.pipeline.outputs()[0].extents(), is_idle)) break;
     }
@@ -290,7 +298,7 @@ class Cutter {
               .pipeline = Pipeline(root.name(), inputs, {copies.of(root)}, params, {}),
               .traits = std::move(traits),
               .rewrite = replacement};
-    choose_lengths(task, scalars);
+    choose_lengths(task, root, scalars);
     count_work(task);
     for (const Tensor& tensor : tensors_of(task.pipeline)) task.originals.push_back(originals.at(tensor.node()));
     for (const Tensor& input : inputs) {

@@ -5,9 +5,11 @@
 #include <gmock/gmock.h>
 
 #include <map>
+#include <random>
 #include <set>
 
 #include "autoscheduler/completion.h"
+#include "autoscheduler/spaces/space.h"
 #include "codegen/plan/module.h"
 #include "dsl/lengths.h"
 #include "runtime/lengths.h"
@@ -149,6 +151,33 @@ TEST(Lengths, ACacheIsUpdatedAndReadWhereItLies) {
   }
 }
 
+TEST(Lengths, ASampleOfEachSpaceCompiles) {
+  const auto attends = [](Type type) {
+    const Tensor x = placeholder("x", type, {2, Extent("seq", 1, 200), 32});
+    return Pipeline{"attention", {x}, {attention(x, x, x)}};
+  };
+  const Target gpu = Target::named("nvidia-h100");
+  std::mt19937 random(7);
+  for (const auto& [pipeline, target] : {std::pair{dense_layer(2048, 128, 1040, f16), gpu},
+                                         {dense_layer(300, 256, 258, i8), gpu},
+                                         {dense_layer(300, 256, 258, i8), host()},
+                                         {attends(f16), gpu},
+                                         {attends(f32), host()}}) {
+    const Band band = find_bands(Schedule(pipeline))[0];
+    for (const Choice& choice : find_choices(band.schedule, target, band.typical)) {
+      for (const std::vector<Task>& tasks : choice.alternatives) {
+        if (tasks[0].is_chained || tasks[0].rewrite) continue;
+        const auto space = make_space(tasks[0], target);
+        const std::vector<Config> configs = best_configs(*space, 400);
+        for (int i = 0; i < 4; ++i) {
+          const Schedule schedule = space->schedule(configs[random() % configs.size()]);
+          EXPECT_NO_THROW(compile(schedule, target)) << tasks[0].label << "\n" << schedule.to_cpp();
+        }
+      }
+    }
+  }
+}
+
 TEST(Lengths, KeysTellRangesFormulasAndBandsApart) {
   const auto key = [](const std::function<Extents(const Extent&)>& shape, std::int64_t least, std::int64_t typical) {
     const Extent n{"n", least, 16};
@@ -236,6 +265,8 @@ TEST(Bands, ShareOnePackingOfLargeWeights) {
     EXPECT_EQ(compile(schedule, target).state().plan.constants.size(), 1);
   }
   expect_right(by_default(dense_layer(64, 128, 130), host()), host(), {{{"rows", 1}}, {{"rows", 7}}, {{"rows", 13}}});
+  const Target portable = Target::named("opencl");
+  expect_right(by_default(dense_layer(6, 128, 130), portable), portable, {{{"rows", 1}}, {{"rows", 5}}});
 }
 
 TEST(Bands, TakeTheSameRewriteOfLargeWeights) {

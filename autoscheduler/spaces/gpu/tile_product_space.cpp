@@ -100,7 +100,8 @@ class TileProductSpace : public KnobSpace<Tiling> {
     offer("teams_n", &Tiling::teams_n, up_to({1, 2}, ceil_div(n_, 32)));
     offer("terms", &Tiling::terms, up_to({16, 32, 64, 128}, k_));
     offer("slots", &Tiling::slots, {2, 3, 4, 5, 6, 8});
-    offer("band", &Tiling::band, {1, 4, 8});
+    // The instruction allows no guard, which a last band of rows would need.
+    offer("band", &Tiling::band, is_static(product_.rows) ? std::vector{1, 4, 8} : std::vector{1});
   }
 
  private:
