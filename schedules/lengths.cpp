@@ -170,6 +170,10 @@ bool is_known_to_host(const Extent& extent) {
   return extent.is_static() || std::ranges::none_of(free_vars(extent.formula()), is_computed);
 }
 
+bool uses_param(const Expr& e) {
+  return std::ranges::any_of(free_vars(e), [](const Var& var) { return var->kind == VarNode::Kind::param; });
+}
+
 bool is_empty(const Tensor& tensor) { return std::ranges::count(tensor->shape, 0) > 0; }
 
 Extent split_length(const Extent& whole, int64_t factor) {

@@ -16,6 +16,8 @@ inline bool is_static(const Axis& axis) { return !axis.node()->length; }
 inline bool is_computed(const Var& length) { return length->source.defined(); }
 /// Whether the host knows `extent` before the run.
 bool is_known_to_host(const Extent& extent);
+/// Whether `e` uses a param or a length.
+bool uses_param(const Expr& e);
 /// Whether it has no element at any lengths.
 bool is_empty(const Tensor& tensor);
 

@@ -12,20 +12,22 @@ namespace {
 constexpr int64_t max_unrolled_rounds = 16;
 
 // A quotient by a length has the range of its numerator, which would call for 64-bit positions. But an index is within
-// its dimension wherever the access happens, which bounds each such quotient in it.
-void add_limits(const Expr& index, int64_t extent, ExprMap<Expr>& limited) {
-  const auto is_param = [](const Var& var) { return var->kind == VarNode::Kind::param; };
-  if (std::ranges::none_of(free_vars(index), is_param)) return;
+// its dimension wherever the access happens, which caps each such quotient in it. `capped` maps each back.
+Expr with_caps(const Expr& index, int64_t extent, ExprMap<Expr>& capped) {
+  if (!uses_param(index)) return index;
   const Linear sum = Linear::of(simplify(index));
+  Linear result = sum;
   for (const auto& [atom, coefficient] : sum.terms) {
-    if (atom->op != Op::div || coefficient < 0 || std::ranges::none_of(free_vars(atom), is_param)) continue;
+    if (atom->op != Op::div || coefficient < 0 || !uses_param(atom)) continue;
     Linear rest = sum;
     rest.add(atom, -coefficient);
     if (!rest.range().within(INT32_MIN, INT32_MAX)) continue;
     const int64_t most = floor_div(extent - 1 - rest.range().min, coefficient);
-    if (most >= 0 && most < atom->range.max / 2)
-      limited.emplace(atom, make(Op::min, {atom, make_int(atom.type(), most)}));
+    if (most < 0 || most >= atom->range.max / 2) continue;
+    result.add(atom, -coefficient);
+    result.add(capped.emplace(make(Op::min, {atom, make_int(atom.type(), most)}), atom).first->first, coefficient);
   }
+  return result.range().max < sum.range().max ? result.expr() : index;
 }
 
 class Flattener {
@@ -127,17 +129,12 @@ class Flattener {
   std::vector<Expr> position(const Tensor& tensor, const std::vector<Expr>& indices) const {
     const KernelBuffer& buffer = flat_.kernel.buffer(tensor);
     Substitution values;
-    ExprMap<Expr> limited;
-    for (size_t d = 0; d < indices.size(); ++d) {
-      values[buffer.dims[d].node().get()] = indices[d];
-      add_limits(indices[d], tensor->shape[d], limited);
-    }
+    ExprMap<Expr> capped = quotients_;
+    for (size_t d = 0; d < indices.size(); ++d)
+      values[buffer.dims[d].node().get()] = with_caps(indices[d], tensor->shape[d], capped);
     const auto at_indices = [&](const Expr& formula) {
-      Expr place = substitute(formula, values);
-      if (tensor->extents.is_static() && limited.empty()) return place;
-      place = join_at_lengths(place, tensor->extents, quotients_);
-      place = replace(place, [&](const Expr& e) { return limited.contains(e) ? limited.at(e) : Expr(); });
-      return join_at_lengths(place, tensor->extents);
+      const Expr place = substitute(formula, values);
+      return tensor->extents.is_static() ? place : join_at_lengths(place, tensor->extents, capped);
     };
     if (buffer.swizzle > 0) return {at_indices(swizzled(buffer, buffer.position))};
     if (buffer.memory != Memory::image) return {at_indices(buffer.position)};
@@ -182,6 +179,7 @@ FlatKernel flatten(const Kernel& kernel) {
   FlatKernel flat{kernel, make_loop_axis("group", kernel.launched_groups()),
                   make_axis("thread", kernel.thread_count())};
   flat.kernel.body = Flattener(flat).run();
+  if (!kernel.params().empty()) flat.kernel.body = skip_past_lengths(flat.kernel.body);
   return flat;
 }
 

@@ -32,6 +32,9 @@ FlatKernel prepare_for_emission(const Kernel& kernel, const Target& target, cons
 Kernel gather_texels(Kernel kernel);
 /// Substitutes binds and lets away, shares out each spread among the threads, and turns indices into positions.
 FlatKernel flatten(const Kernel& kernel);
+/// Puts all of a serial loop's body under each bound by a length that guards all of its effects. `flatten` ends with
+/// it.
+Block skip_past_lengths(const Block& body);
 /// Moves the fill of each streamed tile to an earlier iteration, and if `in_background` adds the waits for its copies.
 Block pipeline_streams(const Block& body, bool in_background);
 /// Computes each prefetched stage ahead of its loop, into registers, and drops every produce. Needs flat indices.

@@ -3,6 +3,7 @@
 
 #include "codegen/passes/passes.h"
 #include "dsl/simplify.h"
+#include "schedules/lengths.h"
 
 namespace weft::ir {
 namespace {
@@ -40,7 +41,6 @@ class Vectorizer {
 
   // Any vector may be cut by a run-time length, but few are, and the rest keep their wide loads.
   Block whole_or_tail(const StmtNode& stmt) {
-    const auto is_param = [](const Var& var) { return var->kind == VarNode::Kind::param; };
     ExprMap<bool> tails;
     std::vector<Expr> terms;
     visit(stmt.value, [&](const Expr& e) {
@@ -50,7 +50,7 @@ class Vectorizer {
       }
       return true;
     });
-    if (std::ranges::none_of(free_vars(all_of(terms)), is_param)) return {store(stmt, stmt.value)};
+    if (!uses_param(all_of(terms))) return {store(stmt, stmt.value)};
     const Expr whole = in_every_lane(all_of(terms));
     const auto holds = [&](const Expr& e) { return tails.contains(e) ? make_int(boolean, 1) : Expr(); };
     Block block;

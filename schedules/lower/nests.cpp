@@ -34,6 +34,11 @@ Expr fold_constant_loads(const Expr& e) {
   });
 }
 
+// Whether a cache can leave out what lies past a guard of its reader. At a short length, that is most of a tile.
+bool is_never_read(const Guard& guard) {
+  return guard.split != nullptr && guard.split->tail == Tail::guard && uses_param(guard.condition);
+}
+
 Expr simplify_cast(Type type, const Expr& value) {
   return value->op == Op::cast && value->args[0].type() == type ? value->args[0] : make_cast(type, value);
 }
@@ -178,12 +183,15 @@ Block StageBuilder::store(const Enclosure& context, const std::vector<Expr>& tot
   }
   Expr value =
       substitute(bindings.translate(simplify(totals.empty() ? body_ : tuple_.with_totals(body_, stand_ins))), values);
-  value = make(Op::select, {all_of(bindings.served_guards()), value, make_int(value.type(), 0)});
+  Guards skipping = bindings.own_guards();
+  Guards zeroing;
+  for (const Guard* guard : bindings.served_guards()) (is_never_read(*guard) ? skipping : zeroing).push_back(guard);
+  value = make(Op::select, {all_of(zeroing), value, make_int(value.type(), 0)});
   Block body;
   value = writer(context).hoist(value, body);
   body.push_back(make_store(instance_.buffer, indices, simplify_cast(instance_.buffer.type(), value), stage_.tensor));
   Block block = bindings.statements();
-  append(block, guarded(all_of(bindings.own_guards()), std::move(body)));
+  append(block, guarded(all_of(skipping), std::move(body)));
   return block;
 }
 
