@@ -35,8 +35,10 @@ Expr fold_constant_loads(const Expr& e) {
 }
 
 // Whether a cache can leave out what lies past a guard of its reader. At a short length, that is most of a tile.
-bool is_never_read(const Guard& guard) {
-  return guard.split != nullptr && guard.split->tail == Tail::guard && uses_param(guard.condition);
+bool is_never_read(const ScheduleState& schedule, const Instance& cache, const Guard& guard) {
+  if (guard.split == nullptr || guard.split->tail != Tail::guard || !uses_param(guard.condition)) return false;
+  // A cache of this cache would copy all of it.
+  return guard.instance == cache.served && schedule.readers_of(cache.stage.tensor) == std::vector{cache.stage.consumer};
 }
 
 Expr simplify_cast(Type type, const Expr& value) {
@@ -185,7 +187,8 @@ Block StageBuilder::store(const Enclosure& context, const std::vector<Expr>& tot
       substitute(bindings.translate(simplify(totals.empty() ? body_ : tuple_.with_totals(body_, stand_ins))), values);
   Guards skipping = bindings.own_guards();
   Guards zeroing;
-  for (const Guard* guard : bindings.served_guards()) (is_never_read(*guard) ? skipping : zeroing).push_back(guard);
+  for (const Guard* guard : bindings.served_guards())
+    (is_never_read(schedule_, instance_, *guard) ? skipping : zeroing).push_back(guard);
   value = make(Op::select, {all_of(zeroing), value, make_int(value.type(), 0)});
   Block body;
   value = writer(context).hoist(value, body);
