@@ -21,9 +21,9 @@ function(weft_sources_in variable)
   set(${variable} ${sources} PARENT_SCOPE)
 endfunction()
 
-# weft_add_library(NAME [LEVEL level] SOURCES...) declares weft_NAME, the one target of a source folder.
+# weft_add_library(NAME [LEVEL level] [HEADERS target] SOURCES...) declares weft_NAME, the one target of a source folder.
 function(weft_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LEVEL" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LEVEL;HEADERS" "")
   if(NOT arg_LEVEL)
     set(arg_LEVEL usual)
   endif()
@@ -31,7 +31,7 @@ function(weft_add_library name)
   add_library(Weft::${name} ALIAS weft_${name})
   set_target_properties(weft_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ${name})
   weft_configure_target(weft_${name})
-  weft_optimize(weft_${name} ${arg_LEVEL})
+  weft_optimize(weft_${name} ${arg_LEVEL} ${arg_HEADERS})
   if(NOT name STREQUAL "runtime") # whose users may write C, or an older C++
     target_compile_features(weft_${name} INTERFACE cxx_std_20)
   endif()

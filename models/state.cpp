@@ -7,6 +7,7 @@
 #include "dsl/copies.h"
 #include "dsl/ops/support.h"
 #include "dsl/traverse.h"
+#include "models/rejoin.h"
 
 namespace weft::models {
 namespace {
@@ -122,7 +123,7 @@ Updates updates_of(const Pipeline& pipeline) {
 }
 
 Tensor join_parts(const std::string& name, const std::vector<Tensor>& parts, int axis) {
-  if (parts.size() < 3 || !ir::is_state(parts[0])) return concat(name, parts, axis, {});
+  if (parts.size() < 3 || !ir::is_state(parts[0])) return concat(name, rejoin_slices(parts, axis), axis, {});
   return concat(name, {parts[0], concat(name + ".new", {parts.begin() + 1, parts.end()}, axis, {})}, axis, {});
 }
 

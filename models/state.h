@@ -24,7 +24,7 @@ Updates updates_of(const Pipeline& pipeline);
 /// new values, so that the state itself is updated.
 Pipeline expose_updates(const Pipeline& model);
 
-/// As `concat`, but state comes before one tensor, so that the result can be written in place.
+/// As `concat`, but state comes before one tensor and slices are rejoined, so that the result can be written in place.
 Tensor join_parts(const std::string& name, const std::vector<Tensor>& parts, int axis);
 
 }  // namespace weft::models

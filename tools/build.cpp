@@ -185,6 +185,7 @@ Build Workbench::build(const Source& source) {
   const Module module = compile(*build.schedule, target());
   build.plan = module.state().plan;
   build.plan.name = source.name;
+  build.sources = module.state().sources;
   build.kernel_of_launch = match_launches(module.state().roots, build.kernels);
   for (auto* tensors : {&build.plan.inputs, &build.plan.outputs, &build.plan.state}) {
     for (runtime::TensorInfo& tensor : *tensors) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "autoscheduler/tune/records.h"
+#include "codegen/plan/module.h"
 #include "tools/inputs.h"
 #include "tools/source.h"
 #include "worker/client.h"
@@ -21,6 +22,7 @@ struct Build {
   std::optional<Schedule> schedule;                     // complete; none for a stored plan
   std::vector<autoscheduler::ScheduledKernel> kernels;  // those that Weft scheduled
   std::vector<int> kernel_of_launch;                    // an index into those, or -1
+  std::vector<ir::KernelSource> sources;
 };
 
 /// Whether that word of --target is the path of a profile, and not the name of one.

@@ -5,7 +5,7 @@
 #include "codegen/llvm/kernel_library.h"
 #include "codegen/plan/pass_texts.h"
 #include "runtime/cpu/host.h"
-#include "schedules/lower/lower.h"
+#include "schedules/bands.h"
 #include "tools/build.h"
 #include "tools/input_files.h"
 #include "tools/output_folder.h"
@@ -21,8 +21,8 @@ using Files = std::vector<std::pair<std::string, std::string>>;  // names and co
 
 const char* source_ending(const runtime::Plan& plan) { return plan.is_for_cpu() ? ".ll" : ".cl"; }
 
-std::string stem_of(const runtime::Plan& plan, std::size_t kernel) {
-  return fmt::format("{:03}_{}", kernel, file_name(plan.kernels[kernel].name));
+std::string stem_of(std::size_t number, const std::string& kernel) {
+  return fmt::format("{:03}_{}", number, file_name(kernel));
 }
 
 /// Where there are several plans, each has a subfolder. These names end with a slash.
@@ -59,7 +59,7 @@ void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& r
   for (const runtime::Plan& plan : plans) {
     Files& files = contents.emplace_back();
     for (std::size_t i = 0; i < plan.kernels.size(); ++i)
-      files.emplace_back(stem_of(plan, i) + source_ending(plan), plan.kernels[i].source);
+      files.emplace_back(stem_of(i, plan.kernels[i].name) + source_ending(plan), plan.kernels[i].source);
   }
   write_folder(kernel_files, root, plans, contents, inputs);
 }
@@ -67,16 +67,13 @@ void write_kernels(const std::vector<runtime::Plan>& plans, const std::string& r
 /// Launches that share a kernel give it once, with the names of the first.
 Files passes_of(const Build& build, const Target& target) {
   if (!build.schedule) reject(fmt::format("'{}' is already compiled, so it has no loop IR to write", build.plan.name));
-  const std::vector<Tensor> roots = ir::kernel_roots(*build.schedule);
-  std::set<std::uint32_t> done;
+  const std::vector<const Schedule*> bands = ir::with_bands(*build.schedule);
   Files files;
-  for (std::size_t i = 0; i < roots.size(); ++i) {
-    const std::uint32_t kernel = build.plan.launches[i].kernel;
-    if (!done.insert(kernel).second) continue;
+  for (std::size_t i = 0; i < build.sources.size(); ++i) {
+    const auto& [name, band, root] = build.sources[i];
     int number = 0;
-    for (ir::PassText& after : ir::pass_texts(*build.schedule, roots[i], target))
-      files.emplace_back(fmt::format("{}.{:02}_{}.ir", stem_of(build.plan, kernel), number++, after.pass),
-                         std::move(after.text));
+    for (ir::PassText& after : ir::pass_texts(*bands[band], root, target))
+      files.emplace_back(fmt::format("{}.{:02}_{}.ir", stem_of(i, name), number++, after.pass), std::move(after.text));
   }
   return files;
 }

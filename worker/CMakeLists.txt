@@ -1,4 +1,5 @@
-weft_add_library(worker client.cpp process_carrier.cpp protocol.cpp session.cpp tensor_data.cpp)
+weft_add_library(worker HEADERS weft_standard_headers
+  client.cpp process_carrier.cpp protocol.cpp session.cpp tensor_data.cpp)
 target_link_libraries(weft_worker PUBLIC weft_runtime)
 weft_optimize_sources(elements tensor_data.cpp)
 
@@ -15,5 +16,5 @@ endif()
 
 add_executable(weft-worker main.cpp)
 weft_configure_target(weft-worker)
-weft_optimize(weft-worker usual)
+weft_optimize(weft-worker usual weft_standard_headers)
 target_link_libraries(weft-worker PRIVATE weft_worker)

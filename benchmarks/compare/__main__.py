@@ -116,8 +116,8 @@ def measure(ours: Weft, peers: list[Peer], result: Result) -> None:
 def run(cases: list[Case], args: argparse.Namespace, stack: ExitStack) -> tuple[dict[Case, Result], dict[str, float]]:
     work = args.work or Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
     results = {case: Result(case) for case in cases}
-    ours = {case: Weft(case, work, args.programs, args.records, args.defaults) for case in cases}
-    pool = stack.enter_context(ThreadPoolExecutor(len(cases)))
+    ours = {case: Weft(case, work, args.programs, args.records) for case in cases}
+    pool = stack.enter_context(ThreadPoolExecutor(2 * len(cases)))
     list(pool.map(lambda case: attempt(ours[case].write_inputs, results[case].faults), cases))
     for case in cases if args.tune else []:
         attempt(lambda: ours[case].tune(args.tune), results[case].faults)  # noqa: B023
@@ -136,7 +136,9 @@ def run(cases: list[Case], args: argparse.Namespace, stack: ExitStack) -> tuple[
         for case in cases
     }
     machine = start("peer_pytorch", "ceilings")
-    list(pool.map(lambda case: attempt(ours[case].prepare, results[case].faults), cases))
+    steps = [(ours[case].prepare, results[case].faults) for case in cases]
+    steps += [(ours[case].prepare_default, results[case].faults) for case in cases if args.defaults]
+    list(pool.map(lambda step: attempt(*step), steps))
     for peer in (machine, *(peer for case in cases for peer in peers[case])):
         attempt(peer.prepare, [])  # one that fails here fails again when it is measured
     note("timing")

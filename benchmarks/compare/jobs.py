@@ -80,8 +80,8 @@ class Peer:
 class Weft:
     """One case, through Weft's own programs."""
 
-    def __init__(self, case: Case, work: Path, programs: Path, records: Path, times_defaults: bool) -> None:
-        self.case, self.programs, self.records, self.times_defaults = case, programs, records, times_defaults
+    def __init__(self, case: Case, work: Path, programs: Path, records: Path) -> None:
+        self.case, self.programs, self.records = case, programs, records
         self.files = Files(work / case.title)
         self.environment = {**os.environ, "WEFT_CACHE_DIR": str(work / "cache")}
         self.plan = self.files.folder / "plan.weft"
@@ -124,7 +124,17 @@ class Weft:
         trials = self.files.folder / "trials.jsonl"
         if self.records.exists() and not trials.exists():
             shutil.copyfile(self.records, trials)
-        table = self.call("autosched", *self.source, "-o", trials, "--time", seconds).stdout
+        command = [str(word) for word in (self.programs / "autosched", *self.source, "-o", trials, "--time", seconds)]
+        table = ""
+        with subprocess.Popen(
+            command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as tuner:
+            for line in tuner.stdout or []:
+                table += line
+                if line.startswith("total "):
+                    tuner.kill()  # its check of the whole network can take a minute, and `measure` has its own
+        if not table:
+            raise Failure(f"{' '.join(command)} failed")
         (self.files.folder / "tuning.txt").write_text(table)
         print(f"tuned {self.case.title}: {table.splitlines()[-1]}", file=sys.stderr, flush=True)
         self.records.parent.mkdir(parents=True, exist_ok=True)
@@ -140,9 +150,10 @@ class Weft:
         notes = self.call("weft", "compile", *self.source, *schedules, "-o", self.plan).stderr
         self.tuned = sum(line.startswith("hit ") for line in notes.splitlines())
         self.call("weft", "run", self.plan, *self.input_flags(), "--output-dir", self.files.folder)
-        if self.times_defaults:
-            self.call("weft", "compile", *self.source, "-o", self.default_plan)
-            self.call("weft", "run", self.default_plan, *self.input_flags())
+
+    def prepare_default(self) -> None:
+        self.call("weft", "compile", *self.source, "-o", self.default_plan)
+        self.call("weft", "run", self.default_plan, *self.input_flags())
 
     def bench(self, plan: Path) -> Any:
         return json.loads(self.call("weft", "bench", plan, *self.input_flags(), "--json").stdout)
@@ -152,5 +163,5 @@ class Weft:
         if not (self.files.folder / "reference.npy").exists():
             raise Failure("there is no reference output to check against")
         timing = Timing(report["median_us"], self.files.error(np.load(self.files.folder / "output_0.npy")))
-        default_us = self.bench(self.default_plan)["median_us"] if self.times_defaults else None
+        default_us = self.bench(self.default_plan)["median_us"] if self.default_plan.exists() else None
         return {**report, "timing": timing, "tuned": self.tuned, "default_us": default_us}

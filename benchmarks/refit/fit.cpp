@@ -63,10 +63,12 @@ class Fitter {
     for (const Kernel& kernel : kernels) losses_.push_back(loss_of(kernel, clock));
   }
 
-  std::vector<const Cost*> run() {
+  std::vector<const Cost*> run(const std::vector<std::string>& kept) {
     // Most constants bear on one kind of space, and only its kernels need be estimated again.
     std::vector<std::pair<const Cost*, std::vector<std::size_t>>> reach;
     for (const Cost* cost : Cost::all()) {
+      if (std::ranges::any_of(kept, [&](const std::string& prefix) { return cost->name.starts_with(prefix); }))
+        continue;
       if (auto affected = kernels_affected_by(*cost); !affected.empty()) reach.emplace_back(cost, std::move(affected));
     }
     std::ranges::sort(reach, {}, [](const auto& entry) { return entry.first->name; });
@@ -168,8 +170,9 @@ Errors errors_on(std::span<const Kernel> kernels, const Clock& clock) {
   return {std::exp(regret / count), std::exp(std::sqrt(squares / count))};
 }
 
-std::vector<const Cost*> fit(std::span<const Kernel> kernels, const Clock& clock, Costs& costs) {
-  return Fitter(kernels, clock, costs).run();
+std::vector<const Cost*> fit(std::span<const Kernel> kernels, const Clock& clock, Costs& costs,
+                             const std::vector<std::string>& kept) {
+  return Fitter(kernels, clock, costs).run(kept);
 }
 
 }  // namespace weft::refit

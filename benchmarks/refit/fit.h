@@ -40,8 +40,9 @@ struct Errors {
 };
 Errors errors_on(std::span<const Kernel> kernels, const Clock& clock);
 
-/// Changes `costs`, which the kernels' spaces read. Returns those that bear on the kernels.
+/// Changes `costs`, which the kernels' spaces read, but for those whose names start with one of `kept`. Returns the
+/// others that bear on the kernels.
 std::vector<const autoscheduler::Cost*> fit(std::span<const Kernel> kernels, const Clock& clock,
-                                            autoscheduler::Costs& costs);
+                                            autoscheduler::Costs& costs, const std::vector<std::string>& kept = {});
 
 }  // namespace weft::refit

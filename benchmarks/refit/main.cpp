@@ -17,7 +17,7 @@ namespace {
 
 using namespace autoscheduler;
 
-constexpr const char* usage = "usage: refit TARGET RECORDS SOURCE[@BATCH]... > costs.json";
+constexpr const char* usage = "usage: refit TARGET RECORDS SOURCE[@BATCH]... [--keep=PREFIX]... > costs.json";
 constexpr std::size_t held_out_of = 4;
 
 /// A record names its kernel only by a key, so the kernels are found again in what was tuned.
@@ -52,7 +52,14 @@ int refit(const std::vector<std::string>& words) {
   Target target = tools::Workbench(flags).target();
   const Records records = read_records(words[1]);
   std::vector<Task> tasks;
-  for (std::size_t i = 2; i < words.size(); ++i) add_tasks(words[i], target, tasks);
+  std::vector<std::string> kept;
+  for (const std::string& word : std::span(words).subspan(2)) {
+    if (constexpr std::string_view flag = "--keep="; word.starts_with(flag)) {
+      kept.push_back(word.substr(flag.size()));
+    } else {
+      add_tasks(word, target, tasks);
+    }
+  }
 
   const auto costs = std::make_shared<Costs>(target);
   std::vector<Kernel> kernels = measured_kernels(tasks, target, records, costs);
@@ -68,7 +75,7 @@ int refit(const std::vector<std::string>& words) {
 
   const Clock clock = Clock::of(fitted);
   const Errors fitted_before = errors_on(fitted, clock), held_out_before = errors_on(held_out, clock);
-  for (const Cost* cost : fit(fitted, clock, *costs))
+  for (const Cost* cost : fit(fitted, clock, *costs, kept))
     target.costs[std::string(cost->name)] = (*costs)[*cost] = std::stod(fmt::format("{:.3g}", (*costs)[*cost]));
   fmt::print(stderr, "{:<10}{:>8}{:>21}{:>21}\n", "", "kernels", "first choice / best", "estimates off by");
   report("fitted", fitted, fitted_before, errors_on(fitted, clock));

@@ -4,9 +4,9 @@
 #include <set>
 #include <span>
 
+#include "codegen/host_types.h"
 #include "codegen/opencl/operations.h"
 #include "codegen/opencl/ptx.h"
-#include "codegen/plan/module.h"
 #include "dsl/error.h"
 #include "runtime/opencl/deferred_ptx.h"
 #include "schedules/lower/phases.h"

@@ -118,7 +118,9 @@ class PlanBuilder {
     std::erase_if(numbers_, [&](const auto& entry) { return !computed_.contains(entry.first); });
     for (const Tensor& root : kernel_roots(schedule)) {
       try {
+        const size_t known = plan_.kernels.size();
         count_operations(schedule.state(), root, formulas_, add_launch(lower(schedule, root, target_)));
+        if (plan_.kernels.size() > known) sources_.push_back({plan_.kernels.back().name, firsts_.size() - 1, root});
       } catch (const Error& error) {
         throw_with_fixes(error, schedule, root, target_);
       }
@@ -155,7 +157,7 @@ class PlanBuilder {
     const std::vector<size_t> lasts = opencl::join_chains(plan_, phases_, firsts_, target_, formulas_);
     for (const size_t last : lasts) roots.push_back(roots_[last]);
     if (!bands.empty()) skip_other_bands(bands, lasts);
-    return {std::move(plan_), std::move(roots)};
+    return {std::move(plan_), std::move(roots), std::move(sources_)};
   }
 
  private:
@@ -323,7 +325,8 @@ class PlanBuilder {
   Formulas formulas_{plan_, pipeline_};
   std::vector<Tensor> state_;
   std::vector<Update> updates_;  // of the launches so far
-  std::vector<Tensor> roots_;    // beside the launches
+  std::vector<KernelSource> sources_;
+  std::vector<Tensor> roots_;  // beside the launches
   std::map<uint32_t, opencl::Phase> phases_;
   std::vector<Var> params_;
   std::unordered_map<std::string, uint32_t> kernels_;

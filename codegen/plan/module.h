@@ -1,25 +1,27 @@
 #pragma once
 
-#include <dlpack/dlpack.h>
-
-#include <optional>
+#include <string>
 #include <vector>
 
+#include "codegen/host_types.h"
 #include "runtime/device.h"
 #include "runtime/plan.h"
 #include "weft/compile.h"
 
 namespace weft::ir {
 
-struct ModuleState {
-  runtime::Plan plan;
-  std::vector<Tensor> roots;  // the stage that each launch computes, or of a chain the last
+/// The first stage that was lowered to a kernel.
+struct KernelSource {
+  std::string name;
+  std::size_t band = 0;  // a place in `with_bands`
+  Tensor root;
 };
 
-DLDataType to_dlpack(Type type);
-std::optional<Type> from_dlpack(DLDataType type);
-/// A param's value in the form that the runtime takes.
-runtime::Number to_number(Type type, double value);
+struct ModuleState {
+  runtime::Plan plan;
+  std::vector<Tensor> roots;          // the stage that each launch computes, or of a chain the last
+  std::vector<KernelSource> sources;  // of the kernels before any were chained, but for copies of state
+};
 
 /// The built-in profile of a device where there is one, else a profile made from what the device reports.
 Target target_of(const runtime::DeviceInfo& device);

@@ -79,7 +79,7 @@ TEST(TileProduct, IsRightInEachLayoutAndDepth) {
 TEST(TileProduct, RunsAsPlainLoopsWhereTheInstructionsAreMissing) {
   const Schedule s = tile_product({.slots = 2});
   const Module module = compile(s, with({}));
-  EXPECT_THAT(module.source(), Not(HasSubstr("asm")));
+  EXPECT_THAT(module.source(), ::testing::AllOf(Not(HasSubstr("wgmma")), Not(HasSubstr("cp.async"))));
   EXPECT_LE(error_of(s, module), 1e-6);
 }
 

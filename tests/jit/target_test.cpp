@@ -41,7 +41,7 @@ TEST(Target, EveryProfileSurvivesJson) {
 TEST(Target, BadProfilesAndNamesAreExplained) {
   for (const auto& test : {std::pair{"{", "is not JSON"},
                            {"[{}, {}]", "lists 2 devices"},
-                           {R"({"version": 2})", "format version 2"},
+                           {R"({"version": 3})", "format version 3"},
                            {R"({"max_thread": 64})", "unknown field 'max_thread'"},
                            {R"({"wave_size": 0})", "from 1 to 2147483647 for 'wave_size'"},
                            {R"({"max_threads": 1e3})", "whole number"},

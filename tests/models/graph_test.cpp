@@ -14,6 +14,7 @@
 #include "dsl/ops/window.h"
 #include "dsl/traverse.h"
 #include "models/passes.h"
+#include "models/rejoin.h"
 #include "tests/models/reference_files.h"
 
 namespace weft::models {
@@ -192,6 +193,16 @@ TEST(Passes, BatchNormFoldsIntoAConvolutionThatNothingElseReads) {
   };
   EXPECT_EQ(run_time_stages({last}), run_time_stages({conv}));
   EXPECT_GT(run_time_stages({last, conv}), run_time_stages({last}));
+}
+
+TEST(Passes, OnlySlicesThatMakeUpATensorInOrderAreRejoined) {
+  const Tensor x = placeholder("x", f32, {2, 6}), other = placeholder("other", f32, {2, 6});
+  const auto slice = [](const Tensor& of, int begin, int size) { return ops::slice_axis("part", of, 1, begin, size); };
+  const Tensor head = slice(x, 0, 1), middle = slice(x, 1, 2), tail = slice(x, 3, 3);
+  EXPECT_TRUE(rejoin_slices({tail, head, middle, tail, other}, -1) == Inputs({tail, x, other}));
+  for (const Inputs& parts : {Inputs{head, middle}, {head, tail, middle}, {head, middle, slice(other, 3, 3)}})
+    EXPECT_TRUE(rejoin_slices(parts, 1) == parts);
+  EXPECT_TRUE(rejoin_slices({middle, middle}, 0) == Inputs({middle, middle}));
 }
 
 TEST(Precision, HalvesAreStoredBetweenOperatorsOnly) {

@@ -121,6 +121,11 @@ TEST_F(Files, TheLoopIrOfEachPassReplacesOnlyThatOfTheLastRun) {
   expect_refusal("weft compile one.weft --emit-ir other", "already compiled");
 }
 
+TEST_F(Files, EachPhaseOfAChainHasItsOwnLoopIr) {
+  run("weft compile three.json --target nvidia-h100 --emit-ir ir 2>&1 -o chain.weft | grep -q ': 1 kernel '");
+  run("grep -q '^kernel y2' ir/002_k2_y2.00_build_nests.ir");
+}
+
 TEST_F(Files, AFileThatWeftDidNotWriteIsNeitherReplacedNorRemoved) {
   const char* foreign = "Weft did not write it";
   run("mkdir out && cp x.npy out/output_0.npy && cp x.npy out/tensors.tsv && cp x.npy out/007_mine.cl");
