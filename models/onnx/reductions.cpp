@@ -32,6 +32,16 @@ Tensor staged(Name name, const Tensor& input, const std::vector<int>& axes, bool
                           [](const Axes& r, const Expr& x) { return cast(x.type(), f(r, ops::widen(x))); });
 }
 
+/// As `staged`, but of no elements it gives the bound of the input's own type.
+template <Expr (*f)(const Axes& axes, const Expr& x)>
+Tensor extreme(Name name, const Tensor& input, const std::vector<int>& axes, bool keep_dims) {
+  return ops::reduce_axes(name, input, axes, keep_dims, [](const Axes& r, const Expr& x) {
+    const Expr wide = f(r, ops::widen(x));
+    if (is_float(x.type()) || ir::product_of(ir::lengths_of(r)).min() > 0) return cast(x.type(), wide);
+    return cast(x.type(), clamp(wide, ops::widen(ops::lowest(x.type())), ops::widen(ops::highest(x.type()))));
+  });
+}
+
 Expr total(const Axes& r, const Expr& x) { return sum(r, x); }
 Expr product_of(const Axes& r, const Expr& x) { return product(r, x); }
 Expr l1_norm(const Axes& r, const Expr& x) { return sum(r, abs(x)); }
@@ -134,8 +144,8 @@ Operators reduction_operators() {
       {"ReduceSum", 1, reduce<staged<total>, 13>, axes},
       {"ReduceMean", 1, reduce<mean_of>, axes},
       {"ReduceProd", 1, reduce<staged<product_of>>, axes},
-      {"ReduceMax", 1, reduce<staged<ops::maximum_over>>, axes},
-      {"ReduceMin", 1, reduce<staged<ops::minimum_over>>, axes},
+      {"ReduceMax", 1, reduce<extreme<ops::maximum_over>>, axes},
+      {"ReduceMin", 1, reduce<extreme<ops::minimum_over>>, axes},
       {"ReduceL1", 1, reduce<staged<l1_norm>>, axes},
       {"ReduceL2", 1, reduce<l2_norm>, axes},
       {"ReduceSumSquare", 1, reduce<staged<sum_of_squares>>, axes},
