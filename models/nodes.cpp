@@ -168,7 +168,8 @@ Extent from_front(const Extent& position, const Extent& extent) {
   // Files write the ends of an i64 for "no bound".
   if (position.is_static())
     return std::clamp(position.max(), -max_elements, max_elements) + (position.max() < 0 ? extent : 0);
-  return position + is_below(position, 0) * extent;
+  // A minimum stands for the product with 0 or 1, as the proof of bounds is exact only for linear formulas.
+  return position + min(extent, is_below(position, 0) * extent.max());
 }
 
 // The minimum changes no value, but a compiler cannot know that, and so cannot fuse the product with a sum.
