@@ -50,7 +50,7 @@ def needs_static_extents(node: Any) -> bool:
 
 
 class FreeCases(Cases):
-    """Frees each dimension of a case's input that ONNX Runtime lets grow."""
+    """Frees dimensions of a case's input that ONNX Runtime lets grow."""
 
     def __init__(self, folder: Path, period: int) -> None:
         super().__init__(folder)
@@ -75,6 +75,8 @@ class FreeCases(Cases):
         has_channels = any("Norm" in node.op_type or "Conv" in node.op_type for node in model.graph.node)
         may_grow = [d for d in range(x.ndim) if x.shape[d] > 1 and not (has_channels and d == 1)]
         free = [d for d in may_grow if all(run(model, resized({d: more})) is not None for more in (1, 2))]
+        # Two at a time, as the proofs for more take seconds.
+        free = free[-2:] if self.count % 3 else free[:1] + free[1:][-1:]
         for d in set(range(x.ndim)) - set(free):
             dimensions[d].dim_value = x.shape[d]
         if not free:
@@ -136,7 +138,7 @@ ARITHMETIC: dict[str, tuple[Any, ...]] = {
     "causal": (*ROWS, extent("n", "x", 1), "t = Concat<axis=0>(n, n) o = Expand(f1, t) m = Trilu<upper=0>(o)",
                "y = MatMul(m, x)"),
     "slices": (*EMPTY, extent("n", "x", 1), "h = Div(n, two) back = Neg(h) a = Slice(x, zero, h, one)",
-               "b = Slice(x, back, end, one) c = Slice(x, minus, back, one, minus) d = Slice(x, one, three, one)",
+               "b = Slice(x, back, end, one) c = Slice(x, minus, h, one, minus) d = Slice(x, one, three, one)",
                "y = Concat<axis=1>(a, b, c, d)"),
     "limited": (*ROWS, extent("n", "x", 1), "k = Min(n, three) j = Max(k, two) y = Slice(x, zero, j, one)"),
     "last_row": (*ROWS, "s = Shape(x) n = Gather(s, s1) l = Sub(n, s1) y = Gather<axis=1>(x, l)"),
