@@ -6,12 +6,14 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <utility>
 
 #include "autoscheduler/partition/bands.h"
 #include "autoscheduler/partition/fusion.h"
 #include "autoscheduler/partition/images.h"
 #include "autoscheduler/partition/judge.h"
 #include "autoscheduler/partition/launch_price.h"
+#include "autoscheduler/spaces/proved.h"
 #include "autoscheduler/spaces/space.h"
 #include "dsl/error.h"
 #include "schedules/primitives/trace.h"
@@ -63,11 +65,12 @@ class DefaultSchedules {
   struct Entry {
     Trace trace;
     double cycles = 0;
+    bool is_tried = false;  // on the verifier
   };
 
   explicit DefaultSchedules(const Target& target) : target_(target), launches_(target) {}
 
-  const Entry& of(const Task& task) {
+  Entry& of(const Task& task) {
     const auto [entry, fresh] = entries_.try_emplace(task.key);
     if (fresh) {
       const std::unique_ptr<Space> space = make_space(task, target_);
@@ -75,6 +78,13 @@ class DefaultSchedules {
       entry->second = {space->schedule(best).state().trace, space->estimate(best)->cycles};
     }
     return entry->second;
+  }
+
+  const Trace& trace_of(const Task& task) {
+    Entry& entry = of(task);
+    if (!task.lengths.empty() && !std::exchange(entry.is_tried, true))
+      entry.trace = proved_trace(task, entry.trace, target_);
+    return entry.trace;
   }
 
   double cycles(const std::vector<Task>& tasks) {
@@ -227,7 +237,7 @@ std::vector<ScheduledKernel> complete_band(Band& band, const Target& target, con
     for (const Task& task : way) {
       const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
       const bool has_trace = tuned && tuned->read_trace;
-      kernels.push_back({task, has_trace ? tuned->read_trace() : defaults.of(task).trace, has_trace});
+      kernels.push_back({task, has_trace ? tuned->read_trace() : defaults.trace_of(task), has_trace});
     }
   }
   apply_rewrites(kernels, schedule);
