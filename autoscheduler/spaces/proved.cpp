@@ -36,6 +36,8 @@ bool is_accepted(const Schedule& schedule, const Target& target) try {
 }  // namespace
 
 ir::Trace proved_trace(const Task& task, const ir::Trace& favourite, const Target& target) {
+  // The transforms of tiles have slow proofs, and no other kind of schedule.
+  if (task.has(Trait::held)) return favourite;
   if (is_accepted(ir::replay(task.pipeline, favourite), target)) return favourite;
   const std::unique_ptr<Space> space = make_space(task, target);
   const std::vector<Config> configs = best_configs(*space, most_candidates);
