@@ -146,8 +146,11 @@ void Problem::relate_division(const Division& division, const std::vector<Affine
     if (!is_quotient) add_lemma(result, at_most(1, length), at_most(result + 1, length));
   }
   for (std::size_t i = 0; is_quotient && i < sizes.size(); ++i) {
-    if (const std::optional<Affine> end = polynomial(sizes[i], length))
-      add_lemma(result, all({at_most(1, length), at_most(number + 1, *end)}), at_most(result + 1, sizes[i]));
+    const std::optional<Affine> end = polynomial(sizes[i], length);
+    if (!end) continue;
+    // The bounds of its monomials do not show this of a length such as n - n / 2 - 1.
+    if (length.terms.size() > 1) add_lemma(result, all({at_most(1, *end), at_most(0, sizes[i])}), at_most(1, length));
+    add_lemma(result, all({at_most(1, length), at_most(number + 1, *end)}), at_most(result + 1, sizes[i]));
   }
 }
 

@@ -138,7 +138,7 @@ ARITHMETIC: dict[str, tuple[Any, ...]] = {
     "causal": (*ROWS, extent("n", "x", 1), "t = Concat<axis=0>(n, n) o = Expand(f1, t) m = Trilu<upper=0>(o)",
                "y = MatMul(m, x)"),
     "slices": (*EMPTY, extent("n", "x", 1), "h = Div(n, two) back = Neg(h) a = Slice(x, zero, h, one)",
-               "b = Slice(x, back, end, one) c = Slice(x, minus, h, one, minus) d = Slice(x, one, three, one)",
+               "b = Slice(x, back, end, one) c = Slice(x, minus, back, one, minus) d = Slice(x, one, three, one)",
                "y = Concat<axis=1>(a, b, c, d)"),
     "limited": (*ROWS, extent("n", "x", 1), "k = Min(n, three) j = Max(k, two) y = Slice(x, zero, j, one)"),
     "last_row": (*ROWS, "s = Shape(x) n = Gather(s, s1) l = Sub(n, s1) y = Gather<axis=1>(x, l)"),
