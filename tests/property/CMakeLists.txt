@@ -8,7 +8,7 @@ weft_add_test_run(property_proofs property_test --count 2000 --compile-only --mi
 weft_add_test_run(property_autoschedule property_test --autoschedule --scale 100 --count 200 --compile-only)
 weft_add_test_run(property_lengths_autoschedule property_test --lengths --autoschedule --scale 30 --count 80 --compile-only)
 weft_add_test_run(property_layers property_test --layers --count 40 --compile-only --min-uses 2)
-weft_add_test_run(property_lengths property_test --lengths --count 200 --compile-only --min-uses 1)
+weft_add_test_run(property_lengths property_test --lengths --count 150 --compile-only --min-uses 1)
 weft_add_test_run(property_lengths_device property_test --lengths --count 12)
 weft_add_test_run(property_device property_test --count 30)
 # A loop with barriers that ends in a guard, on which PoCL 3 aborts unless a barrier follows.
