@@ -226,6 +226,7 @@ Affine Instance::number_of(const StmtNode& bind) {
 void Instance::bind(const StmtNode& stmt) {
   const Affine number = number_of(stmt);
   if (divides_by_lengths(stmt)) {
+    if (forgets_quotients_) return bind_loosely(stmt, number);
     const Axis whole = make_axis("number", max_elements, true);
     kept_.emplace_back(whole);
     pin(whole, number);
@@ -240,6 +241,19 @@ void Instance::bind(const StmtNode& stmt) {
   for (std::size_t i = 1; i < stmt.vars.size(); ++i) radices.push_back(stmt.vars[i].extent());
   const std::vector<Affine> digits = problem_.digits(number, radices);
   for (std::size_t i = 0; i < digits.size(); ++i) pin(stmt.vars[i], wrap(digits[i], stmt.vars[i].node()->type));
+}
+
+void Instance::bind_loosely(const StmtNode& stmt, const Affine& number) {
+  const Affine count = length(product_of(lengths_of(stmt.vars)));
+  for (std::size_t i = 0; i < stmt.vars.size(); ++i) {
+    const Axis& var = stmt.vars[i];
+    const Affine digit =
+        wrap(problem_.fresh({0, i == 0 ? problem_.range(number).max : var.extent() - 1}), var.node()->type);
+    pin(var, digit);
+    const Affine radix = length(var.length());
+    const Formula is_within = all({at_most(0, digit), at_most(digit + 1, radix)});
+    problem_.add_lemma(digit, at_most(i == 0 ? number + 1 : Affine(1), count), is_within);
+  }
 }
 
 Formula Instance::condition(const Expr& e) {

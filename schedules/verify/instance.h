@@ -99,6 +99,10 @@ class Instance {
   Instance(Problem& problem, const Kernel& kernel, const Access& access, bool existential = false)
       : problem_(problem), kernel_(kernel), access_(access), existential_(existential) {}
 
+  /// From here on, knows of the digits of a bind by lengths only when they are within those. That is enough for most
+  /// proofs, which are far quicker without the quotients. A counterexample may then be a false one.
+  void forget_quotients() { forgets_quotients_ = true; }
+
   /// Gives a launch or loop variable its value, unless it has one. Returns whether it did.
   bool pin(const Axis& var, const Affine& value) { return values_.emplace(var.node().get(), value).second; }
   void share(const std::vector<Axis>& vars, Instance& other);
@@ -121,6 +125,7 @@ class Instance {
  private:
   Affine variable(const Var& var);
   void bind(const StmtNode& stmt);
+  void bind_loosely(const StmtNode& stmt, const Affine& number);
   Formula condition(const Expr& e);
   Affine compute(const Expr& e);
   Affine multiply(const Expr& e, const Affine& a, const Affine& b);
@@ -135,6 +140,7 @@ class Instance {
   const Access& access_;
   bool existential_;
   bool approximated_ = false;
+  bool forgets_quotients_ = false;
   std::optional<Extent> top_digit_;  // the length of the first variable of the bind that is being evaluated
   std::unordered_map<const void*, Affine> values_;  // of variables and expression nodes
   std::vector<Expr> kept_;                          // so that no address in `values_` is used again

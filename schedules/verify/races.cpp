@@ -19,6 +19,25 @@ struct Meeting {
   std::optional<int> reach;           // if set, by at most this many
 };
 
+Formula digits_in_range(Instance& instance, const StmtNode& bind) {
+  std::vector<Formula> in_range;
+  for (const Axis& digit : bind.vars) {
+    const Affine value = instance.value(digit);
+    in_range.push_back(all({at_most(0, value), at_most(value + 1, instance.length(digit.length()))}));
+  }
+  return all(std::move(in_range));
+}
+
+/// Whether the digits of `bind` are within their lengths wherever `access` happens.
+bool has_proper_digits(const Kernel& kernel, const Access& access, const StmtNode& bind, bool loosely,
+                       long operations) {
+  Problem problem;
+  Instance instance{problem, kernel, access};
+  if (loosely) instance.forget_quotients();
+  const Formula in_range = digits_in_range(instance, bind);
+  return !problem.find(instance.happens(), negate(in_range), operations);
+}
+
 /// Whether an element and the shared variables determine the visit to a store: its binds are undone one by one.
 bool is_injective(const Kernel& kernel, const Meeting& meeting, long operations) {
   Problem problem;
@@ -35,13 +54,10 @@ bool is_injective(const Kernel& kernel, const Meeting& meeting, long operations)
   std::vector<const StmtNode*> proper;
   for (const Scope* scope : meeting.first.scopes) {
     if (!divides_by_lengths(*scope->stmt)) continue;
-    std::vector<Formula> in_range;
-    for (const Axis& digit : scope->stmt->vars) {
-      const Affine value = instance.value(digit);
-      in_range.push_back(all({at_most(0, value), at_most(value + 1, instance.length(digit.length()))}));
-    }
-    if (problem.find(all(facts), negate(all(in_range)), operations)) continue;
-    facts.push_back(all(std::move(in_range)));
+    if (!has_proper_digits(kernel, meeting.first, *scope->stmt, true, operations) &&
+        !has_proper_digits(kernel, meeting.first, *scope->stmt, false, operations))
+      continue;
+    facts.push_back(digits_in_range(instance, *scope->stmt));
     proper.insert(proper.begin(), scope->stmt);
   }
   const auto are_determined = [&](const std::vector<Affine>& values) {

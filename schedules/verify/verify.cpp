@@ -13,20 +13,41 @@ namespace weft::ir {
 namespace proof {
 namespace {
 
+/// The ways in which an access may leave its tensor, as far as ranges do not rule them out.
+std::vector<Formula> escapes_of(const Problem& problem, Instance& instance, const Extents& extents) {
+  const std::vector<Affine> indices = instance.indices();
+  std::vector<Formula> escapes;
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    const Interval range = problem.range(indices[i]);
+    const Affine length = instance.length(extents[i]);
+    if (range.min < 0) escapes.push_back(at_most(indices[i], -1));
+    if (range.max >= extents[i].min()) escapes.push_back(at_most(length, indices[i]));
+  }
+  return escapes;
+}
+
+bool is_in_bounds_without_quotients(const Kernel& kernel, const Access& access, long operations) {
+  if (std::ranges::none_of(access.scopes, [](const Scope* scope) { return divides_by_lengths(*scope->stmt); }))
+    return false;
+  Problem problem;
+  Instance instance{problem, kernel, access};
+  instance.forget_quotients();
+  const Formula escapes = any(escapes_of(problem, instance, access.buffer->tensor.extents()));
+  try {
+    return !problem.find(instance.happens(), escapes, operations);
+  } catch (const Undecided&) {
+    return false;
+  }
+}
+
 void check_bounds(const Kernel& kernel, const Access& access, long operations) {
+  if (is_in_bounds_without_quotients(kernel, access, operations)) return;
   const Extents& extents = access.buffer->tensor.extents();
   Problem problem;
   Instance instance{problem, kernel, access};
   const std::vector<Affine> indices = instance.indices();
   const bool approximated = instance.approximated();
-  std::vector<Affine> lengths;
-  std::vector<Formula> escapes;
-  for (std::size_t i = 0; i < extents.size(); ++i) {
-    const Interval range = problem.range(indices[i]);
-    lengths.push_back(instance.length(extents[i]));
-    if (range.min < 0) escapes.push_back(at_most(indices[i], -1));
-    if (range.max >= extents[i].min()) escapes.push_back(at_most(lengths[i], indices[i]));
-  }
+  const std::vector<Formula> escapes = escapes_of(problem, instance, extents);
   if (escapes.empty()) return;
 
   const Formula happens = instance.happens();
@@ -43,7 +64,8 @@ void check_bounds(const Kernel& kernel, const Access& access, long operations) {
   if (!point) return;
 
   Shape shape;
-  for (const Affine& length : lengths) shape.push_back(static_cast<std::int64_t>(value_at(length, *point)));
+  for (const Extent& extent : extents)
+    shape.push_back(static_cast<std::int64_t>(value_at(instance.length(extent), *point)));
   std::size_t bad = 0;
   while (value_at(indices[bad], *point) >= 0 && value_at(indices[bad], *point) < shape[bad]) ++bad;
   const Expr& index = access.indices[bad];

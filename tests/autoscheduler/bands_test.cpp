@@ -68,6 +68,12 @@ Pipeline dense_layer(std::int64_t most_rows, std::int64_t terms, std::int64_t co
   return {"dense", {x}, {dense("out", x, weights({columns, terms}, type))}};
 }
 
+TEST(Lengths, EveryDimensionOfAPoolMayVary) {
+  const Extents extents{Extent("n", 1, 5), Extent("h", 6, 10), Extent("w", 5, 9), Extent("c", 3, 7)};
+  const Tensor x = placeholder("x", f32, extents);
+  check_defaults({"pool", {x}, {max_pool2d_nhwc("out", x, {3, 2})}}, {{}, {{"n", 2}, {"h", 7}, {"w", 5}, {"c", 3}}});
+}
+
 Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values) {
   const Tensor scores = matmul("scores", queries, transpose("keys.t", keys, {0, 2, 1}));
   return matmul("mixed", softmax("shares", scores), values);
