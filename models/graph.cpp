@@ -167,6 +167,7 @@ std::vector<Condition> Graph::conditions_for(const std::vector<std::string>& cut
     if (!value.internal && std::ranges::count(cuts, value.name) > 0)
       end = std::max<std::size_t>(end, value.producer + 1);
   }
+  for (const Kept& kept : state) end = std::max<std::size_t>(end, values[kept.next].producer + 1);
   std::vector<Condition> needed = conditions;
   std::erase_if(needed, [&](const Condition& condition) { return condition.nodes_before >= end; });
   return needed;

@@ -19,7 +19,8 @@ bool is_exact_reshape(const Extents& from, const Extents& known, bool has_rest) 
   return has_rest ? ir::exact_quotient(total, product).has_value() : total.is(product);
 }
 
-// `from`, with each run-time extent that `to` lacks replaced by the next of those that only `to` has.
+// `from`, with its one run-time extent that `to` lacks replaced by the one that only `to` has. Of several, only the
+// products need agree.
 Extents paired(Extents from, Extents to) {
   std::vector<Extent*> unpaired;
   for (Extent& extent : from) {
@@ -31,9 +32,7 @@ Extents paired(Extents from, Extents to) {
     }
   }
   std::erase_if(to, [](const Extent& extent) { return extent.is_static(); });
-  for (std::size_t i = 0; i < std::min(unpaired.size(), to.size()); ++i) {
-    if (may_be_equal(*unpaired[i], to[i])) *unpaired[i] = to[i];
-  }
+  if (unpaired.size() == 1 && to.size() == 1 && may_be_equal(*unpaired[0], to[0])) *unpaired[0] = to[0];
   return from;
 }
 

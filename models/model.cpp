@@ -193,7 +193,7 @@ void note_growing_state(const Pipeline& pipeline, std::vector<std::string>& note
   });
 }
 
-// The smallest output that is never empty makes the checks, or else every output does.
+// The smallest output that is never empty makes the checks. Failing that a scalar does, in a kernel that always runs.
 Pipeline with_checks(const Pipeline& pipeline, std::size_t own_outputs, const std::vector<Condition>& conditions) {
   if (conditions.empty()) return pipeline;
   std::vector<Tensor> results = results_of(pipeline);
@@ -202,8 +202,13 @@ Pipeline with_checks(const Pipeline& pipeline, std::size_t own_outputs, const st
     return ir::product_of(t.extents()).min() == 0 ? INT64_MAX : element_count(t.shape());
   };
   Tensor& smallest = *std::ranges::min_element(candidates, {}, cost);
-  for (Tensor& result : cost(smallest) == INT64_MAX ? candidates : std::span(&smallest, 1))
-    result = checked(result, conditions);
+  if (cost(smallest) < INT64_MAX) {
+    smallest = checked(smallest, conditions);
+  } else {
+    const Tensor fits = checked(compute("lengths.fit", {}, true, {}), conditions);
+    smallest =
+        ops::map(smallest.name(), smallest, [&](const Expr& x) { return require(fits(), x, "the lengths fit"); });
+  }
   return with_results(pipeline, results);
 }
 

@@ -16,6 +16,12 @@ std::unique_ptr<Backend> load_backend(std::shared_ptr<Context> context, Plan pla
   return load(std::move(context), std::move(plan), options);
 }
 
+// A failure that came to light later would be taken to have spoilt the new state.
+void finish_queued_runs(Executable& executable) {
+  if (!executable.plan().is_for_cpu()) executable.context().finish();
+  executable.report_queued_runs();
+}
+
 }  // namespace
 
 Executable::Executable(std::shared_ptr<Context> context, Plan plan, const LoadOptions& options)
@@ -57,13 +63,18 @@ const Lengths& Executable::lengths() const {
   return checked_.lengths;
 }
 
-void Executable::reset_state() { state_.reset(); }
+void Executable::reset_state() {
+  finish_queued_runs(*this);
+  state_.reset();
+}
 
-void Executable::write_state(std::span<const DLTensor> tensors) { state_.write(tensors); }
+void Executable::write_state(std::span<const DLTensor> tensors) {
+  finish_queued_runs(*this);
+  state_.write(tensors);
+}
 
 void Executable::read_state(std::span<const DLTensor> tensors) {
-  if (!plan().is_for_cpu()) context().finish();
-  report_queued_runs();
+  finish_queued_runs(*this);
   state_.read(tensors);
 }
 

@@ -220,6 +220,15 @@ class RoleAssigner {
     for (const int reader : nodes_[index].readers) absorb(reader, join);
   }
 
+  // Inlined, a scalar's check would be skipped in the calls that leave its readers empty.
+  bool checks_for_empty_reader(int index) const {
+    const auto may_be_empty = [&](int reader) {
+      return std::ranges::any_of(stage(reader).tensor.extents(), [](const Extent& e) { return e.min() == 0; });
+    };
+    return stage(index).axes.empty() && stage(index).body->has_check &&
+           std::ranges::all_of(nodes_[index].readers, may_be_empty);
+  }
+
   void decide(int index) {
     Node& node = nodes_[index];
     const StageState& state = stage(index);
@@ -227,7 +236,7 @@ class RoleAssigner {
     for (int reader : node.readers)
       if_inlined += nodes_[reader].evaluations * loads_of(stage(reader).body, state.tensor);
     node.evaluations = points(state.axes);
-    if (roles_[index] == Role::given || node.decided) return;
+    if (roles_[index] == Role::given || node.decided || checks_for_empty_reader(index)) return;
     const bool only_moves = !node.carries && operation_count(state.body) == 0;
     const bool is_free = only_moves && load_sites(state.body) <= max_free_choices;
     const bool is_cheap = !node.carries && if_inlined <= max_recomputation * node.evaluations;

@@ -175,6 +175,10 @@ void import_pad(Call& call) {
     for (Extent& count : crop.after) count = min(count, 0);
     for (Extent& count : padding.before) count = max(count, 0);
     for (Extent& count : padding.after) count = max(count, 0);
+    for (int d = 0; d < call.rank(0); ++d) {
+      call.match().require_at_most(min(padding.before[d] + padding.after[d], 1),
+                                   call.shape(0)[d] + crop.before[d] + crop.after[d], "an element to pad with");
+    }
     const bool crops = std::ranges::any_of(pads, [](const Extent& count) { return count.min() < 0; });
     return call.yield({call.input(0)}, [=](Name name, Tensors in) {
       const Tensor kept = crops ? ops::pad_by(name + ".cropped", in[0], crop) : in[0];

@@ -87,6 +87,7 @@ class Importer {
     const auto* operators = file_.graph().operators();
     if (operators == nullptr) return;
     for (const schema::Operator* op : *operators) declare_variables(*op, repeats);
+    for (const schema::Operator* op : *operators) refuse_hidden_assignment(*op);
     for (int i = 0; i < operators->size(); ++i) import(*operators->Get(i), i);
   }
 
@@ -113,6 +114,19 @@ class Importer {
     Importer setup(part, options_, constants);
     setup.add_operators(false);
     variables_.start_from(setup.variables_);
+  }
+
+  // Such an operator matters even if nothing reads its results.
+  void refuse_hidden_assignment(const schema::Operator& op) const {
+    using enum BuiltinOperator;
+    const BuiltinOperator code = code_of(op);
+    if (handles_.empty() || code == READ_VARIABLE || code == ASSIGN_VARIABLE) return;
+    const bool runs_subgraph = code == IF || code == WHILE || code == CALL || code == STABLEHLO_WHILE;
+    if (runs_subgraph || std::ranges::any_of(items(op.inputs()), [&](int index) { return handles_.contains(index); })) {
+      file_.reject(fmt::format(
+          "its operator {} may assign a variable, which Weft supports only by ASSIGN_VARIABLE in the subgraph itself",
+          EnumNameBuiltinOperator(code)));
+    }
   }
 
   ValueId read_variable(const schema::Operator& op, int op_index) {

@@ -115,6 +115,18 @@ TEST_F(Growing, AFailedCheckLosesTheStateUntilItIsResetOrWritten) {
   }
 }
 
+TEST_F(Growing, AResetReportsAQueuedFailureAndIsNotUndoneByIt) {
+  const Floats x{-1, 1};
+  Floats totals(2), echo(2);
+  const Shape shape{2, 1}, pair{2};
+  model.enqueue({rt::host_tensor(model.inputs()[0], x.data(), shape)},
+                {rt::host_tensor(model.outputs()[0], totals.data(), pair),
+                 rt::host_tensor(model.outputs()[1], echo.data(), shape)});
+  EXPECT_THAT([&] { model.reset_state(); }, fails_with("x is negative"));
+  model.reset_state();
+  EXPECT_THAT(step(model, {1, 2}), ElementsAre(101, 102));
+}
+
 TEST_F(Growing, InstancesShareTheirWeightsButNotTheirState) {
   const auto objects_of_another = [&](const Plan& plan) {
     const long before = shim().live_objects;

@@ -57,6 +57,44 @@ TEST(OnnxLengths, ASkipConnectionThatFitsOnlyEvenSizesFailsTheOthers) {
   EXPECT_EQ(evaluate(cut, {Buffer(f32, {1, 1, 5})})[0].shape(), (Shape{1, 1, 4}));
 }
 
+TEST(OnnxLengths, LengthsThatDoNotFitFailEvenIfTheyLeaveEveryOutputEmpty) {
+  ModelText model;
+  model.named_input("x", {"n"}).constant("rows", Buffer(i64, {2}, {-1, 3}));
+  model.node("Reshape", {"x", "rows"}, {"y"}).output("y");
+  Jit run{model.load({.dimensions = {{"n", {0, 8}}}}).pipeline};
+  EXPECT_EQ(run({Buffer(f32, {0})})[0].shape(), (Shape{0, 3}));
+  EXPECT_THAT(elements(run({Buffer(f32, {3}, {1, 2, 3})})[0]), ElementsAre(1, 2, 3));
+  EXPECT_THAT([&] { run({Buffer(f32, {2})}); }, ThrowsMessage<Error>(HasSubstr("Reshape 'y' needs")));
+}
+
+TEST(OnnxLengths, ACutKeepsTheChecksOfTheNextState) {
+  ModelText model;
+  model.input("h", f32, {1, 1}).named_input("x", {"n"}).constant("rows", Buffer(i64, {2}, {-1, 3}));
+  model.node("Neg", {"h"}, {"y"}).node("Reshape", {"x", "rows"}, {"table"}).node("ReduceSum", {"table"}, {"total"});
+  model.node("Add", {"h", "total"}, {"next"}).output("y").output("next");
+  const Pipeline cut = model.load({.outputs = {"y"}, .dimensions = {{"n", {1, 8}}}, .state = {{"h", "next"}}}).pipeline;
+  EXPECT_THAT([&] { evaluate(cut, {Buffer(f32, {4})}); }, ThrowsMessage<Error>(HasSubstr("Reshape 'table' needs")));
+}
+
+TEST(OnnxLengths, AReshapeNeedsOnlyTheProductsToAgree) {
+  ModelText model;
+  model.named_input("x", {"a", "b"}).named_input("like", {"c", "d"});
+  model.node("Shape", {"like"}, {"shape"}).node("Reshape", {"x", "shape"}, {"y"}).output("y");
+  const ModelOptions options{.dimensions = {{"a", {1, 4}}, {"b", {1, 4}}, {"c", {1, 4}}, {"d", {1, 4}}}};
+  const Buffer y = model.run({Buffer(f32, {2, 3}, {1, 2, 3, 4, 5, 6}), Buffer(f32, {3, 2})}, options)[0];
+  EXPECT_EQ(y, Buffer(f32, {3, 2}, {1, 2, 3, 4, 5, 6}));
+}
+
+TEST(OnnxLengths, AnEmptyAxisHasNoEdgeToRepeat) {
+  ModelText model;
+  model.named_input("x", {"n"}).constant("pads", Buffer(i64, {2}, {1, 1}));
+  model.node("Pad", {"x", "pads"}, {"y"}, text("mode", "edge")).output("y");
+  const ModelOptions options{.dimensions = {{"n", {0, 4}}}};
+  EXPECT_THAT(elements(model.run({Buffer(f32, {1}, {5})}, options)[0]), ElementsAre(5, 5, 5));
+  EXPECT_THAT([&] { model.run({Buffer(f32, {0})}, options); },
+              ThrowsMessage<Error>(HasSubstr("an element to pad with")));
+}
+
 TEST(OnnxLengths, ErrorsSayWhichFlagToGive) {
   const ModelText model = sum_of({"1", "seq"}, {"1", "4"});
   EXPECT_THAT(model.error(), AllOf(HasSubstr("--shape a=1x?"), HasSubstr("--dim seq=1..512")));

@@ -188,6 +188,15 @@ TEST(Tflite, AnyOtherFreeDimensionNeedsAShape) {
   EXPECT_THAT(load_model(path, {.shapes = {{"image", {1, 2, 8, 3}}}}).pipeline.outputs()[0].shape(), ElementsAre(1, 8));
 }
 
+TEST(Tflite, ControlFlowThatMayAssignAVariableIsRefusedEvenIfUnused) {
+  File file;
+  const int x = file.real("x", {2});
+  file.op(VAR_HANDLE, {}, file.tensor("handle", TensorType::RESOURCE));
+  file.op(IF, {x}, file.real("unused"));
+  const std::string path = file.save({x}, {file.op(NEG, {x}, file.real("y", {2}))});
+  EXPECT_THAT([&] { load_model(path); }, ThrowsMessage<Error>(HasSubstr("IF may assign a variable")));
+}
+
 TEST(Tflite, AWrongInputIsNamedWithBothShapesOrTypes) {
   File file;
   const Model model = load_model(classifier(file, {1, 4, 4, 3}));
