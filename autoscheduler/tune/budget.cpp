@@ -25,7 +25,7 @@ Judge judge_by(const Workload& workload, const std::vector<Standing>& standings)
       Timing& timing = timings.emplace_back();
       for (const int kernel : kernels) {
         timing.microseconds.push_back(standings[kernel].microseconds);
-        timing.chained = workload.tasks[kernel].is_chained;
+        timing.chained = standings[kernel].chained;
         timing.tried &= standings[kernel].trials > 0;
         timing.measured &= standings[kernel].measured;
       }

@@ -32,6 +32,7 @@ struct Standing {
   int stale_trials = 0;     // since the last gain worth having
   bool measured = false;
   bool exhausted = false;  // its space has no candidate left
+  bool chained = false;
 };
 
 /// Trials without a gain, after which a guided search gives a kernel up.

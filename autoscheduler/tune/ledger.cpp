@@ -124,7 +124,8 @@ std::vector<Standing> Ledger::standings() const {
                       .trials = account.tuning.trials + account.under_way,
                       .stale_trials = account.stale_trials,
                       .measured = best > 0,
-                      .exhausted = account.exhausted});
+                      .exhausted = account.exhausted,
+                      .chained = workload_.tasks[result.size()].is_chained});
   }
   return result;
 }
