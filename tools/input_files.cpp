@@ -75,6 +75,8 @@ void InputFiles::write_depfile(const std::string& path, const std::string& outpu
   protect_from("--depfile", path);
   std::string rule = make_word(output) + ":";
   for (const std::string& input : paths_) rule += " \\\n  " + make_word(input);
+  // CMake drops a rule with no inputs, and Ninja then runs the command at every build.
+  if (paths_.empty()) rule += " " + make_word(fs::read_symlink("/proc/self/exe"));
   write_text(path, rule + "\n");
 }
 

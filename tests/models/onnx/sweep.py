@@ -340,7 +340,8 @@ def small_network() -> Any:
         node("LeakyRelu", ["large"], ["leaky"], alpha=0.2),
         node("Concat", ["leaky", "relu"], ["joined"], axis=1),
         node("Pad", ["joined", "pads"], ["padded"]),
-        node("AveragePool", ["padded"], ["smooth"], kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+        # A mean of an even count of steps can be an exact tie, which either side may round either way.
+        node("AveragePool", ["padded"], ["smooth"], kernel_shape=[3, 3], strides=[2, 2]),
         node("ConvTranspose", ["smooth", "w3"], ["map"], strides=[2, 2]),
         node("GlobalAveragePool", ["map"], ["mean"]),
         node("Flatten", ["mean"], ["flat"]),
