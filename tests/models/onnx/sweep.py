@@ -341,7 +341,15 @@ def small_network() -> Any:
         node("Concat", ["leaky", "relu"], ["joined"], axis=1),
         node("Pad", ["joined", "pads"], ["padded"]),
         # A mean of an even count of steps can be an exact tie, which either side may round either way.
-        node("AveragePool", ["padded"], ["smooth"], kernel_shape=[3, 3], strides=[2, 2]),
+        node(
+            "AveragePool",
+            ["padded"],
+            ["smooth"],
+            kernel_shape=[3, 3],
+            strides=[2, 2],
+            pads=[1] * 4,
+            count_include_pad=1,
+        ),
         node("ConvTranspose", ["smooth", "w3"], ["map"], strides=[2, 2]),
         node("GlobalAveragePool", ["map"], ["mean"]),
         node("Flatten", ["mean"], ["flat"]),
