@@ -111,7 +111,7 @@ Widened widen(const Pipeline& model, const PrecisionOptions& options) {
   }
   std::vector<Tensor> results = results_of(model);
   for (std::size_t i = 0; i < results.size(); ++i) {
-    const Tensor wide = replaced(results[i]);
+    const Tensor& wide = replaced(results[i]);
     results[i] = i < model.outputs().size() ? wide : ops::convert(wide.name(), wide, results[i].type());
   }
   return {with_results(model, results), std::move(were_halves)};

@@ -61,7 +61,10 @@ TEST(OnnxLengths, LengthsThatDoNotFitFailEvenIfTheyLeaveEveryOutputEmpty) {
   ModelText model;
   model.named_input("x", {"n"}).constant("rows", Buffer(i64, {2}, {-1, 3}));
   model.node("Reshape", {"x", "rows"}, {"y"}).output("y");
-  Jit run{model.load({.dimensions = {{"n", {0, 8}}}}).pipeline};
+  Schedule schedule{model.load({.dimensions = {{"n", {0, 8}}}}).pipeline};
+  const Target cpu = Target::named("cpu");
+  autoschedule(schedule, cpu);
+  Jit run{compile(schedule, cpu)};
   EXPECT_EQ(run({Buffer(f32, {0})})[0].shape(), (Shape{0, 3}));
   EXPECT_THAT(elements(run({Buffer(f32, {3}, {1, 2, 3})})[0]), ElementsAre(1, 2, 3));
   EXPECT_THAT([&] { run({Buffer(f32, {2})}); }, ThrowsMessage<Error>(HasSubstr("Reshape 'y' needs")));
