@@ -207,7 +207,8 @@ void strided_slice(Call& call) {
     const std::int64_t step = strides[i];
     if (first.size() == from.size() || step == 0 || std::abs(step / 2) > INT32_MAX / 2)
       unsupported("it has a stride of 0, or more entries than dimensions");
-    const Extent& extent = from[first.size()], low = step > 0 ? 0 : -1, high = extent + low;
+    const Extent& extent = from[first.size()];
+    const Extent low = step > 0 ? 0 : -1, high = extent + low;
     const auto place = [&](const Extent& index) { return min(max(models::from_front(index, extent), low), high); };
     const Extent begin = has(o.begin_mask(), i) ? (step > 0 ? low : high) : place(begins[i]);
     const Extent stop = o.offset() ? begin + ends[i] : ends[i];
