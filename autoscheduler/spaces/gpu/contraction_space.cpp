@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "autoscheduler/spaces/gpu/cost.h"
+#include "autoscheduler/spaces/gpu/product_space.h"
 #include "autoscheduler/spaces/gpu/spaces.h"
 #include "dsl/traverse.h"
 
@@ -92,17 +93,9 @@ struct Tile {
   Supply b;
 };
 
-class ContractionSpace : public KnobSpace<Tiling> {
+class ContractionSpace : public ProductSpace<Tiling> {
  public:
-  explicit ContractionSpace(const Subject& subject)
-      : KnobSpace(subject),
-        product_(*structure_.contraction),
-        m_(task_.typical(product_.rows)),
-        n_(task_.typical(product_.columns)),
-        k_(task_.typical(structure_.reduced)),
-        batch_(task_.typical(product_.batch)),
-        nv_(n_ > 2 ? 4 : 2),
-        kv_(k_ > 2 ? 4 : 2) {
+  explicit ContractionSpace(const Subject& subject) : ProductSpace(subject), nv_(n_ > 2 ? 4 : 2), kv_(k_ > 2 ? 4 : 2) {
     const Axis& last_term = last_varying(structure_.reduced);
     const Axis& last_column = last_varying(product_.columns);
     a_is_dense_ =
@@ -369,11 +362,6 @@ class ContractionSpace : public KnobSpace<Tiling> {
   // One vector, so that the rows that a wave reads fall in different banks.
   int padding_of_a() const { return kv_; }
 
-  Contraction product_;
-  int64_t m_;
-  int64_t n_;
-  int64_t k_;
-  int64_t batch_;
   int nv_;  // lanes along the columns and along the terms
   int kv_;
   bool a_is_dense_ = false;  // whether a vector of it is one load

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "autoscheduler/spaces/gpu/cost.h"
+#include "autoscheduler/spaces/gpu/product_space.h"
 #include "autoscheduler/spaces/gpu/spaces.h"
 #include "schedules/lower/intrinsics.h"
 
@@ -84,19 +85,14 @@ struct Tile {
   Supply b;
 };
 
-class IntrinsicSpace : public KnobSpace<Tiling> {
+class IntrinsicSpace : public ProductSpace<Tiling> {
  public:
   IntrinsicSpace(const Subject& subject, Intrinsic intrinsic)
-      : KnobSpace(subject),
-        product_(*structure_.contraction),
+      : ProductSpace(subject),
         intrinsic_(intrinsic),
         team_m_(is_matrix() ? ir::wave_rows : 1),
         team_n_(is_matrix() ? ir::wave_columns : 1),
         size_(product_.a.element_bytes),
-        m_(task_.typical(product_.rows)),
-        n_(task_.typical(product_.columns)),
-        k_(task_.typical(structure_.reduced)),
-        batch_(task_.typical(product_.batch)),
         a_run_(run_of(product_.a)),
         b_run_(run_of(product_.b)),
         fill_widths_(product_.a.loads > 1 || a_run_ * size_ < 4 ? std::vector{4, 8} : std::vector{a_run_}) {
@@ -318,15 +314,10 @@ class IntrinsicSpace : public KnobSpace<Tiling> {
     return supply;
   }
 
-  Contraction product_;
   Intrinsic intrinsic_;
   int team_m_;  // the threads of a team, along the rows and the columns
   int team_n_;
   int size_;  // of an operand's element
-  int64_t m_;
-  int64_t n_;
-  int64_t k_;
-  int64_t batch_;
   int a_run_;
   int b_run_;
   std::vector<int> fill_widths_;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "autoscheduler/spaces/gpu/cost.h"
+#include "autoscheduler/spaces/gpu/product_space.h"
 #include "autoscheduler/spaces/gpu/spaces.h"
 #include "schedules/lower/streams.h"
 #include "schedules/lower/tile_product.h"
@@ -82,15 +83,10 @@ Feed feed_of(const Access& operand, const Loops& terms, const Loops& lines) {
   return {transposed, lanes, operand.loads == 1 && operand.operations == 0 && lanes > 1};
 }
 
-class TileProductSpace : public KnobSpace<Tiling> {
+class TileProductSpace : public ProductSpace<Tiling> {
  public:
   explicit TileProductSpace(const Subject& subject)
-      : KnobSpace(subject),
-        product_(*structure_.contraction),
-        m_(task_.typical(product_.rows)),
-        n_(task_.typical(product_.columns)),
-        k_(task_.typical(structure_.reduced)),
-        batch_(task_.typical(product_.batch)),
+      : ProductSpace(subject),
         a_(feed_of(product_.a, structure_.reduced, product_.rows)),
         b_(feed_of(product_.b, structure_.reduced, product_.columns)) {
     const int64_t blocks = ceil_div(m_, ir::tile_rows);
@@ -270,11 +266,6 @@ class TileProductSpace : public KnobSpace<Tiling> {
         .stream(slots);
   }
 
-  Contraction product_;
-  int64_t m_;
-  int64_t n_;
-  int64_t k_;
-  int64_t batch_;
   Feed a_;
   Feed b_;
 };
