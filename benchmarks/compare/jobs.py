@@ -86,6 +86,7 @@ class Weft:
         self.environment = {**os.environ, "WEFT_CACHE_DIR": str(work / "cache")}
         self.plan = self.files.folder / "plan.weft"
         self.default_plan = self.files.folder / "default.weft"
+        self.has_default_plan = False  # the folder may hold one from an earlier run
         self.tuned = 0
         self.source: list[object] = [self.files.pipeline]
         if case.precision == "int8":
@@ -127,14 +128,15 @@ class Weft:
         command = [str(word) for word in (self.programs / "autosched", *self.source, "-o", trials, "--time", seconds)]
         table = ""
         with subprocess.Popen(
-            command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         ) as tuner:
             for line in tuner.stdout or []:
                 table += line
-                if line.startswith("total "):
+                if line.startswith("total ") and "left" not in line:
                     tuner.kill()  # its check of the whole network can take a minute, and `measure` has its own
-        if not table:
-            raise Failure(f"{' '.join(command)} failed")
+                    break
+            else:
+                raise Failure(f"{' '.join(command)}\n{table[-2000:]}")
         (self.files.folder / "tuning.txt").write_text(table)
         print(f"tuned {self.case.title}: {table.splitlines()[-1]}", file=sys.stderr, flush=True)
         self.records.parent.mkdir(parents=True, exist_ok=True)
@@ -154,6 +156,7 @@ class Weft:
     def prepare_default(self) -> None:
         self.call("weft", "compile", *self.source, "-o", self.default_plan)
         self.call("weft", "run", self.default_plan, *self.input_flags())
+        self.has_default_plan = True
 
     def bench(self, plan: Path) -> Any:
         return json.loads(self.call("weft", "bench", plan, *self.input_flags(), "--json").stdout)
@@ -163,5 +166,5 @@ class Weft:
         if not (self.files.folder / "reference.npy").exists():
             raise Failure("there is no reference output to check against")
         timing = Timing(report["median_us"], self.files.error(np.load(self.files.folder / "output_0.npy")))
-        default_us = self.bench(self.default_plan)["median_us"] if self.default_plan.exists() else None
+        default_us = self.bench(self.default_plan)["median_us"] if self.has_default_plan else None
         return {**report, "timing": timing, "tuned": self.tuned, "default_us": default_us}
