@@ -467,6 +467,8 @@ FlatKernel prepare(const Kernel& kernel, const Target& target, const PassObserve
     flat.kernel.body = unroll_in_source(flat.kernel.body);
     passed(observer, "unroll_in_source", flat.kernel);
   }
+  flat.kernel.body = cut_guarded_loops(flat.kernel.body);
+  passed(observer, "cut_guarded_loops", flat.kernel);
   move_words(flat.kernel);
   passed(observer, "move_words", flat.kernel);
   if (target.has_intrinsic("ptx.cp_async")) {

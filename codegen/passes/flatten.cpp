@@ -195,7 +195,16 @@ class Flattener {
   ExprMap<Expr> quotients_;  // for each capped digit
 };
 
-// Moves a condition out of the loops that it does not depend on, and removes the loops that run once or do nothing.
+}  // namespace
+
+FlatKernel flatten(const Kernel& kernel) {
+  FlatKernel flat{kernel, make_loop_axis("group", kernel.launched_groups()),
+                  make_axis("thread", kernel.thread_count())};
+  flat.kernel.body = Flattener(flat).run();
+  if (!kernel.params().empty()) flat.kernel.body = skip_past_lengths(flat.kernel.body);
+  return flat;
+}
+
 Block tidy(const Block& body) {
   return rewrite(body, [](const Stmt& stmt) -> Block {
     if (stmt->kind != StmtKind::loop && stmt->kind != StmtKind::guard) return {stmt};
@@ -209,16 +218,6 @@ Block tidy(const Block& body) {
     for (const Expr& term : conjuncts(only->value)) (uses(term, stmt->vars[0]) ? varying : fixed).push_back(term);
     return guarded(all_of(fixed), {with_body(stmt, guarded(all_of(varying), only->body))});
   });
-}
-
-}  // namespace
-
-FlatKernel flatten(const Kernel& kernel) {
-  FlatKernel flat{kernel, make_loop_axis("group", kernel.launched_groups()),
-                  make_axis("thread", kernel.thread_count())};
-  flat.kernel.body = Flattener(flat).run();
-  if (!kernel.params().empty()) flat.kernel.body = skip_past_lengths(flat.kernel.body);
-  return flat;
 }
 
 Block substitute_and_simplify(const Block& body, const Substitution& values) {

@@ -49,6 +49,10 @@ Block vectorize_loops(const Block& body);
 Block split_divided_loops(const Block& body);
 /// Writes out each iteration of the unrolled loops, unless the kernel would be very long.
 Block unroll_in_source(const Block& body);
+/// Cuts a serial loop in two where a guard on its variable turns, if that repeats no statement.
+Block cut_guarded_loops(const Block& body);
+/// Moves a condition out of the loops that it does not depend on, and removes the loops that run once or do nothing.
+Block tidy(const Block& body);
 /// Removes the roundings to f16 that change no result, and the checks of those that cannot overflow.
 Block drop_idle_roundings(const Block& body);
 

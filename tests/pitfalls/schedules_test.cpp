@@ -254,6 +254,24 @@ TEST(Schedules, ValuesCannotCrossTheirScope) {
                    "memory-scope", {"'consumer'", "private", "(g, t)"}));
 }
 
+// NVIDIA's compiler has crashed on a loop of unknown length whose body runs only in its first iteration.
+TEST(Schedules, ALoopEndsWhereItsWorkDoes) {
+  std::vector<Schedule> schedules;
+  for (const int terms : {1, 2, 5}) {
+    const Axis i{"i", 4}, k{"k", terms};
+    const Tensor input = placeholder("input", i32, {4, terms});
+    const Tensor total = compute("total", {i}, sum({k}, input(i, k)));
+    Schedule& s = schedules.emplace_back(Pipeline{"totals", {input}, {total}});
+    s[total].bind_threads({i}).split(k, 6);
+    for (const bool is_lean : {false, true}) {
+      const std::string source = compile(s, Target{.lean_loops = is_lean}).source();
+      EXPECT_THAT(source, Not(HasSubstr("if (")));
+      EXPECT_EQ(occurrences(source, "for ("), terms > 1) << source;
+    }
+  }
+  expect_evaluated(schedules);
+}
+
 TEST(Schedules, AnUnboundStageIsNamedWithItsLine) {
   const Axis i{"i", 64};
   auto [input, producer, consumer, s] = TwoStages{{i}};
