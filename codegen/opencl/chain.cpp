@@ -130,7 +130,9 @@ class ChainWriter {
     }
     launch_.flops_formula = total(&Launch::flops, &Launch::flops_formula);
     launch_.bytes_formula = total(&Launch::bytes_moved, &Launch::bytes_formula);
-    const std::string start = list_states() + declare_own_arguments();
+    std::string start = target_.extended_local_bytes > 0 ? fmt::format("  {}\n", claim_all_registers()) : "";
+    start += list_states();
+    start += declare_own_arguments();
     const bool extends = local_bytes_ + ticket_bytes > target_.local_bytes || runtime::has_deferred_ptx(functions);
     const int64_t pieces = std::max<int64_t>(local_bytes_ / piece_bytes, 1);
     const std::string name = fmt::format("chain{}", number);

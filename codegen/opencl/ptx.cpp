@@ -128,6 +128,8 @@ std::string extended_local_memory(const std::string& name, int64_t bytes) {
       name, deferred(text));
 }
 
+std::string claim_all_registers() { return assembly(deferred(".minnctapersm 1")); }
+
 Block copy_in_background(const Kernel& kernel) {
   return rewrite(kernel.body, [&](const Stmt& stmt) -> Block {
     if (stmt->kind != StmtKind::store || !kernel.buffer(stmt->buffer).is_streamed) return {stmt};

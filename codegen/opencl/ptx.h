@@ -26,6 +26,9 @@ std::string ptx_statement(const ir::StmtNode& stmt, const Spelling& spell);
 /// aligned for any swizzle.
 std::string extended_local_memory(const std::string& name, std::int64_t bytes);
 
+/// Says that a kernel's group has its compute unit to itself. Left alone, the assembler may spill to fit two there.
+std::string claim_all_registers();
+
 /// Turns the stores that only copy from global memory to a streamed tile into instructions. Comes after `move_words`.
 ir::Block copy_in_background(const ir::Kernel& kernel);
 

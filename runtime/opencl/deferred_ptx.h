@@ -16,7 +16,8 @@ inline constexpr uint32_t deferred_ptx_capability = 90;
 
 inline bool has_deferred_ptx(std::string_view source) { return source.find(deferred_ptx_mark) != source.npos; }
 
-/// `ptx` for sm_90a, with its deferred lines in effect. Empty if it is not what a driver makes of such a source.
+/// `ptx` for sm_90a, with its deferred lines in effect. A directive moves to the head of its kernel. Empty if `ptx` is
+/// not what a driver makes of such a source.
 std::string reveal_deferred_ptx(std::string_view ptx);
 
 }  // namespace weft::runtime

@@ -148,6 +148,11 @@ TEST(Chain, EndsAtAKernelThatIsNotChainedAndIsOffUnlessTheProfileHasIt) {
   EXPECT_EQ(compile(s, Target{.max_threads = 512}).state().plan.launches.size(), 5);
 }
 
+TEST(Chain, ClaimsAllRegistersWhereTheDriverBuildsPtx) {
+  EXPECT_THAT(compile(reversals(), Target::named("nvidia-h100")).source(), HasSubstr(".minnctapersm 1"));
+  EXPECT_THAT(compile(reversals(), chaining).source(), ::testing::Not(HasSubstr(".minnctapersm")));
+}
+
 /// Dense layers of `width` values.
 Schedule perceptron(std::int64_t batch, std::int64_t width) {
   const Tensor input = placeholder("input", f32, {batch, width});

@@ -101,6 +101,12 @@ TEST(DeferredPtx, ComesToLifeOnlyInPtx) {
   EXPECT_EQ(runtime::reveal_deferred_ptx("\177ELF" + line), "");
 }
 
+TEST(DeferredPtx, MovesADirectiveToTheHeadOfItsKernel) {
+  const std::string first = ".entry a()\n{\n\tret;\n}\n.entry b()\n", mark(runtime::deferred_ptx_mark);
+  EXPECT_EQ(runtime::reveal_deferred_ptx("\n.target sm_90\n" + first + "{\n\t{\n\t}\n" + mark + ".minnctapersm 1\n}\n"),
+            "\n.target sm_90a\n" + first + ".minnctapersm 1\n{\n\t{\n\t}\n}\n");
+}
+
 TEST(Stream, ACopyThatStartsAStepTooEarlyIsARace) {
   for (const int slots : {2, 3, 4}) {
     const Schedule s = tile_product({.slots = slots});
