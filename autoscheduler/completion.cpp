@@ -17,6 +17,7 @@
 #include "autoscheduler/partition/launch_price.h"
 #include "autoscheduler/partition/stencils.h"
 #include "autoscheduler/preparation.h"
+#include "autoscheduler/spaces/nearby_lengths.h"
 #include "autoscheduler/spaces/proved.h"
 #include "autoscheduler/spaces/space.h"
 #include "autoscheduler/spaces/stencil_space.h"
@@ -54,7 +55,7 @@ class DefaultSchedules {
   Entry& of(const Task& task) {
     const auto [entry, fresh] = entries_.try_emplace(task.key);
     if (fresh) {
-      const std::unique_ptr<Space> space = make_space(task, target_);
+      const std::unique_ptr<Space> space = make_space_for_nearby_lengths(task, target_);
       const Config best = best_configs(*space, 1)[0];
       entry->second = {space->schedule(best).state().trace, space->estimate(best)->cycles};
     }

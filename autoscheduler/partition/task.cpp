@@ -86,6 +86,7 @@ double typical_operations(const Task& task, const Expr& body) {
 
 void count_work(Task& task) {
   double flops = 0;
+  task.bytes = 0;
   for (const Tensor& tensor : tensors_of(task.pipeline)) {
     const int64_t elements = task.typical(tensor.extents());
     if (is_stage(tensor)) flops += typical_operations(task, tensor->body) * static_cast<double>(elements);
@@ -427,6 +428,12 @@ int64_t Task::typical(const Extents& extents) const {
 bool Task::shares_packing(const Tensor& weights) const {
   return !lengths.empty() &&
          element_count(weights.shape()) * static_cast<int64_t>(size_of(weights.type())) >= least_shared_bytes;
+}
+
+Task at_lengths(Task task, LengthValues lengths) {
+  task.lengths = std::move(lengths);
+  count_work(task);
+  return task;
 }
 
 Task with_weights(Task task) {

@@ -73,6 +73,9 @@ struct ScheduledKernel {
   bool tuned = false;
 };
 
+/// The task at other lengths, for estimates alone: it keeps its key.
+Task at_lengths(Task task, ir::LengthValues lengths);
+
 /// The task, fit to be run. Until then its large folded weights are zeros, which take no time and no memory.
 Task with_weights(Task task);
 

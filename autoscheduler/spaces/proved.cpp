@@ -3,7 +3,7 @@
 #include <set>
 #include <string>
 
-#include "autoscheduler/spaces/space.h"
+#include "autoscheduler/spaces/nearby_lengths.h"
 #include "schedules/lower/lower.h"
 #include "schedules/state.h"
 #include "schedules/verify/verify.h"
@@ -39,7 +39,7 @@ ir::Trace proved_trace(const Task& task, const ir::Trace& favourite, const Targe
   // The transforms of tiles have slow proofs, and no other kind of schedule.
   if (task.has(Trait::held)) return favourite;
   if (is_accepted(ir::replay(task.pipeline, favourite), target)) return favourite;
-  const std::unique_ptr<Space> space = make_space(task, target);
+  const std::unique_ptr<Space> space = make_space_for_nearby_lengths(task, target);
   const std::vector<Config> configs = best_configs(*space, most_candidates);
   std::set<std::set<std::string>> tried{primitives_of(favourite)};
   size_t attempts = 0;

@@ -4,12 +4,13 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <map>
 #include <random>
 #include <set>
 
 #include "autoscheduler/completion.h"
-#include "autoscheduler/spaces/space.h"
+#include "autoscheduler/spaces/nearby_lengths.h"
 #include "codegen/plan/module.h"
 #include "dsl/lengths.h"
 #include "runtime/lengths.h"
@@ -207,6 +208,20 @@ TEST(Bands, AreFewAndGeometric) {
   EXPECT_THAT(limits_of({Extent("seq", 1, 512)}), ElementsAre(0, 1, 8, 64));
   EXPECT_THAT(limits_of({Extent("batch", 1, 8), Extent("seq", 1, 256)}), ElementsAre(0, 1, 32, 256));
   EXPECT_THAT(limits_of({Extent("height", 1, 2160), Extent("width", 1, 3840)}), ElementsAre(0, 16200, 129600, 1036800));
+}
+
+TEST(Bands, TakeTilesThatSuitOtherLengthsToo) {
+  const Target target = Target::named("nvidia-h100");
+  const Band band = find_bands(Schedule(dense_layer(2048, 1536, 384)))[0];
+  const Task task = find_choices(band.schedule, target, band.typical)[0].alternatives[0][0];
+  const Config for_one = best_configs(*make_space(task, target), 1)[0];
+  const Config for_all = best_configs(*make_space_for_nearby_lengths(task, target), 1)[0];
+  double logarithms = 0;
+  for (std::int64_t rows = 700; rows <= 2048; rows += 37) {
+    const auto space = make_space(at_lengths(task, {{task.lengths.begin()->first, rows}}), target);
+    logarithms += std::log(space->estimate(for_all).value().cycles / space->estimate(for_one).value().cycles);
+  }
+  EXPECT_LT(logarithms, 0);
 }
 
 TEST(Bands, ACallRunsTheFirstThatItFits) {
