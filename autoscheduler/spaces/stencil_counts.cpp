@@ -17,6 +17,7 @@ namespace {
 
 constexpr double max_shuffled_stride = 8;
 constexpr int64_t small_table_bytes = 256;
+constexpr double integer_latency = 0.3;        // over that of a float operation
 constexpr double table_operations = 3.0 / 16;  // for each entry, as a table is shuffled part by part
 
 // In simple operations, or 0 for a call.
@@ -45,6 +46,15 @@ double bytes_of(const Expr& e) {
   const bool is_short =
       is_integer(value.type()) && (value->range.within(INT16_MIN, INT16_MAX) || value->range.within(0, UINT16_MAX));
   return std::min<double>(static_cast<double>(size_of(value.type())), is_short ? 2 : 8);
+}
+
+// The operations on the longest path from a load to the value, each of which waits for the one before.
+double depth_of(const Expr& e, ExprMap<double>& known) {
+  if (!e->has_load || e->op == Op::load) return 0;
+  if (const auto found = known.find(e); found != known.end()) return found->second;
+  double deepest = 0;
+  for (const Expr& arg : e->args) deepest = std::max(deepest, depth_of(arg, known));
+  return known[e] = deepest + (is_float(e.type()) ? weight_of(e) : integer_latency);
 }
 
 // How far `index` moves with each step of `axis`, on average. Infinite if it jumps about.
@@ -98,7 +108,8 @@ class Counter {
 
   void add_load(const Expr& load, double times) {
     const auto bytes = static_cast<double>(size_of(load.type()));
-    const Expr position = straightened(simplify(flat_index(load->args, load->tensor.shape())));
+    const Expr folded = simplify(flat_index(load->args, load->tensor.shape())), position = straightened(folded);
+    if (first_fold(folded, [&](const Expr& e) { return uses(e, lanes_[0]); })) counts_.edge_loads += times;
     double dense = 1, widest = 0;
     bool is_dense = true;
     for (auto lane = lanes_.rbegin(); lane != lanes_.rend(); dense *= static_cast<double>(lane++->extent())) {
@@ -174,9 +185,9 @@ double vector_cost(const StencilCounts& counts) {
 }  // namespace
 
 StencilCounts& StencilCounts::add(const StencilCounts& other, double scale) {
-  for (const auto field :
-       {&StencilCounts::operations, &StencilCounts::operation_bytes, &StencilCounts::loads, &StencilCounts::load_bytes,
-        &StencilCounts::shuffled_bytes, &StencilCounts::gathers, &StencilCounts::calls, &StencilCounts::folds})
+  for (const auto field : {&StencilCounts::operations, &StencilCounts::operation_bytes, &StencilCounts::loads,
+                           &StencilCounts::load_bytes, &StencilCounts::shuffled_bytes, &StencilCounts::gathers,
+                           &StencilCounts::calls, &StencilCounts::folds, &StencilCounts::edge_loads})
     this->*field += scale * other.*field;
   return *this;
 }
@@ -186,6 +197,8 @@ StencilStage::StencilStage(Tensor stage, const Expr& body, const std::vector<Axi
   for (const Expr& reduction : outer_reductions(body))
     terms =
         std::max(terms, static_cast<double>(points(reduction->reduction->axes)) / static_cast<double>(points(steps)));
+  ExprMap<double> depths;
+  depth = depth_of(body, depths);
   const Axis column = axes.column.value_or(make_axis("column", 1));
   const auto count = [&](const std::vector<Expr>& bodies, const std::vector<Axis>& lanes) {
     Counter counter(lanes);

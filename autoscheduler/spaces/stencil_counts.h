@@ -16,6 +16,7 @@ struct StencilCounts {
   double gathers = 0;         // loads whose lanes may be anywhere
   double calls = 0;           // of functions that a CPU computes lane by lane
   double folds = 0;
+  double edge_loads = 0;  // through a clamp or a mirror of the column
 
   StencilCounts& add(const StencilCounts& other, double scale);
 };
@@ -32,6 +33,7 @@ struct StencilStage {
   bool is_flat = false;  // a vector's lanes run through the channels too, and not only along the columns
   double terms = 1;      // of its reduction
   double cell = 1;       // elements
+  double depth = 0;      // float operations that each wait for the last, in one term
   StencilCounts first;
   StencilCounts next_row;  // if that is computed together with the first
 

@@ -23,6 +23,11 @@ const Cost gather_cycles{"cpu_stencil.gather_cycles", 1.2};  // for each lane
 const Cost call_cycles{"cpu_stencil.call_cycles", 20};
 const Cost row_cycles{"cpu_stencil.row_cycles", 30};         // to start a row of one stage
 const Cost stream_cycles{"cpu_stencil.stream_cycles", 250};  // until the processor fetches a new run of memory ahead
+const Cost operation_latency{"cpu_stencil.operation_latency", 3.3};
+const Cost lookahead{"cpu_stencil.lookahead", 100};  // instructions
+// For each lane of a load, at both ends of a row. An edge that moves with the steps gets no code of its own.
+const Cost edge_cycles{"cpu_stencil.edge_cycles", 0.6};
+const Cost moving_edge_cycles{"cpu_stencil.moving_edge_cycles", 4};
 const Cost memory_share{"cpu_stencil.memory_share", 0.5};
 const Cost spill_price{"cpu_stencil.spill_price", 0.25};  // cycles for a byte that no cache holds
 const Cost last_cache_bytes{"cpu_stencil.last_cache_bytes", 24 << 20};
@@ -34,6 +39,12 @@ struct Tiling {
   int width;
   int rows;     // that one pass through a row computes together
   int vectors;  // registers side by side
+};
+
+// Some of a task's tiles.
+struct Tiles {
+  double bytes = 0;
+  double moved_bytes = 0;  // that are written to them
 };
 
 class StencilSpace : public KnobSpace<Tiling> {
@@ -50,7 +61,7 @@ class StencilSpace : public KnobSpace<Tiling> {
     offer("height", &Tiling::height, up_to({1, 2, 4, 8, 16, 32, 64, 128, 256}, height));
     offer("width", &Tiling::width, widths);
     offer("rows", &Tiling::rows, up_to({1, 2, 4}, height));
-    offer("vectors", &Tiling::vectors, {1, 2});
+    offer("vectors", &Tiling::vectors, {1, 2, 4});
   }
 
  private:
@@ -68,13 +79,17 @@ class StencilSpace : public KnobSpace<Tiling> {
     const StencilCounts counts = stage.in_rows(rows);
     const double vectors = stage.cell * rows, registers = vectors * lanes / register_bytes_;
     const double by_lane = counts.gathers * costs_[gather_cycles] + counts.calls * costs_[call_cycles];
+    // Only a vector's registers run in step. Other chains overlap as far as the processor looks ahead.
+    const double chains = rows * stage.terms * (stage.tensor == structure_.output ? real(points(chain_.steps())) : 1);
+    const double in_step = std::max(1.0, (counts.operation_bytes + counts.load_bytes) * registers / chains);
+    const double waiting = chains * stage.depth * costs_[operation_latency] / (1 + costs_[lookahead] / in_step);
     return {.arithmetic = std::max(vectors * counts.operations, registers * counts.operation_bytes) +
                           registers * counts.shuffled_bytes + 2 * vectors * lanes * by_lane,
             .loads = costs_[load_price] *
                      std::max(vectors * counts.loads, registers * (counts.load_bytes + counts.shuffled_bytes)),
             .stores = 3 * std::max(vectors, registers * real(size_of(stage.tensor.type()))),
             .overhead = 6,
-            .latency = 3 * stage.terms};
+            .latency = std::max(3 * stage.terms, waiting)};
   }
 
   std::optional<Estimate> estimate_tiling(const Tiling& t) const override {
@@ -82,7 +97,8 @@ class StencilSpace : public KnobSpace<Tiling> {
     if (t.rows > t.height || t.rows % plan.stages.back().row_period != 0) return std::nullopt;
     const double height = std::min<double>(t.height, chain_.height), width = std::min<double>(t.width, chain_.width);
     const double steps = real(points(chain_.steps()));
-    double cycles = 0, held_bytes = 0, outside_bytes = 0, moved_bytes = 0, largest = 0;
+    double cycles = 0, largest = 0;
+    Tiles sliding, whole;
     for (const StencilStage& stage : plan.stages) {
       const bool is_output = &stage == &plan.stages.back(),
                  is_stepped = is_output || chain_.follows_steps(stage.tensor);
@@ -95,20 +111,24 @@ class StencilSpace : public KnobSpace<Tiling> {
           box.elements() / box.columns * std::ceil(box.columns / run) * stage.period / (stage.cell * rows);
       cycles += times * passes * work.cycles(costs_) * (1 + costs_[size_weight] * size) +
                 (is_stepped ? steps : 1) * box.rows / rows * costs_[row_cycles];
+      const Cost& edge_price = steps > 1 && is_stepped ? moving_edge_cycles : edge_cycles;
+      cycles +=
+          times * box.rows * box.others * stage.first.edge_loads * lanes * costs_[edge_price] * width / chain_.width;
       largest = std::max(largest, size / stage.terms);
       if (is_output && steps == 1) continue;
       const double bytes = real(size_of(stage.tensor.type())) * (is_output ? structure_.accumulators : 1);
       const bool slides = !is_output && (steps == 1 || is_stepped);
-      (is_stepped || steps == 1 ? held_bytes : outside_bytes) +=
-          bytes * (slides ? chain_.box_of(stage.tensor, t.rows, width) : box).elements();
-      moved_bytes += 2 * bytes * box.elements() * (is_stepped ? steps : 1);
+      Tiles& own = slides ? sliding : whole;
+      own.bytes += bytes * (slides ? chain_.box_of(stage.tensor, t.rows, width) : box).elements();
+      own.moved_bytes += bytes * box.elements() * (is_stepped ? steps : 1);
     }
-    if ((largest > most_instructions && t.rows * t.vectors > 1) || held_bytes + outside_bytes > most_tile_bytes)
-      return std::nullopt;
+    const double held_bytes = sliding.bytes + whole.bytes;
+    if ((largest > most_instructions && t.rows * t.vectors > 1) || held_bytes > most_tile_bytes) return std::nullopt;
 
     const double tiles = chain_.images * std::ceil(chain_.height / height) * std::ceil(chain_.width / width);
-    cycles +=
-        moved_bytes * cycles_per_byte(held_bytes + outside_bytes, costs_) / 2 + memory_cycles(height, width, tiles);
+    cycles += sliding.moved_bytes * cycles_per_byte(sliding.bytes, costs_) +
+              costs_[memory_share] * whole.moved_bytes * cycles_per_byte(held_bytes, costs_) +
+              memory_cycles(height, width, tiles);
     const bool is_shared = is_worth_sharing(tiles * cycles);
     const CpuDetails details{.space = CpuSpace::tiles,
                              .rows = t.rows,
@@ -120,7 +140,7 @@ class StencilSpace : public KnobSpace<Tiling> {
                              .order = t.plan,
                              .blocks = plan.stages.size(),
                              .a_bytes = held_bytes,
-                             .b_bytes = moved_bytes,
+                             .b_bytes = sliding.moved_bytes + whole.moved_bytes,
                              .arithmetic = largest};
     // The last tiles of a row or a column may be small.
     const double share = chain_.height * chain_.width * chain_.images / (tiles * height * width);
