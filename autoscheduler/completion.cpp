@@ -161,7 +161,12 @@ void apply_rewrites(const std::vector<ScheduledKernel>& kernels, Schedule& sched
 class SharedRewrites {
  public:
   void lead(const Choice& choice, const std::vector<Task>& way) {
-    if (has_large_weights(choice)) allowed_[name_of(choice)].push_back(rewrites_of(way));
+    if (!has_large_weights(choice)) return;
+    std::vector<Rewrites>& allowed = allowed_[name_of(choice)];
+    Rewrites rewrites = allowed.emplace_back(rewrites_of(way));
+    // Small images gain little from such tiles, and the weights as they were take only a quarter as much again.
+    if (std::erase_if(rewrites, [](const auto& rewrite) { return rewrite.first == Rewrite::winograd_4x4; }) > 0)
+      allowed.push_back(std::move(rewrites));
   }
 
   /// Drops the other alternatives, and puts the rest in the order in which they were led. False if it is free.

@@ -290,13 +290,13 @@ TEST(Bands, ShareOnePackingOfLargeWeights) {
   expect_right(by_default(dense_layer(6, 128, 130), portable), portable, {{{"rows", 1}}, {{"rows", 5}}});
 }
 
-TEST(Bands, TakeTheSameRewriteOfLargeWeights) {
+TEST(Bands, TakeOneRewriteOfLargeWeightsOrNone) {
   const Tensor x = placeholder("x", f32, {1, Extent("height", 1, 64), Extent("width", 1, 64), 32});
   Schedule schedule({"layer", {x}, {conv2d_nhwc("out", x, weights({3, 3, 32, 32}), same)}});
-  std::set<int> rewrites;
+  std::set<std::string> rewrites;
   for (const ScheduledKernel& kernel : complete_schedule(schedule, host(), {}))
-    rewrites.insert(kernel.task.rewrite ? static_cast<int>(kernel.task.rewrite->how) : -1);
-  EXPECT_EQ(rewrites.size(), 1);
+    rewrites.insert(kernel.task.rewrite ? ir::name_of(kernel.task.rewrite->how) : "none");
+  EXPECT_THAT(rewrites, ElementsAre("none", "winograd_4x4"));
   expect_right(schedule, host(), {{{"height", 1}, {"width", 1}}, {{"height", 5}, {"width", 14}}});
 }
 
