@@ -243,6 +243,8 @@ FlatKernel prepare_for_emission(const Kernel& kernel, const Target& target, cons
     flat.kernel.body = split_divided_loops(flat.kernel.body);
     passed(observer, "split_divided_loops", flat.kernel);
   }
+  transpose_in_registers(flat.kernel);
+  passed(observer, "transpose_in_registers", flat.kernel);
   flat.kernel.body = vectorize_loops(flat.kernel.body);
   passed(observer, "vectorize_loops", flat.kernel);
   flat.kernel.body = tidy(flat.kernel.body);

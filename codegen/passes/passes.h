@@ -43,6 +43,8 @@ Block pipeline_streams(const Block& body, bool in_background);
 void pipeline_prefetches(Kernel& kernel);
 /// Takes the scale of quantised weights out of each unrolled run of a sum's terms that share it.
 void scale_runs_once(Kernel& kernel);
+/// Takes the lanes of a fill that transposes a local tile through registers, so that its loads stay vectors.
+void transpose_in_registers(Kernel& kernel);
 /// Turns each vectorized loop into whole vectors where it can, and into an unrolled loop where it cannot.
 Block vectorize_loops(const Block& body);
 /// Nests two loops in place of a serial one, where that takes divisions of its variable out of the inner.

@@ -254,6 +254,16 @@ TEST(Schedules, ValuesCannotCrossTheirScope) {
                    "memory-scope", {"'consumer'", "private", "(g, t)"}));
 }
 
+TEST(Schedules, AFillThatTransposesStillLoadsVectors) {
+  const Axis y{"y", 13}, x{"x", 8};
+  auto [input, producer, consumer, s] = TwoStages{{y, x}};
+  const auto [group, row] = s[consumer].split(y, 4);
+  s[consumer].bind_groups({group}).bind_threads({row, x});
+  s[producer].compute_at(consumer, group).store_in(Memory::local).transform_layout({x, y}).vectorize(x, 4);
+  EXPECT_THAT(compile(s, Target{}).source(), HasSubstr("*(__global const int4*)"));
+  expect_evaluated({s});
+}
+
 // NVIDIA's compiler has crashed on a loop of unknown length whose body runs only in its first iteration.
 TEST(Schedules, ALoopEndsWhereItsWorkDoes) {
   std::vector<Schedule> schedules;
