@@ -3,6 +3,7 @@
 #include "dsl/extent.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -141,6 +142,8 @@ Polynomial atom_of(Op op, const Polynomial& a, const Polynomial& b) {
 
 Range bounds(const Polynomial& p, int& openings);
 
+Range common_part(const Range& a, const Range& b) { return {std::max(a.min, b.min), std::min(a.max, b.max)}; }
+
 Range bounds_of_atom(const Expr& atom, int& openings) {
   if (atom->op == Op::var) return atom->range;
   const Range a = bounds(read(atom->args[0]), openings), b = bounds(read(atom->args[1]), openings);
@@ -171,10 +174,67 @@ Range bounds_by_terms(const Polynomial& p, int& openings) {
   return range;
 }
 
+// `p` as two factors, one with the atoms that `is_first` picks and one with the others, if it has that form.
+std::optional<std::pair<Polynomial, Polynomial>> factored(const Polynomial& p,
+                                                          const std::function<bool(const Expr&)>& is_first) {
+  const auto parted = [&](const Term& term) {
+    std::pair<Term, Term> parts{{{}, term.coefficient}, {{}, term.coefficient}};
+    for (const Expr& atom : term.atoms) (is_first(atom) ? parts.first : parts.second).atoms.push_back(atom);
+    return parts;
+  };
+  const auto lead = parted(p.terms[0]);
+  Polynomial first, second;
+  int64_t common = 0;
+  for (const Term& term : p.terms) {
+    const auto [a, b] = parted(term);
+    if (equal(a.atoms, lead.first.atoms)) second.add(b);
+    if (!equal(b.atoms, lead.second.atoms)) continue;
+    first.add(a);
+    common = std::gcd(common, term.coefficient);
+  }
+  if (first.is_constant() || second.is_constant() || first.terms.size() * second.terms.size() != p.terms.size())
+    return std::nullopt;
+  for (Term& term : first.terms) term.coefficient /= common;
+  for (Term& term : second.terms) term.coefficient /= lead.first.coefficient / common;
+  return (first * second - p).terms.empty() ? std::optional(std::pair(first, second)) : std::nullopt;
+}
+
+// The terms of a product such as (h - h / 2) * (w - w / 2) do not show that it is positive, and its factors do.
+Range bounds_by_factors(const Polynomial& p, const Range& plain, int& openings) {
+  const auto subtracts = [](const Term& term) { return term.coefficient < 0 && term.atoms.size() > 1; };
+  if (std::ranges::none_of(p.terms, subtracts)) return plain;
+  for (const Expr& atom : p.terms[0].atoms) {
+    auto factors = factored(p, [&](const Expr& other) { return equal(other, atom); });
+    if (!factors) factors = factored(p, [&](const Expr& other) { return free_vars(other) == free_vars(atom); });
+    if (!factors) continue;
+    const Range a = bounds(factors->first, openings), b = bounds(factors->second, openings);
+    const auto [least, most] =
+        std::minmax({times(a.min, b.min), times(a.min, b.max), times(a.max, b.min), times(a.max, b.max)});
+    return common_part(plain, {least, most});
+  }
+  return plain;
+}
+
+// Extremes that make one comparison, as max(n - 5, 0) and max(5 - n, 0) do, are written with `atom` alone.
+Polynomial without_twins(const Polynomial& p, const Expr& atom) {
+  const Polynomial a = read(atom->args[0]), b = read(atom->args[1]);
+  const Polynomial larger = atom->op == Op::max ? single(atom) : a + b - single(atom);
+  Polynomial result = p;
+  for (const Term& term : p.terms) {
+    if ((!is_multiple_of(term, Op::min) && !is_multiple_of(term, Op::max)) || equal(term.atoms[0], atom)) continue;
+    Polynomial c = read(term.atoms[0]->args[0]), d = read(term.atoms[0]->args[1]);
+    if ((c - d + a - b).terms.empty()) std::swap(c, d);
+    if (!(c - d - a + b).terms.empty()) continue;
+    const Polynomial value = term.atoms[0]->op == Op::max ? larger + c - a : d + a - larger;
+    result = result - Polynomial(term) + value * term.coefficient;
+  }
+  return result;
+}
+
 // Where terms pull opposite ways, as in h - h / 2 * 2, an atom is opened so that its operands can cancel.
 Range bounds(const Polynomial& p, int& openings) {
   if (p.is_constant()) return {p.constant(), p.constant()};
-  const Range plain = bounds_by_terms(p, openings);
+  const Range plain = bounds_by_factors(p, bounds_by_terms(p, openings), openings);
   if (p.terms.size() - (p.constant() != 0) < 2 || openings <= 0) return plain;
   const Term* deepest = nullptr;
   for (const Term& term : p.terms) {
@@ -183,6 +243,10 @@ Range bounds(const Polynomial& p, int& openings) {
   if (deepest == nullptr) return plain;
   --openings;
   const Expr& atom = deepest->atoms[0];
+  if (atom->op != Op::div) {
+    const Polynomial fewer = without_twins(p, atom);
+    if (!(fewer - p).terms.empty()) return common_part(plain, bounds(fewer, openings));
+  }
   const int64_t scale = deepest->coefficient;
   const Polynomial rest = p - Polynomial(*deepest);
   Range opened;
@@ -197,7 +261,7 @@ Range bounds(const Polynomial& p, int& openings) {
     opened = (atom->op == Op::max) == (scale > 0) ? Range{std::max(a.min, b.min), std::max(a.max, b.max)}
                                                   : Range{std::min(a.min, b.min), std::min(a.max, b.max)};
   }
-  return {std::max(plain.min, opened.min), std::min(plain.max, opened.max)};
+  return common_part(plain, opened);
 }
 
 Range bounds(const Polynomial& p) {
@@ -217,6 +281,10 @@ Polynomial quotient(const Polynomial& p, int64_t divisor) {
       common = std::gcd(common, term.coefficient);
     }
   }
+  // Exporters round up as -(-h / 4). Products of such atoms would have no useful bounds.
+  const auto is_negative = [](const Term& term) { return term.coefficient < 0; };
+  if (!rest.terms.empty() && std::ranges::all_of(rest.terms, is_negative))
+    return whole - quotient(Polynomial(divisor - 1 - floor_mod(p.constant(), divisor)) - rest, divisor);
   for (Term& term : rest.terms) term.coefficient /= common;
   rest = rest + floor_mod(p.constant(), divisor) / common;
   divisor /= common;
@@ -228,6 +296,18 @@ Polynomial quotient(const Polynomial& p, int64_t divisor) {
   const Range range = bounds(rest);
   const int64_t least = floor_div(range.min, divisor);
   return whole + (least == floor_div(range.max, divisor) ? least : atom_of(Op::div, rest, divisor));
+}
+
+// x - x / 2 is (x + 1) / 2. Padding to an even size leaves the first form, and each stride would nest it in the next.
+Polynomial without_halves(const Polynomial& p) {
+  for (const Term& term : p.terms) {
+    if (term.coefficient > 0 || !is_multiple_of(term, Op::div) || divisor_of(term.atoms[0]) % 2 != 0) continue;
+    const int64_t half = divisor_of(term.atoms[0]) / 2;
+    const Polynomial x = read(term.atoms[0]->args[0]), whole = half == 1 ? x : quotient(x, half);
+    const Polynomial other = p - Polynomial(term) + (whole - quotient(x + half, 2 * half)) * term.coefficient;
+    if ((other - other.constant()).terms.size() < (p - p.constant()).terms.size()) return other;
+  }
+  return p;
 }
 
 Polynomial extreme(Op op, const Polynomial& a, const Polynomial& b) {
@@ -419,7 +499,7 @@ Extent Extent::apply(Operation operation, const Extent& a, const Extent& b) {
     case Operation::add: return ir::written(x + y);
     case Operation::subtract: return ir::written(x - y);
     case Operation::multiply: return ir::written(x * y);
-    case Operation::divide: return ir::written(ir::quotient(x, b.max_));
+    case Operation::divide: return ir::written(ir::without_halves(ir::quotient(ir::without_halves(x), b.max_)));
     default: return ir::written(ir::extreme(operation == Operation::min ? ir::Op::min : ir::Op::max, x, y));
   }
 }

@@ -38,6 +38,16 @@ TEST(Extent, HasOneFormForEqualLengths) {
   EXPECT_SAYS(seq / batch, "bad-shape", "seq", "batch");
 }
 
+TEST(Extent, SeesThroughTheWaysThatExportersPadAndRoundUp) {
+  const Extent h{"h", 1, 100}, w{"w", 1, 50};
+  EXPECT_EQ(to_string(-(-h / 4)), "(h + 3) / 4");
+  EXPECT_EQ(to_string((h + h % 2) / 2), "(h + 1) / 2");
+  EXPECT_EQ(to_string((h + (h + 1) / 2 - h / 2) / 2), "(h + 1) / 2");
+  EXPECT_EQ(ends((h - h / 3) * (w - w / 3)), std::pair(1L, 67L * 34));
+  const Extent start = max(5 - h, 0);
+  EXPECT_EQ(to_string(min(2 * max(h - 5, 0) + 9, start + 2 * h - 1) - start), "h * 2 - 1");
+}
+
 TEST(Extent, AgreesWithIntegersAndKeepsToItsBounds) {
   const Extent a{"a", 0, 5}, b{"b", 2, 7};
   std::mt19937 random(1);
@@ -49,12 +59,17 @@ TEST(Extent, AgreesWithIntegersAndKeepsToItsBounds) {
       const auto [p, u] = pool.back();
       const auto [q, v] = pool[random() % pool.size()];
       const auto d = static_cast<std::int64_t>(2 + random() % 4);
-      switch (random() % 6) {
+      switch (random() % 9) {
         case 0: pool.emplace_back(p + q, u + v); break;
         case 1: pool.emplace_back(q - p * d, v - u * d); break;
         case 2: pool.emplace_back(p * a, u * x); break;
         case 3: pool.emplace_back(p / d, floor_div(u, d)); break;
         case 4: pool.emplace_back(min(p, q), std::min(u, v)); break;
+        case 5: pool.emplace_back((p - p / d) * (b - b / 2), (u - floor_div(u, d)) * (y - y / 2)); break;
+        case 6: pool.emplace_back((d - p - p % 2) / d, floor_div(d - u - floor_mod(u, 2), d)); break;
+        case 7:
+          pool.emplace_back(max(a - 2, 0) * d - min(b + 2, a + b), std::max(x - 2, 0L) * d - std::min(2L, x) - y);
+          break;
         default: pool.emplace_back(max(p, q), std::max(u, v));
       }
       const auto& [extent, value] = pool.back();
