@@ -424,7 +424,7 @@ class RoleAssigner {
       node.arguments += merged ? source.arguments : arguments_for(producer);
       if (merged) node.computed_lengths.insert(source.computed_lengths.begin(), source.computed_lengths.end());
     }
-    node.nested_folds += folds_index(stage(index).body);
+    node.nested_folds += index_folds(stage(index).body);
   }
 
   // The inlined producer with the greatest `size`, if that is at least `least`. Otherwise -1.
@@ -450,7 +450,7 @@ class RoleAssigner {
         split = largest_producer(index, &Node::fused_stages, 1);
       if (split < 0 && node.fused_loads > max_fused_loads) split = largest_producer(index, &Node::fused_loads, 2);
       if (split < 0 && node.nested_folds > max_nested_folds)
-        split = largest_producer(index, &Node::nested_folds, max_nested_folds);
+        split = largest_producer(index, &Node::nested_folds, max_nested_folds + 1 - index_folds(stage(index).body));
       if (split < 0) return;
       roles_[split] = Role::root;
     }

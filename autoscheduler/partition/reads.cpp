@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "dsl/extent.h"
 #include "dsl/simplify.h"
 #include "dsl/sweeps.h"
 #include "dsl/traverse.h"
@@ -74,14 +75,17 @@ int load_sites(const Expr& e, const Tensor& source) {
   return static_cast<int>(sites.size());
 }
 
-bool folds_index(const Expr& body) {
-  bool found = false;
+int index_folds(const Expr& body) {
+  int count = 0;
   visit(body, [&](const Expr& e) {
-    const bool folds = e->op == Op::min || e->op == Op::max || e->op == Op::abs || e->op == Op::select;
-    found |= folds && !e->has_load && is_integer(e.type());
-    return !found;
+    if (e->has_load || !is_integer(e.type())) return true;
+    const bool turns = e->op == Op::min || e->op == Op::max || e->op == Op::abs || e->op == Op::select;
+    const bool joins = e->op == Op::mul && !as_int(e->args[0]) && !as_int(e->args[1]) && !as_extent(e);
+    if (turns || joins) count = std::max(count, 1);
+    if (e->op == Op::div && !as_int(e->args[1])) count = 2;
+    return true;
   });
-  return found;
+  return count;
 }
 
 bool always_loads(const Expr& e, const Tensor& source) {

@@ -12,8 +12,9 @@ namespace weft::autoscheduler {
 double loads_of(const ir::StageState& stage, const Tensor& source);
 /// The different loads in `e`, of `source` or of any tensor.
 int load_sites(const Expr& e, const Tensor& source = {});
-/// Whether an index turns back or stops, as at a mirrored or a clamped border.
-bool folds_index(const Expr& body);
+/// 1 if an index turns back or stops, as at a mirrored or a clamped border, or is multiplied by a length. 2 if it is
+/// divided by one.
+int index_folds(const Expr& body);
 bool always_loads(const Expr& e, const Tensor& source);
 /// Whether each read of `source` has `axes` as its first indices, dimensions of one element aside.
 bool reads_at(const Expr& body, const Tensor& source, const std::vector<Axis>& axes);

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "dsl/error.h"
+#include "dsl/simplify.h"
 #include "dsl/traverse.h"
 #include "schedules/lengths.h"
 #include "schedules/verify/solver.h"
@@ -350,6 +351,22 @@ Affine Instance::compute(const Expr& e) {
 std::vector<Affine> Instance::sizes_near(const Expr& e, const Expr& radix) {
   Extents extents;
   if (top_digit_) extents.push_back(*top_digit_);
+  const std::optional<Extent> divisor = top_digit_ ? std::nullopt : as_extent(radix);
+  const auto add_rows_of = [&](const Extents& totals) {
+    for (const Extent& total : totals) {
+      if (const auto rows = divisor ? exact_quotient(total, *divisor) : std::nullopt) extents.push_back(*rows);
+    }
+  };
+  if (access_.buffer && e->op == Op::mul) add_rows_of(access_.buffer->tensor->extents);
+  // A quotient may be an index, but for the start and the direction of a slice.
+  for (std::size_t d = 0; access_.buffer && e->op == Op::div && d < access_.indices.size(); ++d) {
+    for (const int step : {1, -1}) {
+      Linear rest = Linear::of(access_.indices[d]);
+      rest.add(e, -step);
+      if (const std::optional<Extent> start = as_extent(rest.expr()))
+        extents.push_back(step > 0 ? access_.buffer->tensor->extents[d] - *start : *start + 1);
+    }
+  }
   const Expr& digit = e->op == Op::div ? e : e->args[same(e->args[0], radix)];
   if (const std::optional<Extent> end = top_digit_ ? std::nullopt : likely_end(digit)) extents.push_back(*end);
   if (access_.buffer)
@@ -359,10 +376,7 @@ std::vector<Affine> Instance::sizes_near(const Expr& e, const Expr& radix) {
     for (const Axis& var : scope->stmt->vars) extents.push_back(var.length());
   }
   for (const Axis& group : kernel_.groups) extents.push_back(group.length());
-  const std::optional<Extent> divisor = top_digit_ ? std::nullopt : as_extent(radix);
-  for (std::size_t i = 0, count = extents.size(); divisor && i < count; ++i) {
-    if (const std::optional<Extent> rows = exact_quotient(extents[i], *divisor)) extents.push_back(*rows);
-  }
+  add_rows_of(Extents(extents));
   std::vector<Affine> sizes;
   for (const Extent& extent : extents) {
     if (const Affine size = length(extent); std::ranges::count(sizes, size) == 0) sizes.push_back(size);

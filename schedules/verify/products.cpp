@@ -163,6 +163,12 @@ class Problem::Refiner {
         tried_(problem.lemmas_.size()),
         operations_(operations) {}
 
+  /// Leaves out the lemmas about products of lengths alone. Returns whether there are any.
+  bool skip_uniform_lemmas() {
+    for (std::size_t i = 0; i < tried_.size(); ++i) tried_[i] = problem_.uniform_.contains(problem_.lemmas_[i].subject);
+    return std::ranges::find(tried_, true) != tried_.end();
+  }
+
   /// Each lemma is tried once, so the proof of a premise may use any but those that wait for it.
   std::optional<Point> find(const Formula& goal, const Search& search) {
     while (true) {
@@ -212,6 +218,13 @@ class Problem::Refiner {
 
 std::optional<Point> Problem::find(const Formula& facts, const Formula& goal, long operations) const {
   const auto search = [&](const Formula& known) { return find_point(unknowns_, known, goal, operations); };
+  // Few proofs need the lemmas about products of lengths, and each makes the later searches slower.
+  try {
+    Refiner quick(*this, facts, operations);
+    if (quick.skip_uniform_lemmas() && !quick.find(goal, search)) return std::nullopt;
+  } catch (const Undecided&) {
+    // The lemmas may decide it.
+  }
   return Refiner(*this, facts, operations).find(goal, search);
 }
 

@@ -72,6 +72,20 @@ TEST(Lengths, ReshapesAreProvedAndNearMissesAreNot) {
     EXPECT_TRUE(says(refusal([&] { verify_definition(stage); }), "not-proved", {"within its bounds"})) << stage.name();
 }
 
+TEST(Lengths, AQuotientThatASliceShiftsOrTurnsIsProvedAndANearMissIsNot) {
+  const Extent n{"n", 1, 50};
+  const Tensor x = placeholder("x", f32, {2 * n, n});
+  const Axis i{"i", n}, j{"j", 2 * n - 1};
+  const Expr row = min(i * (2 * n - 1) + j, 10000) / n;
+  const auto verdict_on = [&](const Expr& index) {
+    return refusal([&] { verify_definition(compute("out", {i, j}, x(index, 0))); });
+  };
+  EXPECT_TRUE(says(verdict_on(row + 1), "accepted", {}));
+  EXPECT_TRUE(says(verdict_on(2 * n - 2 - row), "accepted", {}));
+  EXPECT_TRUE(says(verdict_on(row + 2), "not-proved", {"within its bounds"}));
+  EXPECT_TRUE(says(verdict_on(2 * n - 3 - row), "not-proved", {"within its bounds"}));
+}
+
 TEST(Lengths, AGuardAtTheMaximumIsCaught) {
   const Extent n{"n", 0, 100};
   const Tensor x = placeholder("x", f32, {n});
