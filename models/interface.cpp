@@ -358,6 +358,10 @@ bool Interface::solve(const Extent& zero) {
     for (const Extent& formula : {length.own - zero, length.own + zero}) {
       if (formula.is_static() || formula.min() < 0 || formula.max() > INT32_MAX || ir::uses(formula.formula(), var))
         continue;
+      const auto is_unset_part = [&](const Length& other) {
+        return other.is_open && ir::uses(formula.formula(), ir::as_length(other.own).get());
+      };
+      if (!length.is_open && std::ranges::any_of(lengths_, is_unset_part)) continue;
       // State needs lengths of its own, which start where they were declared to.
       const bool stays_kept = std::ranges::any_of(lengths_, [&](const Length& other) {
         return other.is_kept && other.own.is(formula) && other.own.min() == length.own.min();
@@ -371,6 +375,33 @@ bool Interface::solve(const Extent& zero) {
   if (best == nullptr) return false;
   best->value = best_formula;
   for (Length& length : lengths_) length.value = resolved(length.value);
+  return true;
+}
+
+// A decoder may only index or cut its mask, so that no operator says how long that is. If the model joins one pair of
+// lengths, and one input of integers has a length that nothing sets, it is taken to be their sum.
+bool Interface::span_mask(const Graph& graph) {
+  const auto is_unset = [](const Length& length) { return length.is_open && length.value.is(length.own); };
+  if (std::ranges::count_if(lengths_, is_unset) != 1) return false;
+  Length& open = *std::ranges::find_if(lengths_, is_unset);
+  const auto has = [](const Value& value, const Extent& extent) {
+    return std::ranges::any_of(value.shape, [&](const Extent& own) { return own.is(extent); });
+  };
+  const auto is_other = [&](ValueId id) { return is_float(graph[id].type) && has(graph[id], open.own); };
+  if (open.is_kept || std::ranges::any_of(graph.inputs, is_other)) return false;
+  Extents sums;
+  for (auto a = lengths_.begin(); a != lengths_.end(); ++a) {
+    for (auto b = lengths_.begin(); b != a; ++b) {
+      if (a->is_open || b->is_open || !a->value.is(a->own) || !b->value.is(b->own)) continue;
+      const Extent sum = a->own + b->own;
+      if (std::ranges::any_of(graph.values, [&](const Value& value) { return has(value, sum); })) sums.push_back(sum);
+    }
+  }
+  if (sums.size() != 1 || !solve(open.own - sums[0])) return false;
+  const Input& input = inputs_[open.input];
+  notes_.push_back(fmt::format("nothing sets dimension {} of input '{}', which is taken as {}; {} sets it",
+                               open.dimension, input.port.name, to_string(sums[0]),
+                               flag_for(input, open.dimension, "1..N")));
   return true;
 }
 
@@ -414,7 +445,7 @@ Graph Interface::import(const std::function<void(Graph&)>& add_all) {
     bool has_changed = false;
     for (const Condition& condition : graph.conditions_for(options_.outputs))
       has_changed |= condition.is_equation && !graph.is_computed(condition.slack) && solve(resolved(condition.slack));
-    if (!has_changed) {
+    if (!has_changed && !span_mask(graph)) {
       finish(graph);
       return graph;
     }

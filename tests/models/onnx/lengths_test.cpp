@@ -110,6 +110,21 @@ TEST(OnnxLengths, ErrorsSayWhichFlagToGive) {
   EXPECT_THAT(sum_of({"m", "1"}, {"1", "n"}).error({.dimensions = {{"m", {1, 9}}}}), HasSubstr("--dim n=1..512"));
 }
 
+TEST(OnnxLengths, AMaskThatIsOnlyCutSpansThePastAndTheNew) {
+  ModelText model;
+  model.named_input("past", {"p"}).named_input("x", {"n"}).named_input("mask", {"total"}, i32);
+  model.constant("zero", Buffer(i64, {1}, {0})).node("Concat", {"past", "x"}, {"all"}, integer("axis", 0));
+  model.node("Shape", {"all"}, {"end"}).node("Range", {"zero", "end", "one"}, {"places"});
+  model.constant("one", Buffer(i64, {1}, {1})).node("Gather", {"mask", "places"}, {"y"}).output("y");
+  const Model loaded = model.load({.dimensions = {{"p", {0, 4}}, {"n", {1, 4}}}});
+  EXPECT_THAT(loaded.notes, ::testing::Contains(HasSubstr("--dim total=")));
+  const auto with_mask = [&](const Buffer& mask) {
+    return elements(evaluate(loaded.pipeline, {Buffer(f32, {2}), Buffer(f32, {1}), mask})[0]);
+  };
+  EXPECT_THAT(with_mask(Buffer(i32, {3}, {0, 1, 1})), ElementsAre(0, 1, 1));
+  EXPECT_THAT([&] { with_mask(Buffer(i32, {2})); }, ThrowsMessage<Error>(HasSubstr("input 'mask'")));
+}
+
 TEST(OnnxLengths, TheDataAtHandFixesWhatTheOptionsLeaveFree) {
   const auto found = [](const std::vector<DeclaredInput>& inputs) {
     return std::map<std::string, Shape>{{inputs.at(0).name, {3, 7}}};
