@@ -150,7 +150,7 @@ Operators normalization_operators() {
       {"BatchNormalization", 6, batch_norm, "inference only"},
       {"InstanceNormalization", 6, instance_norm},
       {"GroupNormalization", 18, group_norm},
-      {"LayerNormalization", 17, layer_norm},
+      {"LayerNormalization", 1, layer_norm},  // ONNX Runtime's optimiser writes it before opset 17 too
       {"RMSNormalization", 23, import_rms_norm, "statistics are taken in f32"},
       {"SimplifiedLayerNormalization", 1, import_rms_norm},
       {"LpNormalization", 1, lp_norm},

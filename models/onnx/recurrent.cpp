@@ -156,14 +156,43 @@ struct Layer {
   }
 };
 
-void import_layer(Call& call, CellKind kind) {
+// Weights of (directions, inputs, gates) in 8 bits, as floats in the standard order. The scale, at input `first`, and
+// the zero point after it are for each direction, or for each of its gates.
+ValueId dequantized(Call& call, Input which, int first) {
+  const Shape shape = fixed("weights", call.shape(which));
+  if (shape.size() != 3) unsupported("its input {} has {} dimensions, not 3", +which, shape.size());
+  std::vector<ValueId> operands{call.input(which)};
+  for (const int i : {first, first + 1}) {
+    const Shape given = fixed("scaling", call.shape(i));
+    const bool by_gate = given == Shape{shape[0], shape[2]};
+    if (!by_gate && given != Shape{shape[0]} && !call.is_single(i))
+      unsupported("its input {} is {}, for weights of {}", i, extents_text(given), extents_text(shape));
+    operands.push_back(reshaped(call, call.input(i), {-1, by_gate ? shape[2] : 1, 1}));
+  }
+  return call.step("weights", operands, [shape](Name name, Tensors in) {
+    return ops::generate(name, {shape[0], shape[2], shape[1]}, [&](const std::vector<Expr>& i) {
+      const Expr centered = cast(i32, in[0](i[0], i[2], i[1])) - cast(i32, ops::broadcast_at(in[2], i));
+      return cast(f32, centered) * cast(f32, ops::broadcast_at(in[1], i));
+    });
+  });
+}
+
+std::vector<ValueId> weights_of(Call& call, bool is_quantized) {
+  if (!is_quantized) return {call.float_input(weights), call.float_input(recurrence)};
+  const std::string note = "DynamicQuantizeLSTM runs in floats; ONNX Runtime also rounds its activations to 8 bits";
+  if (std::ranges::count(call.graph().notes, note) == 0) call.graph().notes.push_back(note);
+  return {dequantized(call, weights, peepholes + 1), dequantized(call, recurrence, peepholes + 3)};
+}
+
+void import_layer(Call& call, CellKind kind, bool is_quantized = false) {
   const std::string direction = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int directions = direction == "bidirectional" ? 2 : 1;
   const Layer layer{kind, read_cells(call, kind, directions), direction == "reverse",
                     call.opset() >= 14 && call.flag("layout")};
   if (call.opset() < 7) call.ignore({"output_sequence"});
 
-  std::vector<ValueId> inputs{call.float_input(data), call.float_input(weights), call.float_input(recurrence)};
+  std::vector<ValueId> inputs = weights_of(call, is_quantized);
+  inputs.insert(inputs.begin(), call.float_input(data));
   for (int i = bias; i <= (kind == CellKind::lstm ? peepholes : hidden); ++i) inputs.push_back(call.optional_input(i));
   inputs.resize(peepholes + 1, no_value);
   for (const auto& [i, rank] : {std::pair{data, 3},
@@ -183,7 +212,7 @@ void import_layer(Call& call, CellKind kind) {
     inputs[i] =
         call.match().fitted(inputs[i], is_state && !layer.has_batch_first, call.shape(data)[!layer.has_batch_first]);
   }
-  const std::int64_t size = fixed("recurrence weights", call.shape(recurrence))[2];
+  const std::int64_t size = fixed("recurrence weights", call.graph()[inputs[recurrence]].shape)[2];
   if (call.integer("hidden_size", size) != size) unsupported("its attribute 'hidden_size' is not {}", size);
   if (inputs[peepholes] != no_value && !call.shape(peepholes)[1].is(3 * size))
     unsupported("its peepholes are {}, for a hidden size of {}", extents_text(call.shape(peepholes)), size);
@@ -198,6 +227,7 @@ Operators recurrent_operators() {
       {"RNN", 1, [](Call& call) { import_layer(call, CellKind::plain); }},
       {"GRU", 1, [](Call& call) { import_layer(call, CellKind::gru); }},
       {"LSTM", 1, [](Call& call) { import_layer(call, CellKind::lstm); }},
+      {"com.microsoft.DynamicQuantizeLSTM", 1, [](Call& call) { import_layer(call, CellKind::lstm, true); }},
   };
 }
 

@@ -55,6 +55,13 @@ ModelText flattening_model(const Shape& input) {
   return model.node("Reshape", {"features", "flat"}, {"y"}).output("y");
 }
 
+TEST(OnnxOpsets, LayerNormalizationRunsWhereOnnxRuntimeWritesIt) {
+  ModelText model(14);
+  model.input("x", f32, {2}).constant("gain", Buffer(f32, {2}, {2, 3}));
+  model.node("LayerNormalization", {"x", "gain"}, {"y"}).output("y");
+  EXPECT_LE(relative_error(model.run({Buffer(f32, {2}, {0, 200})})[0], Buffer(f32, {2}, {-2, 3})), 1e-6);
+}
+
 TEST(OnnxShapes, ABatchOfThreeEqualsThreeRuns) {
   const ModelText model = flattening_model({-1, 2, 4, 4});
   const Buffer batch = Buffer::random(f32, {3, 2, 4, 4}, 1);

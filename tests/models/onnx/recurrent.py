@@ -388,10 +388,33 @@ def branches(cases: Cases) -> None:
         )
 
 
+def quantized_layers(cases: Cases) -> None:
+    """Weft does not round the activations, so the twin is an LSTM of the dequantised weights."""
+    for directions, by_gate in ((1, False), (2, False), (2, True)):
+        feed, plain = {"x": floats(TIME, BATCH, INPUTS)}, weights_of("LSTM", directions)
+        stored = {"b": plain["b"]}
+        for name in "wr":
+            shape = (directions, 4 * HIDDEN if by_gate else 1, 1)
+            scale, zero = (np.abs(floats(*shape)) + 1) / 200, np.round(3 * floats(*shape))
+            steps = np.clip(np.round(plain[name] / scale) + zero, -127, 127)
+            plain[name] = ((steps - zero) * scale).astype(np.float32)
+            shape_stored = shape[: 1 + by_gate]
+            stored[name] = steps.transpose(0, 2, 1).astype(np.int8)
+            stored[f"{name}_scale"] = scale.reshape(shape_stored)
+            stored[f"{name}_zero"] = zero.reshape(shape_stored).astype(np.int8)
+        attributes: Any = {"hidden_size": HIDDEN, "direction": "bidirectional" if directions == 2 else "forward"}
+        inputs = ["x", "w", "r", "b", "", "", "", "", "w_scale", "w_zero", "r_scale", "r_zero"]
+        node = helper.make_node("DynamicQuantizeLSTM", inputs, ["y"], domain="com.microsoft", **attributes)
+        model = make_model([node], feed, stored, ["y"])
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        twin = make_model([helper.make_node("LSTM", inputs[:4], ["y"], **attributes)], feed, plain, ["y"])
+        cases.save("DynamicQuantizeLSTM", model, [feed], twin=twin)
+
+
 def main() -> None:
     cases = Cases(Path(sys.argv[1]))
     shutil.rmtree(cases.folder, ignore_errors=True)
-    for family in (layers, scans, loops, changing_shapes, computed_counts, lists, bodies, branches):
+    for family in (layers, quantized_layers, scans, loops, changing_shapes, computed_counts, lists, bodies, branches):
         family(cases)
     print(f"wrote {cases.count} cases")
 
