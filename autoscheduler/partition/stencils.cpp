@@ -27,6 +27,7 @@ constexpr int64_t least_elements = 256;
 constexpr int64_t least_columns = 16;
 // A product with more rows and more columns than this is a layer, which wants a tile of totals.
 constexpr int64_t max_thin_side = 4;
+constexpr int64_t max_block_side = 16;
 constexpr int64_t max_operand_ratio = 8;
 constexpr int64_t least_batch_of_pixels = 1024;
 constexpr int64_t max_tap_distance = 16;
@@ -38,6 +39,8 @@ const Tensor& root_of(const Task& task) { return task.originals.back(); }
 bool is_layer(const Structure& structure) {
   if (!structure.contraction) return false;
   const Contraction& product = *structure.contraction;
+  // So has a transform of small blocks, such as a DCT, whose blocks are a batch of products.
+  if (structure.has_new_loops() && std::max(points(product.columns), structure.terms()) <= max_block_side) return false;
   if (std::min(points(product.rows), points(product.columns)) > max_thin_side) return true;
   const int64_t largest =
       std::max(element_count(product.a.access->tensor.shape()), element_count(product.b.access->tensor.shape()));

@@ -169,7 +169,7 @@ Structure::Structure(const Task& task)
     Substitution digits;
     for (const Axis& axis : stage.axes + stage.reduced) digits[axis.node().get()] = in_loops(stage, axis);
     body = substitute(body, digits);
-  } else if (const int64_t size = stands_alone ? size_of_groups(stage) : 0; size > 0) {
+  } else if (const int64_t size = stands_alone && !is_stencil_chain(task) ? size_of_groups(stage) : 0; size > 0) {
     const Axis filters = axes.back();
     const auto [group, member] = schedule[output].split(filters, size);
     axes.back() = group;

@@ -31,7 +31,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "bit_not": operator.invert,
     "shl": operator.lshift,
     "shr": operator.rshift,
-    "abs": lambda x: hl.cast(x.type(), hl.abs(x)),
+    "abs": lambda x: hl.cast((x + 0).type(), hl.abs(x)),  # a Func's value has no type until it is used
 }
 
 Scope = dict[int, Any]  # the value of each node so far

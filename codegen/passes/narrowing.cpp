@@ -38,6 +38,20 @@ Expr narrowed(const Expr& e) {
   return make_cast(e.type(), make(e->op, std::move(args)));
 }
 
+// A product of two widened values that is widened again at once would take more steps than the wide one.
+Expr with_wide_products(const Expr& sum) {
+  if (sum->op != Op::add && sum->op != Op::sub) return sum;
+  std::vector<Expr> terms = sum->args;
+  for (Expr& term : terms) {
+    if (term->op != Op::cast || term->args[0]->op != Op::mul || !is_word(term.type())) continue;
+    const std::vector<Expr>& factors = term->args[0]->args;
+    const auto is_plain = [](const Expr& factor) { return converted_load(factor).defined() || !factor->has_load; };
+    if (bits_of(factors[0].type()) == 16 && !term->args[0]->wraps && std::ranges::all_of(factors, is_plain))
+      term = make(Op::mul, {make_cast(term.type(), factors[0]), make_cast(term.type(), factors[1])});
+  }
+  return with_args(sum, std::move(terms));
+}
+
 class Narrower {
  public:
   Narrower(Kernel& kernel, int lanes) : kernel_(kernel), lanes_(lanes) {}
@@ -103,7 +117,7 @@ class Narrower {
       std::vector<Expr> args;
       for (const Expr& arg : e->args) args.push_back(walk(arg));
       const Expr wide = with_args(e, std::move(args));
-      return done[e.node()] = narrowed(wide);
+      return done[e.node()] = with_wide_products(narrowed(wide));
     };
     return walk(root);
   }

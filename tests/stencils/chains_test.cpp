@@ -35,6 +35,14 @@ Pipeline corners(std::int64_t height, std::int64_t width) {
   return {"corners", {in}, {compute("out", {y, x}, window("xx", dx, dx) * window("yy", dy, dy) - xy * xy)}};
 }
 
+/// Of each block of 8x8 pixels, down and then across.
+Pipeline block_transform(std::int64_t height, std::int64_t width) {
+  const Tensor in = placeholder("in", f32, {height, width}), basis = placeholder("basis", f32, {8, 8});
+  const Axis y{"y", height}, x{"x", width}, k{"k", 8};
+  const Tensor down = compute("down", {y, x}, sum({k}, basis(y % 8, k) * in(y / 8 * 8 + k, x)));
+  return {"blocks", {in, basis}, {compute("out", {y, x}, sum({k}, basis(x % 8, k) * down(y, x / 8 * 8 + k)))}};
+}
+
 TEST(Stencils, AChainOnAPhotoIsOneKernel) {
   for (const char* target : {"cpu:x86-64-v3", "cpu:aarch64", "nvidia-h100"}) {
     Schedule s{corners(1080, 1920)};
@@ -43,18 +51,24 @@ TEST(Stencils, AChainOnAPhotoIsOneKernel) {
   }
 }
 
+TEST(Stencils, ATransformOfSmallBlocksIsAChain) {
+  Schedule s{block_transform(1080, 1920)};
+  EXPECT_EQ(autoschedule(s, Target::named("cpu:x86-64-v3")).size(), 1U);
+}
+
 TEST(Stencils, AFusedChainMatchesItsDefinition) {
-  const Pipeline pipeline = corners(75, 203);
-  const std::vector<Buffer> inputs = random_inputs(pipeline);
-  const Buffer expected = evaluate(pipeline, inputs)[0];
   std::vector<Target> targets{Target::of_device()};
 #ifdef WEFT_WITH_LLVM
   targets.push_back(Target::named("cpu"));
 #endif
-  for (const Target& target : targets) {
-    Schedule s{pipeline};
-    autoschedule(s, target);
-    EXPECT_LT(relative_error(Jit{compile(s, target)}(inputs)[0], expected), 1e-5) << target.name;
+  for (const Pipeline& pipeline : {corners(75, 203), block_transform(72, 200)}) {
+    const std::vector<Buffer> inputs = random_inputs(pipeline);
+    const Buffer expected = evaluate(pipeline, inputs)[0];
+    for (const Target& target : targets) {
+      Schedule s{pipeline};
+      autoschedule(s, target);
+      EXPECT_LT(relative_error(Jit{compile(s, target)}(inputs)[0], expected), 1e-5) << pipeline.name() << target.name;
+    }
   }
 }
 

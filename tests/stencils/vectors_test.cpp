@@ -46,6 +46,19 @@ TEST(Vectors, SumsThatFitSixteenBitsStayInThem) {
   EXPECT_THAT(source, Not(::testing::ContainsRegex("add[a-z ]* <[0-9]+ x i32>")));
 }
 
+TEST(Vectors, ProductsOfBytesStayWideForAWideSum) {
+  for (const Type type : {u8, i8}) {
+    const Tensor in = placeholder("in", type, {8, 132}), taps = placeholder("taps", type, {5});
+    const Axis y{"y", 8}, x{"x", 128}, k{"k", 5};
+    const Tensor out = compute("out", {y, x}, sum({k}, cast(i32, taps(k)) * cast(i32, in(y, x + k))));
+    Schedule s{Pipeline{"filter", {in, taps}, {out}}};
+    const auto [along, lane] = s[out].split(x, 32);
+    s[out].reorder({y, along, k, lane}).unroll({k}).vectorize(lane);
+    EXPECT_THAT(compile(s, avx2).source(), Not(::testing::ContainsRegex("mul[a-z ]* <[0-9]+ x i16>")));
+    expect_exact(s);
+  }
+}
+
 TEST(Vectors, TablesOfAnySizeAreExact) {
   for (const Type type : {u8, i16, f32}) {
     for (const int entries : {5, 129, 256, 300}) {
