@@ -192,8 +192,9 @@ StencilCounts& StencilCounts::add(const StencilCounts& other, double scale) {
   return *this;
 }
 
-StencilStage::StencilStage(Tensor stage, const Expr& body, const std::vector<Axis>& steps, bool has_vectors)
-    : tensor(std::move(stage)), axes(tensor.axes()) {
+StencilStage::StencilStage(Tensor stage, ImageAxes parts, const Expr& body, const std::vector<Axis>& steps,
+                           bool has_vectors)
+    : tensor(std::move(stage)), axes(std::move(parts)) {
   for (const Expr& reduction : outer_reductions(body))
     terms =
         std::max(terms, static_cast<double>(points(reduction->reduction->axes)) / static_cast<double>(points(steps)));

@@ -24,7 +24,7 @@ struct StencilCounts {
 /// How a stage goes through a row. A cell is `period` columns, with all their planes and channels, and is unrolled.
 struct StencilStage {
   /// `steps` are reduction axes that run outside the tile.
-  StencilStage(Tensor stage, const Expr& body, const std::vector<Axis>& steps, bool has_vectors);
+  StencilStage(Tensor stage, ImageAxes parts, const Expr& body, const std::vector<Axis>& steps, bool has_vectors);
 
   Tensor tensor;
   ImageAxes axes;

@@ -84,9 +84,49 @@ StencilChain::StencilChain(const Task& task, const Structure& structure, const T
   find_plans(target, prices);
 }
 
+bool StencilChain::is_step(const Tensor& stage, int dimension) const {
+  const std::optional<Axis>& followed = reaches_.of(stage)[dimension].axis;
+  return followed && contains(steps_, *followed);
+}
+
+// A stage's rows and columns are those that follow the output's, in whatever order it has them.
+ImageAxes StencilChain::axes_of(const Tensor& stage) const {
+  Loops stepping, others;
+  for (int d = 0; d < stage.rank(); ++d) (is_step(stage, d) ? stepping : others).push_back(stage.axes()[d]);
+  ImageAxes own(others);
+  const auto take = [&](const std::optional<Axis>& followed, std::optional<Axis>& part) {
+    const Reach* reach = reaches_.along(stage, followed);
+    if (reach == nullptr || !part) return;
+    const Axis& follower = stage.axes()[reach - reaches_.of(stage).data()];
+    if (own.row && same(*own.row, follower)) std::swap(*own.row, *part);
+    if (const int place = index_of(own.outer, follower); place >= 0) std::swap(own.outer[place], *part);
+  };
+  take(axes.column, own.column);
+  take(axes.row, own.row);
+  own.outer = stepping + own.outer;
+  return own;
+}
+
+Expr StencilChain::reading_tiles(const Expr& body) const {
+  std::map<const TensorNode*, Tensor> tiles;
+  return rewrite(body, [&](const Expr& e) {
+    if (e->op != Op::load || !task_.is(Trait::held, e->tensor)) return e;
+    std::vector<Expr> indices;
+    Shape shape;
+    for (int d = 0; d < e->tensor.rank(); ++d) {
+      const auto place = is_step(e->tensor, d) ? 0 : std::ssize(indices);
+      indices.insert(indices.begin() + place, e->args[d]);
+      shape.insert(shape.begin() + place, e->tensor.shape()[d]);
+    }
+    return make_load(tiles.try_emplace(e->tensor.node(), make_buffer("tile", e.type(), shape)).first->second, indices);
+  });
+}
+
 void StencilChain::find_plans(const Target& target, const Prices& prices) {
   const auto draft_of = [&](const Tensor& stage, const Expr& body) {
-    return Draft{body, {stage, body, stage == structure_.output ? steps_ : Loops{}, target.is_cpu()}};
+    return Draft{body,
+                 {stage, axes_of(stage), steps_.empty() ? body : reading_tiles(body),
+                  stage == structure_.output ? steps_ : Loops{}, target.is_cpu()}};
   };
   const auto cost_of = [&](const Draft& draft) {
     const StencilCounts& counts = draft.stage.first;

@@ -50,6 +50,10 @@ class StencilChain {
   const double images;
 
  private:
+  bool is_step(const Tensor& stage, int dimension) const;
+  ImageAxes axes_of(const Tensor& stage) const;
+  /// For counting: with the dimensions of steps first in each read of a tile, whose elements then lie as they will.
+  Expr reading_tiles(const Expr& body) const;
   void find_plans(const Target& target, const Prices& prices);
 
   const Task& task_;

@@ -97,7 +97,8 @@ class Translation:
         args = [self.value(arg, scope, pure) for arg in node.get("args", [])]
         if node["op"] == "constant":
             value = node["value"]
-            result = hl.cast(halide_type(node["type"]), hl.f32(math.inf) if isinstance(value, dict) else hl.Expr(value))
+            exact = hl.f32(np.int64(value["bits"]).view(np.float64)) if isinstance(value, dict) else hl.Expr(value)
+            result = hl.cast(halide_type(node["type"]), exact)
         elif node["op"] == "cast":
             result = hl.cast(halide_type(node["type"]), args[0])
         elif node["op"] == "load":

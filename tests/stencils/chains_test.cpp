@@ -43,6 +43,17 @@ Pipeline block_transform(std::int64_t height, std::int64_t width) {
   return {"blocks", {in, basis}, {compute("out", {y, x}, sum({k}, basis(x % 8, k) * down(y, x / 8 * 8 + k)))}};
 }
 
+/// The least cost of matching a window of one image to the other. The stages have the offset as their last axis.
+Pipeline matching(std::int64_t height, std::int64_t width) {
+  const Tensor left = placeholder("left", f32, {height, width}),
+               right = placeholder("right", f32, {height, width + 16});
+  const Axis y{"y", height}, x{"x", width}, d{"d", 16}, k{"k", 5};
+  const Tensor cost = compute("cost", {y, x, d}, abs(left(y, x) - right(y, x + d)));
+  const Tensor down = compute("down", {y, x, d}, sum({k}, cost(clamp(y + k - 2, 0, height - 1), x, d)));
+  const Tensor window = compute("window", {y, x, d}, sum({k}, down(y, clamp(x + k - 2, 0, width - 1), d)));
+  return {"matching", {left, right}, {compute("out", {y, x}, min_over({d}, window(y, x, d)))}};
+}
+
 TEST(Stencils, AChainOnAPhotoIsOneKernel) {
   for (const char* target : {"cpu:x86-64-v3", "cpu:aarch64", "nvidia-h100"}) {
     Schedule s{corners(1080, 1920)};
@@ -56,12 +67,18 @@ TEST(Stencils, ATransformOfSmallBlocksIsAChain) {
   EXPECT_EQ(autoschedule(s, Target::named("cpu:x86-64-v3")).size(), 1U);
 }
 
+TEST(Stencils, LanesRunAlongTheRowsEvenIfOffsetsComeLast) {
+  Schedule s{matching(480, 640)};
+  EXPECT_EQ(autoschedule(s, Target::named("cpu:x86-64-v3")).size(), 1U);
+  EXPECT_THAT(s.to_cpp(), Not(HasSubstr("vectorize(d")));
+}
+
 TEST(Stencils, AFusedChainMatchesItsDefinition) {
   std::vector<Target> targets{Target::of_device()};
 #ifdef WEFT_WITH_LLVM
   targets.push_back(Target::named("cpu"));
 #endif
-  for (const Pipeline& pipeline : {corners(75, 203), block_transform(72, 200)}) {
+  for (const Pipeline& pipeline : {corners(75, 203), block_transform(72, 200), matching(37, 101)}) {
     const std::vector<Buffer> inputs = random_inputs(pipeline);
     const Buffer expected = evaluate(pipeline, inputs)[0];
     for (const Target& target : targets) {
