@@ -366,6 +366,26 @@ std::optional<Extent> parsed(const Expr& e) {
   }
 }
 
+// The cost model asks this for each candidate, so it builds no expression.
+std::optional<int64_t> evaluated(const Expr& e, const LengthValues& values) {
+  if (e->op == Op::constant) return e->value.integer;
+  if (e->op == Op::var) {
+    const auto found = values.find(e->var.get());
+    return found == values.end() ? std::nullopt : std::optional(found->second);
+  }
+  const std::optional<int64_t> a = evaluated(e->args[0], values);
+  if (!a || e->op == Op::cast) return a;
+  const std::optional<int64_t> b = evaluated(e->args[1], values);
+  if (!b) return b;
+  switch (e->op) {
+    case Op::add: return plus(*a, *b);
+    case Op::sub: return plus(*a, -*b);
+    case Op::mul: return times(*a, *b);
+    case Op::div: return floor_div(*a, *b);
+    default: return e->op == Op::min ? std::min(*a, *b) : std::max(*a, *b);
+  }
+}
+
 Polynomial polynomial(const Extent& extent) { return extent.is_static() ? extent.max() : read(extent.formula()); }
 
 }  // namespace
@@ -432,11 +452,7 @@ std::string extents_text(const Extents& extents) {
 }
 
 std::optional<int64_t> value_of(const Extent& extent, const LengthValues& values) {
-  if (extent.is_static()) return extent.max();
-  return as_int(replace(extent.formula(), [&](const Expr& e) {
-    const auto found = values.find(e->var.get());
-    return found == values.end() ? Expr() : make_int(e.type(), found->second);
-  }));
+  return extent.is_static() ? extent.max() : evaluated(extent.formula(), values);
 }
 
 Shape shape_at(const Extents& extents, const LengthValues& values) {

@@ -196,6 +196,7 @@ class Graph {
   std::map<std::string, std::string> missing_bounds;  ///< The flags, by the error that asked for each.
   bool has_steps = false;                             ///< Whether a loop has brought in a length of its own.
   std::vector<std::string> notes;
+  std::string disagreement;  ///< Between two inputs on a named dimension, which may be why an operator is refused.
   std::vector<std::string> side_files;  ///< That held weights.
 
  private:

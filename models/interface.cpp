@@ -246,8 +246,7 @@ void Interface::make_extents() {
   std::int64_t open_max = 0;
   for (const auto& each : maxima) open_max = std::min<std::int64_t>(open_max + each.second, INT32_MAX);
 
-  for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    Input& input = inputs_[i];
+  for (Input& input : inputs_) {
     if (!input.port.has_rank) {
       fail("bad-shape", {}, fmt::format("the model gives no shape for its input '{}'", input.port.name),
            {fmt::format("give one, as in --shape {}=1x3x224x224", input.port.name)});
@@ -257,6 +256,10 @@ void Interface::make_extents() {
       notes_.push_back(
           fmt::format("input '{}' has a free batch dimension, which is taken as 1; --batch sets it", input.port.name));
     }
+  }
+  share_ranges(true);  // as a recurrent layer's state has its batch second
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    Input& input = inputs_[i];
     for (std::size_t d = 0; d < input.ranges.size(); ++d) {
       const std::optional<ExtentRange>& range = input.ranges[d];
       if (!range && open_max < 2) reject_free(input, d);
@@ -378,23 +381,25 @@ bool Interface::solve(const Extent& zero) {
   return true;
 }
 
-// A decoder may only index or cut its mask, so that no operator says how long that is. If the model joins one pair of
-// lengths, and one input of integers has a length that nothing sets, it is taken to be their sum.
+// A decoder may only index or cut its mask, so that no operator says how long that is. If only inputs of integers have
+// the one length that nothing sets, it is taken to be that of the cache which the outputs extend.
 bool Interface::span_mask(const Graph& graph) {
   const auto is_unset = [](const Length& length) { return length.is_open && length.value.is(length.own); };
   if (std::ranges::count_if(lengths_, is_unset) != 1) return false;
-  Length& open = *std::ranges::find_if(lengths_, is_unset);
-  const auto has = [](const Value& value, const Extent& extent) {
-    return std::ranges::any_of(value.shape, [&](const Extent& own) { return own.is(extent); });
+  const Length& open = *std::ranges::find_if(lengths_, is_unset);
+  const auto is_open = [&](const Extent& extent) { return extent.is(open.own); };
+  const auto is_data = [&](ValueId id) {
+    return is_float(graph[id].type) && std::ranges::any_of(graph[id].shape, is_open);
   };
-  const auto is_other = [&](ValueId id) { return is_float(graph[id].type) && has(graph[id], open.own); };
-  if (open.is_kept || std::ranges::any_of(graph.inputs, is_other)) return false;
+  if (open.is_kept || std::ranges::any_of(graph.inputs, is_data)) return false;
   Extents sums;
-  for (auto a = lengths_.begin(); a != lengths_.end(); ++a) {
-    for (auto b = lengths_.begin(); b != a; ++b) {
-      if (a->is_open || b->is_open || !a->value.is(a->own) || !b->value.is(b->own)) continue;
-      const Extent sum = a->own + b->own;
-      if (std::ranges::any_of(graph.values, [&](const Value& value) { return has(value, sum); })) sums.push_back(sum);
+  for (const ValueId output : graph.outputs) {
+    for (const Extent& extent : graph[output].shape) {
+      const auto extends = [&](const Length& length) {
+        const Extent more = extent - length.own;
+        return !length.is_open && (more.is_static() ? more.max() > 0 : ir::as_length(more) && !is_open(more));
+      };
+      if (std::ranges::any_of(lengths_, extends) && (sums.empty() || !sums[0].is(extent))) sums.push_back(extent);
     }
   }
   if (sums.size() != 1 || !solve(open.own - sums[0])) return false;
@@ -405,7 +410,24 @@ bool Interface::span_mask(const Graph& graph) {
   return true;
 }
 
+// Exporters misname some dimensions, so one name may have two values unless an operator then fails.
+std::string Interface::disagreement() const {
+  std::map<std::string, std::pair<const Input*, std::int64_t>> first;
+  for (const Input& input : inputs_) {
+    for (std::size_t d = 0; d < input.extents.size(); ++d) {
+      const std::string& name = input.port.dimensions[d];
+      if (name.empty() || !input.extents[d].is_static()) continue;
+      const auto [other, value] = first.try_emplace(name, &input, input.extents[d].max()).first->second;
+      if (input.extents[d].is(value)) continue;
+      return fmt::format("'{}' is {} in input '{}', but {} in input '{}'", name, value, other->port.name,
+                         input.extents[d].max(), input.port.name);
+    }
+  }
+  return {};
+}
+
 void Interface::finish(Graph& graph) const {
+  graph.disagreement = disagreement();
   std::set<std::string> computed = graph.bounds_used;
   for (const ValueId id : graph.counts()) computed.insert(ir::as_length(*graph[id].length)->name);
   // After an operator that is not supported, nothing says which lengths there are.

@@ -60,6 +60,7 @@ class Interface {
   Extent resolved(const Extent& extent) const;
   bool solve(const Extent& zero);
   bool span_mask(const Graph& graph);
+  std::string disagreement() const;
   void finish(Graph& graph) const;
 
   std::vector<Input> inputs_;

@@ -120,6 +120,10 @@ void require_supported(const std::string& name, const Graph& graph) {
                      join({distinct.begin(), distinct.end()}, " ")),
          std::move(notes));
   }
+  if (!graph.disagreement.empty()) {
+    fail("bad-shape", {}, fmt::format("model '{}' cannot run at these shapes: {}", name, graph.disagreement),
+         std::move(notes));
+  }
   std::vector<std::string> flags;
   for (const std::string& cut : quoted_names(graph, {cuts.begin(), cuts.end()})) flags.push_back("--output " + cut);
   notes.push_back(flags.empty() ? "no operator comes before these, so --output cannot cut them off"

@@ -32,6 +32,15 @@ void yield_reshaped(Call& call, Extents shape) {
   call.yield({data}, [shape](Name name, Tensors in) { return reshape(name, in[0], shape); });
 }
 
+// Beside another 0, a -1 could be anything. As in ONNX Runtime, it is then what the extents that are not 0 leave.
+Extent rest_of_empty(Extents from, Extents shape) {
+  const auto is_zero = [](const Extent& extent) { return extent.is(0); };
+  if (std::erase_if(shape, is_zero) == 0) return 0;
+  std::erase_if(from, is_zero);
+  std::erase_if(shape, [](const Extent& extent) { return extent.is(-1); });
+  return ir::exact_quotient(ir::product_of(from), ir::product_of(shape)).value_or(0);
+}
+
 void import_reshape(Call& call) {
   const Extents from = call.shape(0);
   Extents shape = counts_in(call, 1);
@@ -49,7 +58,7 @@ void import_reshape(Call& call) {
   }
   const auto is_rest = [](const Extent& extent) { return extent.is(-1); };
   if (std::ranges::count_if(shape, is_rest) > 1) unsupported("its shape has more than one -1");
-  if (call.is_empty(0)) std::ranges::replace_if(shape, is_rest, Extent(0));
+  if (call.is_empty(0)) std::ranges::replace_if(shape, is_rest, rest_of_empty(from, shape));
   yield_reshaped(call, shape);
 }
 

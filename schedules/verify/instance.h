@@ -71,6 +71,7 @@ class Problem {
   class Refiner;
   using Search = std::function<std::optional<Point>(const Formula& facts)>;
 
+  std::optional<Point> refine(const Formula& facts, const Formula& goal, const Search& search, long operations) const;
   bool is_existential(const Affine& a) const;
   void mark_uniform(const Affine& a);
   /// With each product as a sum of monomials, so that equal products are equal sums.

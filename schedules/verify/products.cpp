@@ -216,8 +216,8 @@ class Problem::Refiner {
   long operations_;
 };
 
-std::optional<Point> Problem::find(const Formula& facts, const Formula& goal, long operations) const {
-  const auto search = [&](const Formula& known) { return find_point(unknowns_, known, goal, operations); };
+std::optional<Point> Problem::refine(const Formula& facts, const Formula& goal, const Search& search,
+                                     long operations) const {
   // Few proofs need the lemmas about products of lengths, and each makes the later searches slower.
   try {
     Refiner quick(*this, facts, operations);
@@ -228,12 +228,17 @@ std::optional<Point> Problem::find(const Formula& facts, const Formula& goal, lo
   return Refiner(*this, facts, operations).find(goal, search);
 }
 
+std::optional<Point> Problem::find(const Formula& facts, const Formula& goal, long operations) const {
+  const auto search = [&](const Formula& known) { return find_point(unknowns_, known, goal, operations); };
+  return refine(facts, goal, search, operations);
+}
+
 std::optional<Point> Problem::find_without_witness(const Formula& facts, const std::vector<Formula>& witnesses,
                                                    long operations) const {
   const auto search = [&](const Formula& known) {
     return find_point_without_witness(unknowns_, known, witnesses, operations);
   };
-  return Refiner(*this, facts, operations).find(lemmas_.empty() ? Formula{} : any(witnesses), search);
+  return refine(facts, lemmas_.empty() ? Formula{} : any(witnesses), search, operations);
 }
 
 }  // namespace weft::ir::proof

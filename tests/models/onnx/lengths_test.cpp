@@ -110,12 +110,14 @@ TEST(OnnxLengths, ErrorsSayWhichFlagToGive) {
   EXPECT_THAT(sum_of({"m", "1"}, {"1", "n"}).error({.dimensions = {{"m", {1, 9}}}}), HasSubstr("--dim n=1..512"));
 }
 
-TEST(OnnxLengths, AMaskThatIsOnlyCutSpansThePastAndTheNew) {
+TEST(OnnxLengths, AMaskThatIsOnlyIndexedSpansThePastAndTheNew) {
   ModelText model;
   model.named_input("past", {"p"}).named_input("x", {"n"}).named_input("mask", {"total"}, i32);
   model.constant("zero", Buffer(i64, {1}, {0})).node("Concat", {"past", "x"}, {"all"}, integer("axis", 0));
   model.node("Shape", {"all"}, {"end"}).node("Range", {"zero", "end", "one"}, {"places"});
-  model.constant("one", Buffer(i64, {1}, {1})).node("Gather", {"mask", "places"}, {"y"}).output("y");
+  model.constant("one", Buffer(i64, {1}, {1})).node("Gather", {"mask", "places"}, {"y"});
+  model.output("y").output("all");
+  EXPECT_EQ(model.error({.dimensions = {{"p", {0, 4}}, {"n", 1}}}), "");
   const Model loaded = model.load({.dimensions = {{"p", {0, 4}}, {"n", {1, 4}}}});
   EXPECT_THAT(loaded.notes, ::testing::Contains(HasSubstr("--dim total=")));
   const auto with_mask = [&](const Buffer& mask) {
@@ -123,6 +125,25 @@ TEST(OnnxLengths, AMaskThatIsOnlyCutSpansThePastAndTheNew) {
   };
   EXPECT_THAT(with_mask(Buffer(i32, {3}, {0, 1, 1})), ElementsAre(0, 1, 1));
   EXPECT_THAT([&] { with_mask(Buffer(i32, {2})); }, ThrowsMessage<Error>(HasSubstr("input 'mask'")));
+}
+
+TEST(OnnxLengths, AFreeBatchIsAlsoOneWhereItIsNotFirst) {
+  const Pipeline pipeline = sum_of({"batch", "4"}, {"1", "batch", "4"}).load().pipeline;
+  EXPECT_EQ(pipeline.outputs()[0].extents(), (Extents{1, 1, 4}));
+}
+
+TEST(OnnxLengths, FixedShapesThatDisagreeAreNamedIfAnOperatorMinds) {
+  const ModelText model = sum_of({"2", "seq"}, {"2", "seq"});
+  EXPECT_THAT(model.error({.shapes = {{"a", {2, 5}}, {"b", {2, 6}}}}),
+              HasSubstr("'seq' is 5 in input 'a', but 6 in input 'b'"));
+  EXPECT_EQ(model.error({.shapes = {{"a", {2, 5}}, {"b", {2, 1}}}}), "");
+}
+
+TEST(OnnxLengths, TheHeadsOfAnEmptySequenceAreCounted) {
+  ModelText model;
+  model.named_input("x", {"1", "seq", "16"}).constant("heads", Buffer(i64, {4}, {0, 0, -1, 8}));
+  model.node("Reshape", {"x", "heads"}, {"y"}).output("y");
+  EXPECT_EQ(model.run({Buffer(f32, {1, 0, 16})}, {.dimensions = {{"seq", 0}}})[0].shape(), (Shape{1, 0, 2, 8}));
 }
 
 TEST(OnnxLengths, TheDataAtHandFixesWhatTheOptionsLeaveFree) {
