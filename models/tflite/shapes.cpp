@@ -69,6 +69,23 @@ void broadcast_arguments(Call& call) {
   define_list(call, {std::ssize(shape)}, shape);
 }
 
+// The converter multiplies an einsum's free extents with it.
+void segment_product(Call& call) {
+  const Shape segments = call.integers(1), size{std::ssize(segments)};
+  const std::int64_t count = call.integers(2, 1)[0];
+  if (call.fixed_shape(0) != size || call.rank(1) != 1)
+    unsupported("it takes only a list, with a segment for each entry");
+  if (count < 0 || std::ranges::any_of(segments, [&](std::int64_t segment) { return segment >= count; }))
+    unsupported(fmt::format("it needs more than its {} segments", count));
+  const models::Definition definition = [count](const std::string& name, const Inputs& in) {
+    return ops::generate(name, {count}, [&](const std::vector<Expr>& i) {
+      const Axis k{"k", in[0].extents()[0]};
+      return product({k}, select(cast(i32, in[1](k)) == i[0], in[0](k), 1));
+    });
+  };
+  call.define(definition, {0, 1});
+}
+
 void zeros_like(Call& call) {
   call.define_generated(call.shape(0), [type = call.output_type()](const auto&) { return ops::scalar(type, 0); });
 }
@@ -80,6 +97,7 @@ constexpr Builtin builtins[] = {
     {RANGE, 2, range},
     {RANK, 1, [](Call& c) { define_list(c, {}, {c.rank(0)}); }},
     {SHAPE, 1, [](Call& c) { define_list(c, {c.rank(0)}, c.shape(0)); }},
+    {UNSORTED_SEGMENT_PROD, 1, segment_product, "lists, with constant segments"},
     {ZEROS_LIKE, 1, zeros_like},
 };
 

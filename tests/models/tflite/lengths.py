@@ -141,8 +141,9 @@ def sequences() -> tuple[bytes, list[list[Any]]]:
     ones = n.op("FILL", [n.pack(length, half), constant(1, "f32")])
     tiled = n.op("TILE", [mask, n.pack(constant(2), batch)])
     one_row = n.op("RESHAPE", [mask, [1, -1]])
+    folded = n.op("RESHAPE", [x, n.op("UNSORTED_SEGMENT_PROD", [n.shape(x), [1, 0, 1], constant(3)], "i32")])
     calls = [values((b, length, 4), (b, length)) for b, length in ((1, 1), (3, 7), (2, 4))]
-    return n.finish(weighted, front, tail, last, ones, tiled, one_row), calls
+    return n.finish(weighted, front, tail, last, ones, tiled, one_row, folded), calls
 
 
 def images() -> tuple[bytes, list[list[Any]]]:
