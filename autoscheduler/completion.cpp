@@ -134,6 +134,7 @@ Judge judge_by_records(const std::vector<Choice>& choices, const TunedLookup& lo
         const std::optional<Tuned> tuned = lookup ? lookup(task.key) : std::nullopt;
         timing.microseconds.push_back(tuned ? tuned->microseconds : std::numeric_limits<double>::infinity());
         timing.chained = task.is_chained;
+        timing.has_stencil_chain |= is_stencil_chain(task);
         timing.tried &= tuned.has_value();
         timing.measured &= std::isfinite(timing.microseconds.back());
       }

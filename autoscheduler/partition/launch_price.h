@@ -12,6 +12,7 @@ namespace weft::autoscheduler {
 struct Timing {
   std::vector<double> microseconds;  // for each kernel, its best time or else a guess
   bool chained = false;
+  bool has_stencil_chain = false;
   bool tried = true;     // each has had a trial,
   bool measured = true;  // and one that passed
 };

@@ -28,6 +28,7 @@ Judge judge_by(const Workload& workload, const std::vector<Standing>& standings)
       for (const int kernel : kernels) {
         timing.microseconds.push_back(standings[kernel].microseconds);
         timing.chained = standings[kernel].chained;
+        timing.has_stencil_chain |= standings[kernel].is_stencil_chain;
         timing.tried &= standings[kernel].trials > 0;
         timing.measured &= standings[kernel].measured;
       }

@@ -34,6 +34,7 @@ struct Standing {
   bool measured = false;
   bool exhausted = false;  // its space has no candidate left
   bool chained = false;
+  bool is_stencil_chain = false;
 };
 
 /// Trials without a gain, after which a guided search gives a kernel up.

@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "autoscheduler/partition/stencils.h"
+
 namespace weft::autoscheduler {
 namespace {
 
@@ -134,7 +136,8 @@ std::vector<Standing> Ledger::standings() const {
                       .stale_trials = account.stale_trials,
                       .measured = best > 0,
                       .exhausted = account.exhausted,
-                      .chained = workload_.tasks[result.size()].is_chained});
+                      .chained = workload_.tasks[result.size()].is_chained,
+                      .is_stencil_chain = is_stencil_chain(workload_.tasks[result.size()])});
   }
   return result;
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "autoscheduler/partition/judge.h"
 #include "weft/autoschedule.h"
 #include "weft/compile.h"
 
@@ -60,6 +61,16 @@ TEST(Stencils, AChainOnAPhotoIsOneKernel) {
     EXPECT_EQ(autoschedule(s, Target::named(target)).size(), 1U) << target;
     EXPECT_THAT(s.to_cpp(), HasSubstr(".compute_at(out, ")) << target;
   }
+}
+
+TEST(Stencils, AChainIsCutOnlyForAClearGain) {
+  const auto winner = [](double each_part) {
+    const autoscheduler::Timing whole{.microseconds = {1000}, .has_stencil_chain = true};
+    const autoscheduler::Timing parts{.microseconds = {each_part, each_part}};
+    return autoscheduler::Judge({{whole, parts}}, autoscheduler::LaunchCosts(Target{})).winner(0, 0);
+  };
+  EXPECT_EQ(winner(450), 0U);
+  EXPECT_EQ(winner(350), 1U);
 }
 
 TEST(Stencils, ATransformOfSmallBlocksIsAChain) {
