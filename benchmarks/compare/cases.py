@@ -52,7 +52,10 @@ def table_rows(batch: int, matrix: int, quantised: Path | None) -> dict[str, lis
     rows["onnx-f32-1"] = exported("f32", 1, "mobilenet_v2", "resnet18", "resnet50")
     rows[f"onnx-f32-{batch}"] = exported("f32", batch, "resnet18")
     # No constant of the analytic model was fitted to these.
-    rows["unseen"] = exported("f16", batch, "regnet_y_800mf", "googlenet") + exported("f16", 1, "mnasnet1_0")
+    rows["unseen"] = [
+        *exported("f16", batch, "regnet_y_800mf", "googlenet", "resnext50_32x4d", "densenet121", "shufflenet_v2_x1_0"),
+        *exported("f16", 1, "mnasnet1_0", "mobilenet_v3_large"),
+    ]
     rows["transformers"] = [
         *exported("f16", 1, "transformers:bert", "vit_b_16"),
         *exported("f16", batch, "transformers:bert"),
