@@ -293,7 +293,7 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
   std::vector<Choice> all;
   DefaultSchedules defaults(target);
   SharedRewrites shared;
-  std::vector<Band> bands = find_bands(schedule);
+  std::vector<Band> bands = find_bands(schedule, target);
   for (const size_t i : longest_first(bands)) {
     Band& band = bands[i];
     prepare(band.schedule, target, band.typical);
@@ -313,7 +313,7 @@ std::vector<Choice> find_promising_choices(const Schedule& schedule, const Targe
 
 std::vector<ScheduledKernel> complete_schedule(Schedule& schedule, const Target& target, const TunedLookup& lookup,
                                                bool prefers_records) {
-  std::vector<Band> bands = find_bands(schedule);
+  std::vector<Band> bands = find_bands(schedule, target);
   SharedRewrites shared;
   std::vector<std::vector<ScheduledKernel>> of_band(bands.size());
   for (const size_t i : longest_first(bands))

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t band_ratio = 8;  // of the longest calls of neighbouring bands
 constexpr size_t max_limits = 3;
-// Calls below this share of a band's limit take little of its time.
+// On a GPU, calls below this share of a band's limit take little of its time. A CPU pays for each idle row of a tile.
 constexpr double weighty_share = 1.0 / 3;
 constexpr double most_size = 0x1p48;
 // A length that does not choose the band, such as that of a cache, is taken to be this share of its maximum.
@@ -66,7 +66,7 @@ std::vector<int64_t> limits_for(const std::vector<Var>& lengths) {
 
 // All of `lengths` shrink in proportion, until their product is the middle of `least` and `most`.
 void set_typical(Band& band, const std::vector<Var>& lengths, double least, double most) {
-  band.size = std::sqrt(std::max(least, most * weighty_share) * most);
+  band.size = std::sqrt(least * most);
   double low = 0, high = 1;
   for (int step = 0; step < 48; ++step) {
     const double middle = (low + high) / 2;
@@ -83,7 +83,7 @@ void set_typical(Band& band, const std::vector<Var>& lengths, double least, doub
 
 }  // namespace
 
-std::vector<Band> find_bands(const Schedule& schedule) {
+std::vector<Band> find_bands(const Schedule& schedule, const Target& target) {
   with_bands(schedule);
   std::vector<Band> bands{{schedule}};
   bands[0].schedule.state().bands.clear();
@@ -100,7 +100,7 @@ std::vector<Band> find_bands(const Schedule& schedule) {
       const auto limit = static_cast<double>(other.limit);
       if (other.lengths == lengths && limit < most) least = std::max(least, limit + 1);
     }
-    set_typical(band, lengths, least, most);
+    set_typical(band, lengths, target.is_cpu() ? least : std::max(least, most * weighty_share), most);
   }
   return bands;
 }

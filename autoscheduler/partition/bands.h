@@ -7,6 +7,7 @@
 
 #include "dsl/extent.h"
 #include "weft/schedule.h"
+#include "weft/target.h"
 
 namespace weft::autoscheduler {
 
@@ -21,6 +22,6 @@ struct Band {
 
 /// The band of the longest calls, and then the others in the order in which a call tries them. They are the schedule's
 /// own, if it has any. A static pipeline has one.
-std::vector<Band> find_bands(const Schedule& schedule);
+std::vector<Band> find_bands(const Schedule& schedule, const Target& target);
 
 }  // namespace weft::autoscheduler

@@ -32,7 +32,7 @@ void add_tasks(const std::string& word, const Target& target, std::vector<Task>&
     flags.precision = precision;
     for (const tools::Source& source : tools::load_sources(name, flags)) {
       if (!source.schedule) fail("bad-source", {}, fmt::format("'{}' is a plan: give what it was compiled from", name));
-      for (const Band& band : find_bands(*source.schedule)) {
+      for (const Band& band : find_bands(*source.schedule, target)) {
         for (const Choice& choice : find_choices(band.schedule, target, band.typical)) {
           for (const std::vector<Task>& way : choice.alternatives) tasks.insert(tasks.end(), way.begin(), way.end());
         }

@@ -32,7 +32,7 @@ inline Schedule fused(const Pipeline& pipeline, const Target& target, const Knob
   using namespace autoscheduler;
   std::map<std::string, Tuned> records;
   Schedule schedule(pipeline);
-  for (const Band& band : find_bands(schedule)) {
+  for (const Band& band : find_bands(schedule, target)) {
     for (const Choice& choice : find_choices(band.schedule, target, band.typical)) {
       for (const std::vector<Task>& way : choice.alternatives) {
         for (const Task& task : way) {

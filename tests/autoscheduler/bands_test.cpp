@@ -83,7 +83,7 @@ Tensor attention(const Tensor& queries, const Tensor& keys, const Tensor& values
 std::vector<std::int64_t> limits_of(const Extents& extents) {
   const Tensor x = placeholder("x", f32, extents);
   std::vector<std::int64_t> limits;
-  for (const Band& band : find_bands(Schedule({"relu", {x}, {relu("out", x)}}))) limits.push_back(band.limit);
+  for (const Band& band : find_bands(Schedule({"relu", {x}, {relu("out", x)}}), {})) limits.push_back(band.limit);
   return limits;
 }
 
@@ -170,7 +170,7 @@ TEST(Lengths, ASampleOfEachSpaceCompiles) {
                                          {dense_layer(300, 256, 258, i8), host()},
                                          {attends(f16), gpu},
                                          {attends(f32), host()}}) {
-    const Band band = find_bands(Schedule(pipeline))[0];
+    const Band band = find_bands(Schedule(pipeline), target)[0];
     for (const Choice& choice : find_choices(band.schedule, target, band.typical)) {
       for (const std::vector<Task>& tasks : choice.alternatives) {
         if (tasks[0].is_chained || tasks[0].rewrite) continue;
@@ -210,9 +210,17 @@ TEST(Bands, AreFewAndGeometric) {
   EXPECT_THAT(limits_of({Extent("height", 1, 2160), Extent("width", 1, 3840)}), ElementsAre(0, 16200, 129600, 1036800));
 }
 
+TEST(Bands, HaveShorterTypicalCallsOnACpu) {
+  const auto size = [](const char* target) {
+    return find_bands(Schedule(dense_layer(2048, 8, 8)), Target::named(target))[0].size;
+  };
+  EXPECT_NEAR(size("cpu:x86-64"), std::sqrt(257 * 2048), 1);
+  EXPECT_NEAR(size("nvidia-h100"), 0.58 * 2048, 10);
+}
+
 TEST(Bands, TakeTilesThatSuitOtherLengthsToo) {
   const Target target = Target::named("nvidia-h100");
-  const Band band = find_bands(Schedule(dense_layer(2048, 1536, 384)))[0];
+  const Band band = find_bands(Schedule(dense_layer(2048, 1536, 384)), target)[0];
   const Task task = find_choices(band.schedule, target, band.typical)[0].alternatives[0][0];
   const Config for_one = best_configs(*make_space(task, target), 1)[0];
   const Config for_all = best_configs(*make_space_for_nearby_lengths(task, target), 1)[0];

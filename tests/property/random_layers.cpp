@@ -117,7 +117,7 @@ std::set<std::string> schedule_from_spaces(Schedule& schedule, const Target& tar
   std::map<std::string, Tuned> records;
   const bool prefers_chains = random.percent(50);
   std::vector<Choice> choices;
-  for (const Band& band : find_bands(schedule))
+  for (const Band& band : find_bands(schedule, target))
     std::ranges::copy(find_choices(band.schedule, target, band.typical), std::back_inserter(choices));
   for (const Choice& choice : choices) {
     for (const std::vector<Task>& way : choice.alternatives) {
