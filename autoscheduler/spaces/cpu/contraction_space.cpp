@@ -20,6 +20,7 @@ constexpr double most_padding = 1.15;
 constexpr double most_scratch_bytes = 2 << 20;
 
 const Cost cold_cycles_per_byte{"cpu_contraction.cold_cycles_per_byte", 0.12};
+const Cost single_pass_weight{"cpu_contraction.single_pass_weight", 1.5};
 const Cost row_conversion{"cpu_contraction.row_conversion", 1.5};  // instructions that widen one narrow operand
 const Cost column_conversion{"cpu_contraction.column_conversion", 0.7};
 const Cost loop_instructions{"cpu_contraction.loop_instructions", 2};
@@ -164,8 +165,10 @@ class ContractionSpace : public KnobSpace<Tiling> {
     const double tasks = real(batch_) * share.tasks;
     // In a network, other layers have pushed the weights out of every cache.
     const double weight_bytes = product_.b.constant ? real(batch_ * n_ * k_) * product_.b.element_bytes : 0;
+    // They are fetched ahead only between passes over a strip, so rows that vary should not take one tile at a time.
+    const double waiting = !has_static_rows_ && t.row_tiles == 1 ? costs_[single_pass_weight] : 1;
     const double preparing =
-        ((t.feeds(Feed::whole) ? whole_cycles() : 0) + weight_bytes * costs_[cold_cycles_per_byte]) / tasks;
+        ((t.feeds(Feed::whole) ? whole_cycles() : 0) + waiting * weight_bytes * costs_[cold_cycles_per_byte]) / tasks;
     const CpuDetails details{.space = CpuSpace::contraction,
                              .rows = t.rows,
                              .vectors = t.vectors,
