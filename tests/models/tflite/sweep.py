@@ -341,6 +341,8 @@ def shapes() -> Iterator[Case]:
     yield Case("SHAPE", [x], [output("i64")], "Shape", {"outType": schema.TensorType.INT64})
     yield Case("RANK", [x], [output("i32")])
     yield Case("BROADCAST_ARGS", [constant([3, 1, 5]), constant([4, 1])], [output("i32")])
+    for t, segments in product(("f32", "i32"), ([1, 0, 1, 0], [2, -1, 2, 2])):
+        yield Case("UNSORTED_SEGMENT_PROD", [tensor(t, (4,)), constant(segments), constant(3)], [output(t)])
     for t, bounds in product(("f32", "i32", "i64"), ((2, 11, 3), (5, -4, -2))):
         yield Case("RANGE", [constant(n, t) for n in bounds], [output(t)])
     for t, axis in product(("f32", "i32", "bool"), (0, -1)):
